@@ -1,0 +1,147 @@
+"""The one place where a kernel's plain-torch definition or one of its fused twins is chosen."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_BACKENDS = ("auto", "torch", "triton")
+_backend: ContextVar[str] = ContextVar("backend", default="auto")
+_library = torch.library.Library("pcanet_torch", "FRAGMENT")
+
+
+@contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Choose the kernels that this thread runs, in `pcanet_torch` and `hmlc` alike.
+
+    "auto" takes numba on the CPU and Triton on CUDA. "torch" takes the plain definitions.
+    "triton" takes Triton on every device, which on the CPU needs `TRITON_INTERPRET=1`.
+    """
+    if name not in _BACKENDS:
+        raise ValueError(f"unknown back end {name!r}: choose one of {', '.join(_BACKENDS)}")
+    token = _backend.set(name)
+    try:
+        yield
+    finally:
+        _backend.reset(token)
+
+
+def compiler_for(device: torch.device) -> str | None:
+    """Return "numba" or "triton" where twins run on `device`, and None where the definitions do."""
+    backend = _backend.get()
+    if backend == "torch":
+        return None
+    compiler = "triton" if backend == "triton" else {"cpu": "numba", "cuda": "triton"}.get(device.type)
+    return compiler if compiler and _installed(compiler) else None
+
+
+@functools.cache
+def _installed(package: str) -> bool:
+    return find_spec(package) is not None
+
+
+@functools.cache
+def _import_twin(address: str) -> Callable[..., Any]:
+    module, name = address.split(":")
+    return getattr(import_module(module), name)
+
+
+def kernel(cpu: str | None = None, cuda: str | None = None) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Give a definition fused twins, each named as "package.module:function" and imported on first use.
+
+    The `.device` of the first argument decides which runs. A twin has the definition's signature, and
+    returns `NotImplemented` at a shape that it does not cover. The definition runs in exact float32,
+    and stays within reach as `__wrapped__`.
+    """
+    twins = {"numba": cpu, "triton": cuda, None: None}
+
+    def decorate(definition: Callable[P, R]) -> Callable[P, R]:
+        @functools.wraps(definition)
+        def dispatch(*args: Any, **kwargs: Any) -> R:
+            device = args[0].device
+            if twin := twins[compiler_for(device)]:
+                # Triton launches on the current device, whichever holds the tensors.
+                with torch.cuda.device(device if device.type == "cuda" else -1):
+                    result = _import_twin(twin)(*args, **kwargs)
+                if result is not NotImplemented:
+                    return result
+            with exact_float32(device):
+                return definition(*args, **kwargs)
+
+        return dispatch
+
+    return decorate
+
+
+def operator(shapes: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Register a function as `torch.ops.pcanet_torch.<name>`, so that compile and export keep it whole.
+
+    `shapes` takes the same arguments and returns empty outputs. The schema comes from the annotations.
+    No gradient passes: detach the inputs. The ONNX exporter is shown the plain definition instead.
+    """
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        name = function.__name__
+        definition = getattr(function, "__wrapped__", function)
+        # torch.library.custom_op would do the same, but its first call costs a second.
+        _library.define(name + torch.library.infer_schema(definition, mutates_args=()))
+        _library.impl(name, function, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"pcanet_torch::{name}", shapes, lib=_library)
+        registered = getattr(torch.ops.pcanet_torch, name).default
+
+        @functools.wraps(definition)
+        def call(*args: Any, **kwargs: Any) -> R:
+            exporting = torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()
+            return (definition if exporting else registered)(*args, **kwargs)
+
+        return call
+
+    return decorate
+
+
+_precision_lock = threading.Lock()
+_precision_users = 0
+_precision_found: list[tuple[Any, str]] = []
+
+
+@contextmanager
+def exact_float32(device: torch.device) -> Iterator[None]:
+    """Keep float32 products and convolutions in float32, whatever autocast and the TF32 flags say.
+
+    The flags belong to the process, so the first thread in sets them and the last one out puts them back.
+    """
+    global _precision_users
+    backends: Any = torch.backends
+    with _precision_lock:
+        if not _precision_users:
+            for flags in (
+                backends.cuda.matmul,
+                backends.cudnn.conv,
+                backends.mkldnn.matmul,
+                backends.mkldnn.conv,
+            ):
+                if flags.fp32_precision not in ("ieee", "none"):
+                    _precision_found.append((flags, flags.fp32_precision))
+                    flags.fp32_precision = "ieee"
+        _precision_users += 1
+    try:
+        if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
+            with torch.autocast(device.type, enabled=False):
+                yield
+        else:
+            yield
+    finally:
+        with _precision_lock:
+            _precision_users -= 1
+            while _precision_found and not _precision_users:
+                flags, found = _precision_found.pop()
+                flags.fp32_precision = found
