@@ -1,0 +1,72 @@
+"""Hierarchy files: one path a line, or `parent,child` rows."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from pcanet_torch.files import PathLike
+from pcanet_torch.tables import Row, read_rows
+
+from .hierarchy import Hierarchy
+
+_EDGE_HEADERS = (("parent", "child"), ("parents", "children"), ("from", "to"), ("source", "target"))
+_PATH_HEADERS = ("path", "paths", "label", "labels", "hierarchy")
+_TITLE_ROWS = 20
+
+
+def read_hierarchy(path: PathLike) -> Hierarchy:
+    """See `Hierarchy.read`."""
+    rows = [row for row in read_rows(path) if not row.cells[0].startswith("# ")]
+    for position, row in enumerate(rows[:_TITLE_ROWS]):
+        names = [cell.casefold() for cell in row.cells]
+        for header in _EDGE_HEADERS:
+            if set(header) <= set(names):
+                edges = [row for row in rows[position + 1 :] if row.cells != rows[position].cells]
+                return _build(path, Hierarchy.from_edges, edges, _edge_at(*map(names.index, header)))
+    rows = _below_path_header(rows)
+    if all(len(row.cells) == 1 for row in rows):
+        return _build(path, Hierarchy.from_paths, rows, lambda cells: cells[0].replace("\\", "/"))
+    has_paths = any("/" in cell for row in rows for cell in row.cells)
+    indented = not any(len(row.cells) == 2 and row.cells[0] for row in rows)
+    for row in rows:
+        if len(row.cells) > 2 or (len(row.cells) == 2 and (has_paths or indented)):
+            raise ValueError(
+                f"{path}, line {row.line}: {row.cells!r:.80} is not clearly a path or an edge; write one "
+                "path a line (in quotes if it holds a comma), or rows under the header parent,child"
+            )
+    return _build(path, Hierarchy.from_edges, rows, _edge_at(0, 1))
+
+
+def _below_path_header(rows: list[Row]) -> list[Row]:
+    """Drop a header that stands right above the first path, and any title above that."""
+    first = next((n for n, row in enumerate(rows) if {"/", "\\"} & set(row.cells[0])), 0)
+    tops = {row.cells[0].replace("\\", "/").partition("/")[0].strip() for row in rows[first:]}
+    while first and rows[first - 1].cells[0] in tops:
+        first -= 1
+    return rows[first:] if first and rows[first - 1].cells[0].casefold() in _PATH_HEADERS else rows
+
+
+def _edge_at(parent: int, child: int) -> Callable[[list[str]], tuple[str, str]]:
+    def edge(cells: list[str]) -> tuple[str, str]:
+        above, below = (cells[column] if column < len(cells) else "" for column in (parent, child))
+        return (above, below) if below else ("", above)
+
+    return edge
+
+
+def _build(
+    path: PathLike, make: Callable[[Any], Hierarchy], rows: list[Row], entry: Callable[[list[str]], Any]
+) -> Hierarchy:
+    """Feed the rows to `make`, naming in any error the line that it had reached."""
+    where = f"{path}"
+
+    def entries() -> Iterator[Any]:
+        nonlocal where
+        for row in rows:
+            where = f"{path}, line {row.line}"
+            yield entry(row.cells)
+        where = f"{path}"
+
+    try:
+        return make(entries())
+    except ValueError as error:
+        raise ValueError(f"{where}: {error}") from None
