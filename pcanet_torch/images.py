@@ -1,0 +1,277 @@
+"""Finding and decoding pictures, for both packages.
+
+Whatever a picture was saved as, it leaves here upright, opaque and with 8 bits a channel.
+"""
+
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from itertools import islice
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+import torch
+from PIL import ExifTags, Image, UnidentifiedImageError
+from torch import Tensor
+
+ImageSource: TypeAlias = "str | os.PathLike[str] | Image.Image | Tensor | np.ndarray"
+Source = TypeVar("Source")
+Result = TypeVar("Result")
+
+MAX_PIXELS = 160_000_000
+# Pillow knows more formats, some through outside programs; a user's file may pick only these.
+FORMATS = ("JPEG", "PNG", "BMP", "PPM", "GIF", "TIFF", "WEBP")
+# HEIC and AVIF cannot be decoded, but are listed so that they are reported and not passed over.
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
+    *(".pgm", ".ppm", ".pbm", ".pnm", ".heic", ".heif", ".avif"),
+)
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class Failure(NamedTuple):
+    """A picture that could not be read: its position in the input, and "name: reason"."""
+
+    row: int
+    message: str
+
+
+def unreadable(failures: Sequence[Failure], way_out: str) -> ValueError:
+    """The error that lists every failure, for the caller to raise."""
+    count = "1 image" if len(failures) == 1 else f"{len(failures)} images"
+    lines = "".join(f"\n  {failure.message}" for failure in sorted(failures))
+    return ValueError(f"{count} cannot be read; {way_out}:{lines}")
+
+
+def is_image_name(name: str) -> bool:
+    """Whether a file's name ends as a picture's does, in any letter case."""
+    return name.lower().endswith(SUFFIXES)
+
+
+def walk_files(folder: Path, _above: frozenset[str] = frozenset()) -> Iterator[Path]:
+    """The files below a folder in name order, without hidden ones and archivers' leftovers."""
+    real = os.path.realpath(folder)
+    if real in _above:  # a link back to a parent
+        return
+    with os.scandir(folder) as listing:
+        entries = sorted(listing, key=lambda entry: entry.name)
+    for entry in entries:
+        if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir"):
+            continue
+        if entry.is_dir():
+            yield from walk_files(folder / entry.name, _above | {real})
+        else:
+            yield folder / entry.name
+
+
+def list_images(inputs: "ImageSource | Iterable[ImageSource]") -> list[ImageSource]:
+    """One entry a picture, from a picture, a folder, a 4-D batch or a list of any of these.
+
+    A path that is not a folder is kept even if it is missing: reading it reports that.
+    """
+    if isinstance(inputs, str | os.PathLike):
+        if not os.path.isdir(inputs):
+            return [inputs]
+        found: list[ImageSource] = [p for p in walk_files(Path(inputs)) if is_image_name(p.name)]
+        if not found:
+            raise ValueError(f"{inputs}: no images in this folder or below it")
+        return found
+    if isinstance(inputs, Tensor | np.ndarray) and _holds_pixels(inputs):
+        return list(inputs) if inputs.ndim == 4 else [inputs]
+    if isinstance(inputs, Image.Image):
+        return [inputs]
+    if not isinstance(inputs, Iterable) or isinstance(inputs, bytes):
+        kind = type(inputs).__name__
+        raise TypeError(f"images must be paths, PIL images, tensors or arrays, got {kind}")
+    return [image for item in inputs for image in list_images(item)]
+
+
+def image_name(source: ImageSource, row: int) -> str:
+    """What to call a picture in results: its path, or its position if it has none."""
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else f"image {row}"
+
+
+def open_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
+    """Decode a picture to an upright PIL image of mode "RGB" or "L", transparency over white.
+
+    With `at_least`, it is shrunk by 2, 4 or 8 for as long as both sides keep that many pixels. A
+    JPEG is then decoded straight at that size, which is several times faster.
+
+    Tensors and arrays are (C, H, W), (H, W, C) or (H, W): uint8, uint16, bool, or float in [0, 1].
+    A picture that cannot be read is a ValueError that starts with its path.
+    """
+    if isinstance(source, Tensor | np.ndarray):
+        return _plain(_from_array(source), at_least)
+    try:
+        if isinstance(source, Image.Image):
+            return _plain(source, at_least)
+        with open(source, "rb") as file:
+            image = Image.open(file, formats=FORMATS)
+            _check_size(*image.size)
+            if at_least:
+                image.draft(None, (at_least, at_least))
+            return _plain(image, at_least)
+    except MemoryError:
+        raise
+    except Exception as error:  # decoders report damage with exceptions of many types
+        name = getattr(source, "filename", "") if isinstance(source, Image.Image) else source
+        raise ValueError(f"{name or 'PIL image'}: {_reason(error)}") from error
+
+
+def to_tensor(image: Image.Image) -> Tensor:
+    """An image from `open_image` as (3, H, W) uint8."""
+    pixels = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
+    return torch.from_numpy(np.broadcast_to(pixels, (3, *pixels.shape[1:])).copy())
+
+
+def load_image(
+    source: ImageSource, *, size: tuple[int, int] | None = None, longest: int | None = None
+) -> Tensor:
+    """A picture as (3, H, W) uint8 RGB on the CPU.
+
+    `size` stretches it to (rows, columns). `longest` shrinks it, keeping its aspect, until no side
+    is longer than that.
+    """
+    image = open_image(source, max(size) if size else longest)
+    if size is None and longest and max(image.size) > longest:
+        scale = longest / max(image.size)
+        size = max(1, round(image.height * scale)), max(1, round(image.width * scale))
+    if size:
+        image = image.resize(size[::-1], Image.Resampling.BILINEAR)
+    return to_tensor(image)
+
+
+def read_ahead(
+    read: Callable[[Source], Result],
+    sources: Iterable[Source],
+    failures: list[Failure] | None = None,
+    ahead: int = 64,
+) -> Iterator[tuple[int, Result]]:
+    """Yield (position, read(source)) in order, while threads work on the next `ahead` sources.
+
+    A source whose `read` raises ValueError or OSError is left out and added to `failures`; without
+    that list the error is raised.
+    """
+    pool = ThreadPoolExecutor(torch.get_num_threads(), thread_name_prefix="decode")
+    jobs = ((row, pool.submit(read, source)) for row, source in enumerate(sources))
+    try:
+        waiting: deque[tuple[int, Future[Result]]] = deque(islice(jobs, ahead))
+        while waiting:
+            row, job = waiting.popleft()
+            waiting.extend(islice(jobs, 1))
+            try:
+                result = job.result()
+            except (ValueError, OSError) as error:
+                if failures is None:
+                    raise
+                failures.append(Failure(row, str(error)))
+            else:
+                yield row, result
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _holds_pixels(array: Tensor | np.ndarray) -> bool:
+    return isinstance(array, Tensor) or array.dtype.kind in "buif"
+
+
+def _check_size(width: int, height: int) -> None:
+    if not 0 < width * height <= MAX_PIXELS:
+        raise ValueError(f"{width}x{height} pixels, but an image must have 1 to {MAX_PIXELS:,}")
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, UnidentifiedImageError):
+        return "not a JPEG, PNG, TIFF, BMP, WebP, GIF or PGM image"
+    if isinstance(error, Image.DecompressionBombError):
+        return f"more than the limit of {MAX_PIXELS:,} pixels; scale it down"
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def _from_array(array: Tensor | np.ndarray) -> Image.Image:
+    if isinstance(array, Tensor):
+        array = (array.float() if array.is_floating_point() else array).numpy(force=True)
+    shape = array.shape
+    if array.ndim == 3 and shape[0] in (1, 3, 4):
+        array = array.transpose(1, 2, 0)
+    if array.ndim not in (2, 3) or array.shape[2:] not in ((), (1,), (3,), (4,)):
+        raise ValueError(f"an image must be (C, H, W) with 1, 3 or 4 channels, got shape {shape}")
+    _check_size(array.shape[1], array.shape[0])
+    if array.dtype == np.uint16:
+        array = array >> 8
+    elif array.dtype.kind in "bf":
+        low, high = float(array.min()), float(array.max())
+        if not (low > -0.01 and high < 1.01):
+            raise ValueError(f"float pixels must lie in [0, 1], got {low:g} to {high:g}")
+        array = np.rint(array.clip(0, 1) * np.float32(255))
+    elif array.dtype != np.uint8:
+        raise ValueError(f"pixels must be uint8, uint16, bool or float, got {array.dtype}")
+    array = array.astype(np.uint8, copy=False)
+    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+
+
+def _plain(image: Image.Image, at_least: int | None) -> Image.Image:
+    """Load an image of any mode and orientation, leaving the argument as it was."""
+    _check_size(*image.size)
+    key = _transparent_color(image)
+    image.load()
+    turn = None
+    with suppress(Exception):  # broken EXIF says nothing about the pixels
+        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    image = _opaque(image, key)
+    if turn is not None:
+        image = image.transpose(turn)
+    factor = next((f for f in (8, 4, 2) if at_least and min(image.size) >= f * at_least), 1)
+    image = image.reduce(factor)  # a copy if the factor is 1
+    image.info = {}  # or opening the result would turn it again
+    return image
+
+
+def _transparent_color(image: Image.Image) -> Any:
+    """A PNG's transparent colour on the scale of its decoded pixels, which Pillow leaves undone."""
+    key = image.info.get("transparency")
+    packing = next((tile.args for tile in getattr(image, "tile", ())), None)
+    if key is None or image.mode == "P":
+        return None
+    if packing == "RGB;16B":
+        return tuple(value >> 8 for value in key)
+    return key * {"L;2": 85, "L;4": 17}[packing] if packing in ("L;2", "L;4") else key
+
+
+def _opaque(image: Image.Image, key: Any) -> Image.Image:
+    if image.mode == "1":
+        image = image.convert("L")
+    if key is not None and image.mode in ("L", "RGB"):
+        pixels = np.atleast_3d(np.array(image))
+        pixels[(pixels == key).all(axis=2)] = 255
+        return _from_array(pixels.transpose(2, 0, 1))
+    if image.mode[0] in "IF":
+        return _narrowed(image, key)
+    if image.has_transparency_data:
+        white = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(white, image.convert("RGBA"))
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _narrowed(image: Image.Image, key: int | None) -> Image.Image:
+    """Deep grey to 8 bits. Modes I and F state no range, so the brightest pixel settles it."""
+    values = np.nan_to_num(np.asarray(image))
+    brightest = values.max()
+    if image.mode == "F" and brightest <= 1:
+        grey = np.rint(values * 255)
+    elif image.mode in ("I", "F") and image.format != "PPM" and brightest <= 255:
+        grey = np.rint(values)
+    else:
+        grey = values // (256 if brightest < 2**16 else 2**23)
+    return Image.fromarray(np.where(values == key, 255, grey.clip(0, 255)).astype(np.uint8))
