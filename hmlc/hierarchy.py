@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -256,7 +257,7 @@ class Hierarchy:
         """The names in each row; with `most_specific`, only those that no other one implies."""
         offsets, columns = (part.tolist() for part in self.label_rows(indicators))
         rows = []
-        for start, stop in zip(offsets, offsets[1:], strict=False):
+        for start, stop in pairwise(offsets):
             row = columns[start:stop]
             implied = {p for label in row for p in self.parents[label]} if most_specific else ()
             rows.append([self.names[label] for label in row if label not in implied])

@@ -1,0 +1,197 @@
+"""From the bytes below `@data` to cells: numbers, nominal codes, label names and text."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from pcanet_torch.tables import clean_name, suggestion
+from pcanet_torch.threads import parallel_map
+
+from . import scan
+from .header import QUOTED, ArffFile, unquote
+
+_PIECE_BYTES = 1 << 18
+_FAULTS = {
+    scan.TOO_FEW: "the row has fewer values than the {width} attributes",
+    scan.TOO_MANY: "the row has more values than the {width} attributes; quote a value that holds a comma",
+    scan.OPEN_QUOTE: "a quote is not closed",
+    scan.BAD_ENTRY: "a sparse row must read {{index value, index value}}",
+    scan.BAD_INDEX: "a sparse index lies outside the {width} attributes",
+    scan.REPEATED_INDEX: "a sparse row has the same index twice",
+    scan.BAD_WEIGHT: "a row's weight must be a number of 0 or more in braces",
+}
+
+
+@dataclass
+class Piece:
+    """Consecutive rows. `columns` is None if they are all dense, so that `values` reshapes to a matrix.
+
+    `mentions` holds (cell, row, word) for each cell that is no plain number, and `words` holds
+    (domain, column, start, stop). `names` has the text of the words that are labels, keys or strings.
+    """
+
+    values: NDArray[np.float32]
+    columns: NDArray[np.int32] | None
+    row_ends: NDArray[np.int64]
+    weights: NDArray[np.float32]
+    words: NDArray[np.int64]
+    mentions: NDArray[np.int64]
+    names: dict[int, str]
+
+    def __len__(self) -> int:
+        return len(self.row_ends)
+
+    def cells(self, width: int) -> tuple[NDArray[np.int64], NDArray[Any]]:
+        """The row and the column of each value."""
+        rows = np.repeat(np.arange(len(self)), np.diff(self.row_ends, prepend=0))
+        return rows, np.tile(np.arange(width), len(self)) if self.columns is None else self.columns
+
+    def mentions_of(self, domain: int) -> NDArray[np.int64]:
+        return self.mentions[self.words[self.mentions[:, 2], 0] == domain]
+
+
+def read_rows(file: ArffFile, codes: Mapping[int, Sequence[float]]) -> list[Piece]:
+    """Read a file's rows. The k-th value of nominal column c is stored as `codes[c][k]`.
+
+    Clus counts the columns of sparse rows from 1 and Weka from 0, and neither says so. Both counts are
+    tried: the right one makes every cell valid, and finds labels where the other finds none.
+    """
+    if b"{" not in file.body:
+        return _Reading(file, codes, 0).pieces()
+    readings = [_Reading(file, codes, first_index) for first_index in (0, 1)]
+    valid, errors = [], []
+    for reading in readings:
+        try:
+            valid.append(reading.pieces())
+        except ValueError as error:
+            errors.append((reading.reached, error))
+        if valid and all(piece.columns is None for piece in valid[0]):
+            break
+    if not valid:
+        raise max(errors, key=lambda entry: entry[0])[1]
+    if len(valid) == 1:
+        return valid[0]
+    labelled = [
+        sum(np.count_nonzero(p.cells(len(file.attributes))[1] == file.label_column) for p in pieces)
+        for pieces in valid
+    ]
+    if labelled.count(sum(map(len, valid[0]))) == 1:
+        return valid[labelled.index(max(labelled))]
+    raise ValueError(
+        f"{file.path}, line {file.data_line}: the sparse rows may count columns from 0 (Weka) or from 1 "
+        f"(Clus); give one row an entry with the index 0 or {len(file.attributes)} to settle it"
+    )
+
+
+class _Reading:
+    """One pass over a file. After an error, `reached` tells how far it made sense."""
+
+    def __init__(self, file: ArffFile, codes: Mapping[int, Sequence[float]], first_index: int) -> None:
+        self.file, self.first_index, self.reached = file, first_index, 0
+        self.separator = _separator(file)
+        kinds = {"numeric": scan.NUMBERS, "labels": scan.LABELS}
+        self.domains = np.array([kinds.get(column.kind, scan.TEXT) for column in file.attributes])
+        shared: dict[tuple[Any, ...], int] = {}
+        self.codes: dict[int, dict[str, float]] = {}
+        for column, own in codes.items():
+            values = file.attributes[column].values
+            self.domains[column] = domain = shared.setdefault((values, *own), scan.TEXT + 1 + len(shared))
+            if domain not in self.codes:
+                self.codes[domain] = dict(zip(values, own, strict=True))
+
+    def pieces(self) -> list[Piece]:
+        body, ranges, start = self.file.body, [], 0
+        while start < len(body):
+            stop = body.find(b"\n", start + max(_PIECE_BYTES, len(self.domains))) + 1 or len(body)
+            ranges.append((start, stop))
+            start = stop
+        pieces = []
+        # A few at a time, so that a wrong guess or a bad file is given up early.
+        batch = 4 * torch.get_num_threads()
+        for first in range(0, len(ranges), batch):
+            for piece, fault, position in parallel_map(self._scan, ranges[first : first + batch]):
+                self._read_words(piece)
+                if fault != scan.FINE:
+                    self.reached = position
+                    cause = _FAULTS[fault].format(width=len(self.domains))
+                    raise ValueError(f"{self.file.where(position)}: {cause}")
+                pieces.append(piece)
+        return pieces
+
+    def _scan(self, span: tuple[int, int]) -> tuple[Piece, int, int]:
+        room = span[1] - span[0]  # a cell or a label takes a byte at least; untouched pages cost nothing
+        values, weights = np.empty((2, room), np.float32)
+        columns, row_ends = np.empty(room, np.int32), np.empty(room, np.int64)
+        words, mentions = np.empty((room, 4), np.int64), np.empty((room, 3), np.int64)
+        scratch = np.full(scan.RECENT_WORDS, -1, np.int32), np.full(len(self.domains), -1, np.int32)
+        settings = ord(self.separator), self.first_index, self.domains
+        fault, position, cells, rows, sparse_rows, distinct, mentioned = scan.scan(
+            self.file.body, *span, *settings, values, columns, row_ends, weights, words, mentions, *scratch
+        )
+        piece = Piece(
+            values[:cells].copy(),
+            columns[:cells].copy() if sparse_rows else None,
+            row_ends[:rows].copy(),
+            weights[:rows].copy(),
+            words[:distinct].copy(),
+            mentions[:mentioned].copy(),
+            {},
+        )
+        return piece, fault, position
+
+    def _read_words(self, piece: Piece) -> None:
+        meanings = [0.0] * len(piece.words)
+        for word, (domain, column, start, stop) in enumerate(piece.words.tolist()):
+            text = unquote(self.file.body[start:stop].decode())
+            try:
+                if domain == scan.NUMBERS:
+                    meanings[word] = _number(text, decimal_comma=self.separator != ",")
+                elif domain in self.codes:
+                    meanings[word] = _code(text, self.codes[domain])
+                else:
+                    piece.names[word] = text
+            except ValueError as error:
+                self.reached, name = start, self.file.attributes[column].name
+                raise ValueError(f"{self.file.where(start)}, attribute {name[:60]!r}: {error}") from None
+        piece.values[piece.mentions[:, 0]] = np.array(meanings, np.float32)[piece.mentions[:, 2]]
+        piece.mentions = piece.mentions[
+            np.isin(piece.words[:, 0], (scan.LABELS, scan.TEXT))[piece.mentions[:, 2]]
+        ]
+
+
+def _separator(file: ArffFile) -> str:
+    """Comma, semicolon or tab: whichever gives the first row a value for each attribute."""
+    first = re.search(rb"^[ \t,;]*+[^\s%,;].*", file.body, re.MULTILINE)
+    row = re.sub(QUOTED, "", first[0].decode()).partition(" %")[0] if first else ""
+    if row.lstrip().startswith("{"):
+        return ";" if ";" in row.partition("}")[0] else ","
+    fitting = (candidate for candidate in ";,\t" if 0 < row.count(candidate) == len(file.attributes) - 1)
+    return next(fitting, max(",;\t", key=row.count))
+
+
+def _number(text: str, decimal_comma: bool) -> float:
+    if re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+", text):
+        raise ValueError(f"the comma in {text!r} may mark thousands or decimals; write a plain number")
+    try:
+        plain = text.replace("\u2212", "-").replace("_", " ")
+        value = float(plain.replace(",", ".") if decimal_comma else plain) if text not in "?" else math.nan
+    except ValueError:
+        raise ValueError(f"{text[:60]!r} is not a number; write ? for a missing value") from None
+    if abs(value) >= 2.0**128 - 2.0**103:
+        raise ValueError(f"{text[:60]!r} is too large for float32; scale it, or write ? for a missing value")
+    return value
+
+
+def _code(text: str, codes: dict[str, float]) -> float:
+    text = clean_name(text)
+    if text in codes:
+        return codes[text]
+    if text in "?":
+        return math.nan
+    raise ValueError(f"{text[:60]!r} is not among its declared values{suggestion(text[:200], codes)}")

@@ -1,0 +1,238 @@
+"""The loop over the bytes of ARFF rows.
+
+It converts plain numbers itself. Any other cell is a "word", which it only locates and tells apart
+from the others, so that Python looks at each distinct word once.
+"""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+# A column's domain says how its words are to be read. Each list of nominal values has one of its own.
+NUMBERS, LABELS, TEXT = range(3)
+FINE, TOO_FEW, TOO_MANY, OPEN_QUOTE, BAD_ENTRY, BAD_INDEX, REPEATED_INDEX, BAD_WEIGHT = range(8)
+
+_TAB, _NEWLINE, _SPACE, _OPEN, _CLOSE, _COMMENT, _MISSING, _JOIN, _COLON = b"\t\n {}%?@:"
+_SINGLE, _DOUBLE, _ESCAPE, _ZERO, _NINE, _PLUS, _MINUS, _POINT, _E, _LOWER_E = b"'\"\\09+-.Ee"
+_POWERS = np.array([float(f"1e{power}") for power in range(81)])
+_LARGEST = float(np.finfo(np.float32).max)
+RECENT_WORDS = 1 << 14
+
+
+def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    if find_spec("numba") is None:
+        return function
+    import numba
+
+    return numba.njit(cache=True, nogil=True, forceinline=True, error_model="numpy")(function)
+
+
+@_compiled
+def _skip_blanks(text: Any, at: int, separator: int) -> int:
+    while text[at] == _SPACE or (text[at] == _TAB and separator != _TAB):
+        at += 1
+    return at
+
+
+@_compiled
+def _skip_empty_cells(text: Any, at: int, separator: int) -> int:
+    while text[at] == _SPACE or text[at] == _TAB or text[at] == separator:
+        at += 1
+    return at
+
+
+@_compiled
+def _digits(text: Any, at: int, whole: int) -> tuple[int, int, int]:
+    """Append digits to `whole`. Return it, their end, and how many it had no room for."""
+    dropped = 0
+    while _ZERO <= text[at] <= _NINE:
+        if whole < 10**17:
+            whole = whole * 10 + (text[at] - _ZERO)
+        else:
+            dropped += 1
+        at += 1
+    return whole, at, dropped
+
+
+@_compiled
+def _number(text: Any, start: int) -> tuple[float, int]:
+    """The decimal number at `start` and its end, which is `start` unless float32 can hold one."""
+    first = start + (text[start] == _MINUS or text[start] == _PLUS)
+    whole, at, exponent = _digits(text, first, 0)
+    digits = at - first
+    if text[at] == _POINT:
+        whole, end, dropped = _digits(text, at + 1, whole)
+        digits += end - at - 1
+        exponent -= end - at - 1 - dropped
+        at = end
+    if text[at] == _E or text[at] == _LOWER_E:
+        first = at + 1 + (text[at + 1] == _MINUS or text[at + 1] == _PLUS)
+        power, end, _ = _digits(text, first, 0)
+        exponent += -power if text[at + 1] == _MINUS else power
+        digits *= end > first
+        at = end
+    if digits == 0 or abs(exponent) >= len(_POWERS):
+        return 0.0, start
+    value = whole / _POWERS[-exponent] if exponent < 0 else whole * _POWERS[exponent]
+    return -value if text[start] == _MINUS else value, at if value <= _LARGEST else start
+
+
+@_compiled
+def _word_end(text: Any, at: int, separator: int, closer: int, joiner: int) -> int:
+    """Where a word ends, blanks after it included, or -1 if its quote is never closed."""
+    if text[at] == _SINGLE or text[at] == _DOUBLE:
+        quote = text[at]
+        at += 1
+        while text[at] != quote:
+            if text[at] == _NEWLINE:
+                return -1
+            at += 1 + (text[at] == _ESCAPE and text[at + 1] != _NEWLINE)
+    while True:
+        byte = text[at]
+        if byte == separator or byte == _NEWLINE or byte == closer or byte == joiner:  # noqa: SIM109
+            return at
+        if byte == _COMMENT and text[at - 1] <= _SPACE:
+            return at
+        at += 1
+
+
+@_compiled
+def _recent_word(text: Any, start: int, stop: int, domain: int, recent: Any, words: Any, fresh: int) -> int:
+    """The number of an equal word met lately, or else `fresh`. A forgotten word merely gets two."""
+    slot = domain
+    for at in range(start, stop):
+        slot = (slot * 131 + text[at]) & (RECENT_WORDS - 1)
+    word = int(recent[slot])
+    same = word >= 0 and words[word, 0] == domain and words[word, 3] - words[word, 2] == stop - start
+    at = 0
+    while same and start + at < stop:
+        same = text[start + at] == text[words[word, 2] + at]
+        at += 1
+    recent[slot] = word if same else fresh
+    return word if same else fresh
+
+
+@_compiled
+def scan(
+    text: Any,
+    at: int,
+    stop: int,
+    separator: int,
+    first_index: int,
+    domains: Any,
+    values: Any,
+    columns: Any,
+    row_ends: Any,
+    weights: Any,
+    words: Any,
+    mentions: Any,
+    recent: Any,
+    last_row: Any,
+) -> tuple[int, int, int, int, int, int, int]:
+    """Scan the whole lines in `text[at:stop]`, filling the arrays from `values` on.
+
+    Args:
+        first_index: The index that a sparse row gives the first column.
+        domains: One for each column.
+        values, columns: One for each cell. A missing value is NaN and a word's is 0.
+        row_ends, weights: One for each row.
+        words: (domain, column, start, stop) of each word's first mention.
+        mentions: (cell, row, word) of every mention. A cell of labels has one for each label.
+        recent, last_row: Scratch space, filled with -1, of `RECENT_WORDS` and of one for each column.
+
+    Returns:
+        FINE or the fault, the position reached, and the numbers of cells, rows, sparse rows, words
+        and mentions.
+    """
+    cells = rows = sparse_rows = distinct = mentioned = 0
+    fault = FINE
+    while at < stop and fault == FINE:
+        end = _skip_empty_cells(text, at, separator)
+        if text[end] == _NEWLINE or text[end] == _COMMENT:
+            while text[end] != _NEWLINE:
+                end += 1
+            at = end + 1
+            continue
+        sparse = text[end] == _OPEN
+        closer = _CLOSE if sparse else _NEWLINE
+        at = end + 1 if sparse else at
+        column = -1
+        while fault == FINE:
+            at = _skip_blanks(text, at, separator)
+            column += 1
+            if sparse:
+                if text[at] == _CLOSE:
+                    at += 1
+                    break
+                column, end, _ = _digits(text, at, 0)
+                column -= first_index
+                if end == at or not (text[end] == _SPACE or text[end] == _TAB or text[end] == _COLON):
+                    fault = BAD_ENTRY
+                elif not 0 <= column < len(domains):
+                    fault = BAD_INDEX
+                elif last_row[column] == rows:
+                    fault = REPEATED_INDEX
+                if fault != FINE:
+                    break
+                last_row[column] = rows
+                at = _skip_blanks(text, end + 1, separator)
+
+            domain = int(domains[column])
+            value, end = _number(text, at) if domain == NUMBERS else (0.0, at)
+            if end == at and text[at] == _MISSING:
+                value, end = np.nan, at + 1
+            elif end == at and domain != LABELS:
+                value = np.nan
+            if text[end] != separator:
+                end = _skip_blanks(text, end, separator)
+            remark = text[end] == _COMMENT and text[end - 1] <= _SPACE
+            if not (text[end] == separator or text[end] == closer or remark):
+                value = 0.0
+                while True:
+                    end = _word_end(text, at, separator, closer, _JOIN if domain == LABELS else closer)
+                    if end < 0:
+                        fault, end = OPEN_QUOTE, at
+                        break
+                    word = _recent_word(text, at, end, domain, recent, words, distinct)
+                    if word == distinct:
+                        words[word, 0], words[word, 1], words[word, 2], words[word, 3] = (
+                            domain,
+                            column,
+                            at,
+                            end,
+                        )
+                        distinct += 1
+                    mentions[mentioned, 0], mentions[mentioned, 1], mentions[mentioned, 2] = cells, rows, word
+                    mentioned += 1
+                    if text[end] != _JOIN:
+                        break
+                    at = _skip_blanks(text, end + 1, separator)
+            values[cells], columns[cells] = value, column
+            cells += 1
+            at = end
+            if not sparse and column == len(domains) - 1:
+                break
+            if text[at] == separator:
+                at += 1
+            elif fault == FINE and not (sparse and text[at] == _CLOSE):
+                fault = BAD_ENTRY if sparse else TOO_FEW
+        if fault != FINE:
+            break
+
+        at = _skip_empty_cells(text, at, separator)
+        weight = 1.0
+        if text[at] == _OPEN:
+            at = _skip_blanks(text, at + 1, separator)
+            weight, end = _number(text, at)
+            if end == at or weight < 0 or text[_skip_blanks(text, end, separator)] != _CLOSE:
+                fault = BAD_WEIGHT
+                break
+            at = _skip_empty_cells(text, _skip_blanks(text, end, separator) + 1, separator)
+        if text[at] != _NEWLINE and text[at] != _COMMENT:
+            fault = TOO_MANY
+        row_ends[rows], weights[rows] = cells, weight
+        rows += 1
+        sparse_rows += sparse
+    return fault, at, cells, rows, sparse_rows, distinct, mentioned

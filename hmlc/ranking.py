@@ -1,0 +1,129 @@
+"""Where the true labels fall among the sorted scores: all that curves and thresholds need.
+
+True labels are few, so the scores are sorted as bare values and only the true ones are looked up.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pcanet_torch.model import as_tensor
+from pcanet_torch.threads import parallel_ranges
+
+
+class Ranking(NamedTuple):
+    """One entry for each distinct score that a positive has, from the top down within each label.
+
+    The counts are float64. `true_above` and `false_above` count the higher scores of that label, and
+    `true_at` and `false_at` the equal ones. `next_score` is the next lower one, or `score` at the bottom.
+    """
+
+    label: Tensor
+    score: Tensor
+    next_score: Tensor
+    true_above: Tensor
+    true_at: Tensor
+    false_above: Tensor
+    false_at: Tensor
+    positives: Tensor  # (L,)
+    negatives: Tensor  # (L,)
+
+    def mean(self, terms: Tensor, label: Tensor | None = None) -> Tensor:
+        """(L,): each label's sum of `terms` over its number of positives, so NaN if it has none."""
+        total = torch.zeros_like(self.positives).index_add_(0, self.label if label is None else label, terms)
+        return total / self.positives
+
+
+def as_matrix(values: Any, name: str) -> Tensor:
+    """A tensor, array or sparse matrix as a dense (N, L) tensor. A vector is one label."""
+    matrix = as_tensor(values.toarray() if hasattr(values, "toarray") else values).to_dense()
+    if matrix.ndim not in (1, 2):
+        raise ValueError(f"{name} must have the shape (rows, labels), got {tuple(matrix.shape)}")
+    return matrix[:, None] if matrix.ndim == 1 else matrix
+
+
+def as_indicators(values: Any, name: str) -> Tensor:
+    """`as_matrix` for zeros and ones, as bool."""
+    matrix = as_matrix(values, name)
+    indicators = matrix.bool()
+    if matrix is not indicators and not torch.equal(matrix, indicators.to(matrix.dtype)):
+        raise ValueError(f"{name} must hold only 0 and 1; the truth comes first, then the prediction")
+    return indicators
+
+
+def paired(truth: Any, other: Tensor) -> tuple[Tensor, Tensor]:
+    """The truth as bool, and scores or predictions of its shape, on one device."""
+    truth = as_indicators(truth, "truth")
+    if truth.shape != other.shape:
+        raise ValueError(f"truth has the shape {tuple(truth.shape)} but the prediction {tuple(other.shape)}")
+    device = truth.device if other.is_cpu else other.device
+    return truth.to(device), other.to(device)
+
+
+def rank(truth: Tensor, scores: Tensor, pooled: bool = False) -> Ranking:
+    """Rank each column of (N, L) scores or, `pooled`, all of them as one label."""
+    if scores.dtype != torch.float64:
+        scores = scores.float() if scores.is_floating_point() else scores.double()
+    if scores.numel() and scores.max().isnan():
+        raise ValueError("the scores hold NaN; leave out the rows that have no prediction")
+    if pooled:
+        truth, scores = truth.reshape(-1, 1), scores.reshape(-1, 1)
+    length, labels = scores.shape
+    cells = true_cells(truth)
+    values = scores.take(cells)
+    positives = torch.bincount(cells % labels, minlength=labels)
+    present = positives.nonzero()[:, 0]
+    lines = (positives > 0).cumsum(0)[cells % labels] - 1  # among the labels that are present
+    ranked = _sorted_columns(scores, present)
+    if len(present) == 1:
+        values = _sorted_columns(values[:, None], present * 0)[0]
+
+    # Equal scores of a label land on the same place in `ranked`, so places name the groups of ties.
+    places = _sorted_columns(_search(ranked, lines, values, right=False)[:, None], present[:1] * 0).view(-1)
+    places, true_at = places.unique_consecutive(return_counts=True)
+    lines = places // max(length, 1)
+    score = ranked.take(places)
+    ends = _search(ranked, lines, score, right=True)
+    true_above = positives[present].cumsum(0)[lines] - true_at.cumsum(0)
+    false_above = (lines + 1) * length - ends - true_above
+    counts = true_above, true_at, false_above, ends - places - true_at
+    return Ranking(
+        present[lines].flip(0),
+        score.flip(0),
+        ranked.take(torch.maximum(places - 1, lines * length)).flip(0),
+        *(count.flip(0).double() for count in counts),
+        positives=positives.double(),
+        negatives=length - positives.double(),
+    )
+
+
+def true_cells(indicators: Tensor) -> Tensor:
+    """The flat positions of the True cells. On the CPU NumPy finds them ten times as fast as torch."""
+    flat = indicators.reshape(-1)
+    return torch.from_numpy(flat.numpy().nonzero()[0]) if flat.is_cpu else flat.nonzero()[:, 0]
+
+
+def _sorted_columns(matrix: Tensor, columns: Tensor) -> Tensor:
+    """The chosen columns as rising rows. NumPy's vectorised sort is thirty times torch's on the CPU."""
+    rows = (matrix if len(columns) == matrix.shape[1] else matrix.index_select(1, columns)).T
+    if not rows.is_cpu:
+        return rows.sort().values.contiguous()
+    rows = rows.clone(memory_format=torch.contiguous_format)
+    array = rows.numpy()
+    parallel_ranges(lambda start, stop: array[start:stop].sort(), len(rows), 1 + 2**16 // (1 + len(matrix)))
+    return rows
+
+
+def _search(ranked: Tensor, lines: Tensor, values: Tensor, right: bool) -> Tensor:
+    """`searchsorted` for each value in its own row of `ranked`, as a flat position."""
+    if len(ranked) <= 1:
+        return torch.searchsorted(ranked.view(-1), values, right=right)
+    passes = torch.le if right else torch.lt
+    flat, size = ranked.view(-1), ranked.shape[1]
+    places = lines * size
+    while size > 1:
+        half = size // 2
+        places.add_(passes(flat[half:].index_select(0, places), values), alpha=half)
+        size -= half
+    return places + passes(flat.index_select(0, places), values)

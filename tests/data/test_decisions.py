@@ -1,0 +1,105 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.metrics import precision_recall_curve
+
+from hmlc import Hierarchy, LabelRules
+from hmlc.decisions import cap_by_parents, choose_thresholds, decide, top_labels
+
+PLACES = Hierarchy.from_paths(["place/in/kitchen", "place/out/beach", "place/nowhere", "person", "portrait"])
+RULES = LabelRules([["in", "out"]], none_of={"nowhere": ["in", "out"]}, requires={"portrait": ["person"]})
+seeds = st.integers(0, 10**6)
+
+
+@given(seeds)
+def test_scores_and_sets_obey_a_graph(device, seed):
+    random = np.random.default_rng(seed)
+    h = Hierarchy.from_edges((f"n{p}", f"n{c}") for c in range(1, 10) for p in random.integers(0, c, 2))
+    implies = h.encode([[name] for name in h.names]).numpy()
+    scores, thresholds = random.random((7, 10)), random.random(10)
+    tensor = torch.tensor(scores, device=device)
+    assert np.array_equal(cap_by_parents(tensor, h).cpu(), np.where(implies, scores[:, None], 1).min(2))
+    assert np.array_equal(decide(tensor, h, thresholds).cpu(), (scores >= thresholds) @ implies)
+
+
+@given(seeds, st.integers(1, 9))
+def test_ties_go_to_the_earlier_label(device, seed, k):
+    scores = torch.tensor(np.random.default_rng(seed).integers(0, 4, (9, 8)) / 4, device=device)
+    expected = scores.sort(dim=1, descending=True, stable=True)
+    values, columns = top_labels(scores, k)
+    assert torch.equal(values, expected.values[:, :k])
+    assert torch.equal(columns, expected.indices[:, :k])
+
+
+def test_top_labels_among_some():
+    among = torch.tensor([False, True, True, True])
+    assert top_labels(torch.tensor([[0.9, 0.2, 0.1, 0.5]]), 2, among)[1].tolist() == [[3, 1]]
+
+
+@settings(max_examples=30)
+@given(seeds)
+def test_thresholds_reach_the_best_f1(device, seed):
+    def check(truth, scores, threshold):
+        precision, recall, _ = precision_recall_curve(truth, scores)
+        best = (2 * precision * recall / (precision + recall).clip(1e-9)).max()
+        chosen = scores >= threshold
+        assert 2 * (chosen & truth).sum() / (chosen.sum() + truth.sum()) == pytest.approx(best)
+
+    random = np.random.default_rng(seed)
+    truth = random.random((40, 3)) < [0.5, 0.5, 0]
+    truth[:6] = [True, True, False]
+    scores = np.round(random.random(truth.shape) + 0.4 * truth, 1) + 0.1
+    padded = np.vstack([truth, [True] * 3]), torch.tensor(np.vstack([scores, [np.nan] * 3]), device=device)
+    common, own = (choose_thresholds(*padded, per_label=each).tolist() for each in (False, True))
+    check(truth.ravel(), scores.ravel(), common[0])
+    check(truth[:, 0], scores[:, 0], own[0])
+    check(truth[:, 1], scores[:, 1], own[1])
+    assert own[2] == common[0]
+
+
+def test_a_score_of_zero_never_passes_a_chosen_threshold():
+    assert choose_thresholds(torch.ones(9, 2), torch.zeros(9, 2), per_label=True).tolist() == [0.5, 0.5]
+
+
+def test_rules_are_settled_after_scoring(device):
+    scores = torch.tensor(
+        [  # place, in, kitchen, out, beach, nowhere, person, portrait
+            [0.9, 0.6, 0.6, 0.7, 0.1, 0.8, 0.1, 0.9],
+            [0.2, 0.1, 0.1, 0.1, 0.1, 0.0, 0.6, 0.9],
+            [torch.nan] * 8,
+        ],
+        device=device,
+    )
+    assert PLACES.decode(decide(scores, PLACES, rules=RULES)) == [
+        ["place", "place/out"],
+        ["place", "place/nowhere", "person", "portrait"],
+        [],
+    ]
+    assert LabelRules.from_dict(json.loads(json.dumps(RULES.to_dict()))) == RULES
+
+
+@given(seeds, st.sampled_from([None, 1, 4]))
+def test_settled_sets_break_nothing(seed, top):
+    scores = torch.tensor(np.random.default_rng(seed).random((20, 8)))
+    chosen = decide(scores, PLACES, top=top, rules=RULES)
+    assert torch.equal(chosen, PLACES.encode(chosen))
+    assert (chosen[:, [1, 3, 5]].sum(1) == 1).all()
+    assert (chosen[:, 7] <= chosen[:, 6]).all()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"rules": LabelRules([["kitchen", "place"]])}, "'kitchen' against 'place', which it implies"),
+        ({"rules": LabelRules(none_of={"nowhere": ["inn"]})}, "did you mean 'in'"),
+        ({"threshold": [0.5, 0.5]}, "8 numbers"),
+        ({"top": 0}, "1 or more"),
+    ],
+)
+def test_errors(options, message):
+    with pytest.raises(ValueError, match=message):
+        decide(torch.zeros(1, 8), PLACES, **options)
