@@ -1,4 +1,4 @@
-"""The few collective steps that fitting needs. Outside `across_ranks` a process is alone and they do nothing."""
+"""The few collective steps that fitting needs. Outside `across_ranks` they do nothing."""
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager

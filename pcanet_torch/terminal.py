@@ -83,10 +83,13 @@ def _choose_device(name: str | None) -> "torch.device":
     return torch.device(name or ("cuda" if cards else "cpu"))
 
 
-def write_csv(header: Sequence[str], rows: Iterable[Sequence[Any]], file: TextIO | None = None) -> None:
-    """Write CSV (default: to standard output). Text that a spreadsheet would run gets a leading apostrophe."""
-    writer = csv.writer(file or sys.stdout, lineterminator="\n")
-    writer.writerow(map(_inert, header))
+def write_csv(
+    header: Sequence[str] | None, rows: Iterable[Sequence[Any]], file: TextIO | None = None, delimiter: str = ","
+) -> None:
+    """Write CSV, by default to standard output. Text that a spreadsheet would run gets an apostrophe."""
+    writer = csv.writer(file or sys.stdout, lineterminator="\n", delimiter=delimiter)
+    if header:
+        writer.writerow(map(_inert, header))
     writer.writerows(map(_inert, row) for row in rows)
 
 

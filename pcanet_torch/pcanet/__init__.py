@@ -1,0 +1,1 @@
+"""PCANet: learning the filter banks, and the features that they give."""

@@ -1,0 +1,130 @@
+"""The forward pass from images to features, a few images at a time."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ..backend import compiler_for, operator
+from ..color import as_float
+from ..memory import empty, in_pieces
+from .responses import filter_maps, hash_and_count
+
+# A bit is set above this share of the largest input value: flat regions then give 0 despite rounding.
+THRESHOLD = 1e-5
+
+
+def block_grid(size: Sequence[int], block: Sequence[int], stride: Sequence[int]) -> tuple[int, int]:
+    """Return how many whole blocks fit down and across."""
+    return (size[0] - block[0]) // stride[0] + 1, (size[1] - block[1]) // stride[1] + 1
+
+
+def count_type(block: Sequence[int]) -> torch.dtype:
+    """Return the narrowest integer type that holds a block's area."""
+    area = block[0] * block[1]
+    return torch.uint8 if area < 2**8 else torch.int16 if area < 2**15 else torch.int32
+
+
+def feature_length(groups: int, filters: Sequence[int], grid: Sequence[int], pyramid: Sequence[int]) -> int:
+    regions = sum([level * level for level in pyramid]) if pyramid else grid[0] * grid[1]
+    return groups * math.prod(filters[:-1]) * regions * 2 ** filters[-1]
+
+
+def stage_input(images: Tensor, groups: int, banks: Sequence[Tensor]) -> Tensor:
+    """Return the maps that enter the stage after `banks`, in the layout of `responses`."""
+    maps = as_float(images).contiguous().unflatten(1, (groups, 1, -1))
+    for bank in banks:
+        maps = filter_maps(maps, bank)
+    return maps
+
+
+def write_features(
+    images: Tensor,
+    banks: list[Tensor],
+    block: list[int],
+    stride: list[int],
+    pyramid: list[int],
+    normalize: str | None,
+    out: Tensor,
+) -> None:
+    """Fill the contiguous rows `out` with the features of `images`, which may be on another device."""
+    groups, filters = len(banks[0]), [bank.shape[1] for bank in banks]
+    size = images.shape[2:]
+    layout = groups, math.prod(filters[:-1]), *block_grid(size, block, stride), 2 ** filters[-1]
+    # The kernel counts into `out` itself unless there is pooling or a cast to follow.
+    direct = not pyramid and out.dtype in (torch.float32, count_type(block))
+
+    def write(images: Tensor, out: Tensor) -> None:
+        pixels = as_float(images.to(out.device))
+        peaks = pixels.abs().unflatten(1, (groups, -1)).amax((2, 3, 4))
+        spoilt = (0 * peaks).sum(1, keepdim=True)  # NaN for an image with a NaN or infinite pixel
+        counts = out.view(-1, *layout) if direct else out.new_empty(out.shape[0], *layout, dtype=count_type(block))
+        maps = stage_input(pixels, groups, banks[:-1])
+        hash_and_count(maps, banks[-1], THRESHOLD * peaks + spoilt, block, stride, counts)
+        features = out
+        if not direct:
+            features = (_pool(counts, size, block, stride, pyramid) if pyramid else counts).flatten(1)
+            features = features.float().add_(spoilt) if out.is_floating_point() else features
+        if normalize == "sqrt":
+            features.sqrt_()
+        elif normalize == "l2":
+            # A float32 sum of so many squares drifts, so each histogram is summed first.
+            lengths = features.unflatten(1, (-1, layout[-1])).norm(dim=2).double().norm(dim=1, keepdim=True)
+            features.div_(lengths.float())
+        if not direct:
+            out.copy_(features)
+
+    if torch.compiler.is_exporting():
+        write(images, out)
+        return
+    held = 4 * layout[0] * layout[1] * size[0] * size[1] + (0 if direct else 5 * math.prod(layout))
+    if compiler_for(out.device) is None:
+        held = held * (filters[-1] + 4) + 12 * math.prod(layout[:-1]) * block[0] * block[1]
+    in_pieces(lambda piece: write(images[piece], out[piece]), len(images), held, out.device)
+
+
+def _blank_features(
+    images: Tensor,
+    banks: list[Tensor],
+    block: list[int],
+    stride: list[int],
+    pyramid: list[int],
+    normalize: str | None,
+    dtype: torch.dtype,
+) -> Tensor:
+    grid = block_grid(images.shape[2:], block, stride)
+    length = feature_length(banks[0].shape[0], [bank.shape[1] for bank in banks], grid, pyramid)
+    return empty(banks[0], (images.shape[0], length), dtype)
+
+
+@operator(_blank_features)
+def pcanet_features(
+    images: Tensor,
+    banks: list[Tensor],
+    block: list[int],
+    stride: list[int],
+    pyramid: list[int],
+    normalize: str | None,
+    dtype: torch.dtype,
+) -> Tensor:
+    """Return `(images, features)` of `dtype`: `count_type(block)` or a floating-point type."""
+    out = _blank_features(images, banks, block, stride, pyramid, normalize, dtype)
+    write_features(images, banks, block, stride, pyramid, normalize, out)
+    return out
+
+
+def _pool(counts: Tensor, size: Sequence[int], block: list[int], stride: list[int], pyramid: list[int]) -> Tensor:
+    """Take each bin's maximum over the blocks whose centres lie in a cell: `(..., cells, bins)`."""
+
+    def along(counts: Tensor, axis: int, level: int) -> Tensor:
+        dim = 3 + axis
+        cells = [
+            (2 * index * stride[axis] + block[axis]) * level // (2 * size[axis])
+            for index in range(counts.shape[dim])
+        ]
+        runs = counts.split([cells.count(cell) for cell in range(level)], dim)
+        nothing = torch.zeros_like(counts.select(dim, 0))
+        return torch.stack([run.amax(dim) if run.shape[dim] else nothing for run in runs], dim)
+
+    return torch.cat([along(along(counts, 0, level), 1, level).flatten(3, 4) for level in pyramid], 3)

@@ -1,0 +1,172 @@
+"""CUDA twins of `responses`, in float32 multiply-adds.
+
+A thread owns a short column of pixels and keeps their sums for every filter in registers, so that each
+value that it loads is used many times. Only the codes, a byte or two a pixel, go back to memory.
+"""
+
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+_LANES = 128
+_SUMS_PER_THREAD = 64
+_TALLEST_KERNEL = 21  # the loop over a kernel's rows is unrolled
+_MOST_BINS = 1024  # a warp holds a block's histogram in registers
+
+
+def filter_maps(maps: Tensor, bank: Tensor) -> Tensor:
+    if bank.shape[3] > _TALLEST_KERNEL:
+        return NotImplemented
+    images, groups, count, _, height, width = maps.shape
+    filters = bank.shape[1]
+    out = maps.new_empty(images, groups, count * filters, 1, height, width)
+    _launch(maps, bank, None, out, triton.cdiv(filters, triton.cdiv(filters, 10)))
+    return out
+
+
+def hash_and_count(
+    maps: Tensor, bank: Tensor, thresholds: Tensor, block: list[int], stride: list[int], out: Tensor
+) -> Any:
+    if bank.shape[3] > _TALLEST_KERNEL:
+        return NotImplemented
+    *_, block_rows, block_columns, bins = out.shape
+    covered = (block_rows - 1) * stride[0] + block[0], (block_columns - 1) * stride[1] + block[1]
+    codes = maps.new_empty(*maps.shape[:3], *covered, dtype=torch.uint8 if bins <= 256 else torch.uint16)
+    _launch(maps, bank, thresholds, codes, bank.shape[1])
+    area = block[0] * block[1]
+    _count[(out.numel() // bins, triton.cdiv(bins, _MOST_BINS))](
+        *(codes, thresholds, out, maps.shape[2], *covered, block_rows, block_columns, *stride),
+        *(area, block[1], bins, min(bins, _MOST_BINS)),
+        PIXELS=32,
+        num_warps=1,
+    )
+    return None
+
+
+def _launch(maps: Tensor, bank: Tensor, thresholds: Tensor | None, out: Tensor, at_once: int) -> None:
+    images, groups, count, channels, height, width = maps.shape
+    _, filters, _, rows, columns = bank.shape
+    tall = min(8, _SUMS_PER_THREAD // at_once)
+    passes = triton.cdiv(filters, at_once)
+    threads = images * count * triton.cdiv(out.shape[-2], tall) * out.shape[-1]
+    _correlate[(triton.cdiv(threads, _LANES) * groups * passes,)](
+        *(maps, bank, thresholds, out, images, groups, count, height, width, *out.shape[-2:]),
+        *(filters, channels, rows, columns, at_once, tall, _LANES),
+        HASH=thresholds is not None,
+        num_warps=_LANES // 32,
+    )
+
+
+@triton.jit(do_not_specialize=["images", "groups", "count", "height", "width", "out_height", "out_width"])
+def _correlate(
+    maps: tl.tensor,
+    bank: tl.tensor,
+    thresholds: tl.tensor,
+    out: tl.tensor,
+    images: tl.tensor,
+    groups: tl.tensor,
+    count: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    out_height: tl.tensor,
+    out_width: tl.tensor,
+    FILTERS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    AT_ONCE: tl.constexpr,
+    TALL: tl.constexpr,
+    LANES: tl.constexpr,
+    HASH: tl.constexpr,
+) -> None:
+    PASSES: tl.constexpr = (FILTERS + AT_ONCE - 1) // AT_ONCE
+    TAPS: tl.constexpr = CHANNELS * ROWS * COLUMNS
+    first = tl.program_id(0) % PASSES * AT_ONCE
+    group = tl.program_id(0) // PASSES % groups
+    thread = tl.program_id(0) // PASSES // groups * LANES + tl.arange(0, LANES)
+    strips = tl.cdiv(out_height, TALL)
+    x = thread % out_width
+    top = thread // out_width % strips * TALL
+    source = thread // out_width // strips
+    real = source < images * count
+    image_group = source // count * groups + group
+    index = image_group.to(tl.int64) * count + source % count
+
+    sums: tl.tuple = ()
+    for _ in tl.static_range(AT_ONCE * TALL):
+        sums += (tl.zeros([LANES], tl.float32),)
+    for step in tl.range(CHANNELS * COLUMNS, loop_unroll_factor=1):
+        channel, column = step // COLUMNS, step % COLUMNS
+        left = x + column - COLUMNS // 2
+        inside = real & (left >= 0) & (left < width)
+        start = maps + ((index * CHANNELS + channel) * height + top - ROWS // 2) * width + left
+        pixels: tl.tuple = ()
+        for row in tl.static_range(TALL + ROWS - 1):
+            y = top + row - ROWS // 2
+            pixels += (tl.load(start + row * width, inside & (y >= 0) & (y < height), 0.0),)
+        updated: tl.tuple = ()
+        for member in tl.static_range(AT_ONCE):
+            chosen = member if PASSES == 1 else tl.minimum(first + member, FILTERS - 1)
+            taps = bank + (group * FILTERS * TAPS + channel * ROWS * COLUMNS + column) + chosen * TAPS
+            weights: tl.tuple = ()
+            for row in tl.static_range(ROWS):
+                weights += (tl.load(taps + row * COLUMNS),)
+            for down in tl.static_range(TALL):
+                total = sums[member * TALL + down]
+                for row in tl.static_range(ROWS):
+                    total += pixels[down + row] * weights[row]
+                updated += (total,)
+        sums = updated
+
+    if HASH:
+        threshold = tl.load(thresholds + image_group, real, 0.0)
+    for down in tl.static_range(TALL):
+        wanted = real & (top + down < out_height)
+        if HASH:
+            code = tl.zeros([LANES], tl.int32)
+            for bit in tl.static_range(AT_ONCE):
+                code += tl.where(sums[bit * TALL + down] > threshold, 1 << bit, 0)
+            tl.store(out + (index * out_height + top + down) * out_width + x, code, wanted)
+        else:
+            for member in tl.static_range(AT_ONCE):
+                place = ((index * FILTERS + first + member) * out_height + top + down) * out_width + x
+                tl.store(out + place, sums[member * TALL + down], wanted & (first + member < FILTERS))
+
+
+@triton.jit(do_not_specialize=["count", "height", "width", "block_rows", "block_columns", "down", "across"])
+def _count(
+    codes: tl.tensor,
+    thresholds: tl.tensor,
+    out: tl.tensor,
+    count: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    block_rows: tl.tensor,
+    block_columns: tl.tensor,
+    down: tl.tensor,
+    across: tl.tensor,
+    AREA: tl.constexpr,
+    BLOCK_WIDTH: tl.constexpr,
+    BINS: tl.constexpr,
+    OWN_BINS: tl.constexpr,
+    PIXELS: tl.constexpr,
+) -> None:
+    """Count one block's codes, for one range of `OWN_BINS` bins."""
+    block, lowest = tl.program_id(0), tl.program_id(1) * OWN_BINS
+    index = block // block_columns // block_rows
+    top, left = block // block_columns % block_rows * down, block % block_columns * across
+    corner = codes + (index.to(tl.int64) * height + top) * width + left
+    tally = tl.zeros([OWN_BINS], tl.int32)
+    for start in range(0, AREA, PIXELS):
+        pixel = start + tl.arange(0, PIXELS)
+        code = tl.load(corner + pixel // BLOCK_WIDTH * width + pixel % BLOCK_WIDTH, pixel < AREA, 0)
+        code = code.to(tl.int32) - lowest
+        tally += tl.histogram(code & (OWN_BINS - 1), OWN_BINS, (pixel < AREA) & (code >= 0) & (code < OWN_BINS))
+    place = out + block.to(tl.int64) * BINS + lowest + tl.arange(0, OWN_BINS)
+    if out.dtype.element_ty == tl.float32:
+        tl.store(place, tally + 0 * tl.load(thresholds + index // count))
+    else:
+        tl.store(place, tally)

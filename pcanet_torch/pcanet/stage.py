@@ -1,0 +1,56 @@
+"""One stage of a PCANet: a fixed convolution, and the patch moment that it was learnt from."""
+
+import torch
+from torch import Tensor
+
+from ..model import Model
+from .moments import leading_filters
+from .responses import filter_maps
+
+
+class Stage(Model):
+    """A bank of `filters` per group, shared by the group's maps.
+
+    `weight` has `conv2d`'s layout, `(groups·filters, channels, k1, k2)`. It and `moment` are empty
+    until the stage has learnt.
+    """
+
+    weight: Tensor
+    moment: Tensor
+
+    def __init__(self, groups: int, channels: int, filters: int, kernel_size: tuple[int, int]) -> None:
+        super().__init__()
+        most = channels * (kernel_size[0] * kernel_size[1] - 1)
+        if filters > most:
+            raise ValueError(
+                f"{filters} filters are too many for {kernel_size[0]}×{kernel_size[1]} patches of {channels} "
+                f"channel(s), which have {most} directions once their mean is removed: "
+                "use fewer filters or a larger kernel_size"
+            )
+        self.groups, self.channels, self.filters, self.kernel_size = groups, channels, filters, kernel_size
+        self.taps = channels * kernel_size[0] * kernel_size[1]
+        self.register_buffer("weight", torch.empty(0, dtype=torch.float32))
+        self.register_buffer("moment", torch.empty(0, dtype=torch.float64))
+
+    def solve(self, moment: Tensor) -> Tensor:
+        """Return the bank `(groups, filters, channels, k1, k2)` that a patch moment gives."""
+        return leading_filters(moment, self.filters, self.channels).unflatten(2, (-1, *self.kernel_size))
+
+    def bank(self) -> Tensor:
+        if not self.weight.numel():
+            raise RuntimeError("this PCANet is not fitted: call fit(images), or load a saved one")
+        return self.weight.unflatten(0, (self.groups, self.filters))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        """Filter `(N, groups·maps·channels, H, W)` into `(N, groups·maps·filters, H, W)`."""
+        maps = maps.detach().to(self.device, torch.float32).contiguous()
+        return filter_maps(maps.unflatten(1, (self.groups, -1, self.channels)), self.bank()).flatten(1, 3)
+
+    def check(self) -> None:
+        found = [(tuple(tensor.shape), tensor.dtype) for tensor in (self.weight, self.moment)]
+        expected = [
+            ((self.groups * self.filters, self.channels, *self.kernel_size), torch.float32),
+            ((self.groups, self.taps, self.taps), torch.float64),
+        ]
+        if found != expected and (self.weight.numel() or self.moment.numel()):
+            raise ValueError(f"a stage's weight and moment are {found}, but these settings need {expected}")

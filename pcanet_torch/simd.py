@@ -1,0 +1,102 @@
+"""Vectors of float32 for numba kernels.
+
+LLVM vectorises simple loops by itself, but does not keep a tile of sums in registers. These few
+operations say so outright, and compile to whatever vector instructions the processor has.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+# Four sums of WIDE lanes fill half the register file: 32 × 16 floats with AVX-512, else 16 × 8 or 32 × 4.
+WIDE = 64 if llvmlite.binding.get_host_cpu_features().get("avx512f") else 16
+HALF = WIDE // 2
+
+_FLOAT = ir.FloatType()
+_INT = ir.IntType(32)
+Typed = tuple[Any, Callable[..., Any]]
+
+
+class Vector(types.Type):
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(f"Vector{lanes}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(_FLOAT, vector.lanes))
+
+
+def _spread(builder: Any, value: Any, lanes: int) -> Any:
+    if isinstance(value.type, ir.VectorType):
+        return value
+    first = builder.insert_element(ir.VectorType(_FLOAT, lanes)(None), value, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, lanes)(None))
+
+
+def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes: int) -> tuple[Any, Any]:
+    stored = ir.VectorType(context.get_data_type(kind.dtype), lanes)
+    first = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+    return builder.bitcast(first, stored.as_pointer()), stored
+
+
+@intrinsic(prefer_literal=True)
+def zeros(typing: Any, lanes: Any) -> Typed:
+    vector = Vector(lanes.literal_value)
+    return vector(lanes), lambda context, *_: context.get_value_type(vector)(None)
+
+
+@intrinsic(prefer_literal=True)
+def load(typing: Any, array: Any, index: Any, lanes: Any) -> Typed:
+    """Read `lanes` values, float32 or unsigned, from a flat index of a contiguous array. Nothing is checked."""
+    vector = Vector(lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address, stored = _address(context, builder, array, args[0], args[1], vector.lanes)
+        values = builder.load(address, align=1, typ=stored)
+        return values if array.dtype == types.float32 else builder.uitofp(values, context.get_value_type(vector))
+
+    return vector(array, types.intp, lanes), emit
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, vector: Any) -> Typed:
+    """Write a vector at a flat index of a contiguous float32 or int32 array. Nothing is checked."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address, stored = _address(context, builder, array, args[0], args[1], vector.lanes)
+        values = args[2] if array.dtype == types.float32 else builder.fptosi(args[2], stored)
+        builder.store(values, address, align=1)
+
+    return types.void(array, types.intp, vector), emit
+
+
+@intrinsic
+def multiply_add(typing: Any, vector: Any, factor: Any, total: Any) -> Typed:
+    """Return `total + vector * factor`, where `factor` is a vector or a number."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = args[0].type
+        name = f"llvm.fmuladd.v{vector.lanes}f32"
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name)
+        return builder.call(function, [args[0], _spread(builder, args[1], vector.lanes), args[2]])
+
+    return vector(vector, factor if isinstance(factor, Vector) else types.float32, total), emit
+
+
+@intrinsic
+def add_where_above(typing: Any, vector: Any, threshold: Any, amount: Any, total: Any) -> Typed:
+    """Return `total + amount * (vector > threshold)` for two numbers `threshold` and `amount`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values, limit, step, sums = (_spread(builder, value, vector.lanes) for value in args)
+        return builder.select(builder.fcmp_ordered(">", values, limit), builder.fadd(sums, step), sums)
+
+    return vector(vector, types.float32, types.float32, total), emit
