@@ -1,0 +1,9 @@
+"""Forests of predictive clustering trees.
+
+Data moves one way: `inputs` → `table` → `grow` (`search`, `subsets`, `partition`, `leaves`) → `trees` →
+`predict`. Files that end in `_numba` or `_triton` hold the fused twins of the file they are named for.
+"""
+
+from .model import HMLCForest
+
+__all__ = ["HMLCForest"]

@@ -1,0 +1,54 @@
+"""Random draws that are functions of (seed, tree, node), so that no order of work can change them."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .matrix import add_by
+
+KEYS = 1 << 32
+_BOOTSTRAP, _NODES, _ORDERS = range(3)
+_ORDERED_COLUMNS = 1 << 15
+
+
+def derive(key: Any, index: Any) -> Any:
+    """Hash a 32-bit key and an index to a new key. Takes ints or int64 tensors, and never overflows."""
+    key = (key ^ index * 0x3C6EF35F + 0x1B873593) & 0xFFFFFFFF
+    key = (key ^ key >> 16) * 0x21F0AAAD & 0xFFFFFFFF
+    key = (key ^ key >> 15) * 0x735A2D97 & 0xFFFFFFFF
+    return key ^ key >> 15
+
+
+def _stream(seed: int, purpose: int, indices: Tensor) -> Tensor:
+    return derive(derive(derive(derive(0, seed // KEYS), seed % KEYS), purpose), indices)
+
+
+def root_keys(seed: int, trees: Tensor) -> Tensor:
+    """The key of each tree's root. A child's is `derive(key, side)`."""
+    return _stream(seed, _NODES, trees)
+
+
+def bootstrap_counts(seed: int, trees: Tensor, weights: Tensor) -> Tensor:
+    """(trees, rows): how often each row is drawn, with a chance in proportion to its integer weight.
+
+    Rows of weight 0 change nothing: there are as many draws as other rows.
+    """
+    rows, drawn, total = len(weights), int(weights.count_nonzero()), int(weights.sum())
+    keys = derive(_stream(seed, _BOOTSTRAP, trees)[:, None], torch.arange(drawn, device=weights.device))
+    picks = keys * total >> 32
+    if not rows == drawn == total:
+        picks = torch.searchsorted(weights.cumsum(0), picks, right=True)
+    picks += torch.arange(len(trees), device=weights.device)[:, None] * rows
+    once = torch.ones(1, dtype=torch.int32, device=weights.device).expand(picks.numel())
+    return add_by(picks.view(-1), once, len(trees) * rows).view(-1, rows)
+
+
+def column_orders(seed: int, width: int, device: torch.device) -> Tensor:
+    """(orders, width): shuffled columns. A node's key picks one order and a window in it.
+
+    A window is cheap both to list and to test a column against, which is what sparse rows need.
+    """
+    orders = torch.arange(min(max(_ORDERED_COLUMNS // width, 4), 256), device=device)
+    keys = derive(_stream(seed, _ORDERS, orders)[:, None], torch.arange(width, device=device))
+    return keys.argsort(dim=1, stable=True)

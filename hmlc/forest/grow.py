@@ -1,0 +1,149 @@
+"""Growing a batch of trees together, a level at a time. The rules for stopping are all here.
+
+The rows of every tree lie in one array, the bag, and a node is a range of its slots. A split reorders
+its range, so that in the end the bag lists the leaves from left to right.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .draws import KEYS, derive
+from .leaves import label_shares
+from .matrix import offsets_of
+from .partition import partition
+from .search import Search, best_thresholds
+from .subsets import best_subsets
+from .table import FAR, Table
+from .trees import LEFT, MISSING_TO, RIGHT, Trees, pack_subsets
+
+_ROUNDING = 1 + 2.0**-44  # a split that scores less than this times its node's has reduced no variance
+
+
+class Stopping(NamedTuple):
+    """`f_quantiles[n]` is the F statistic that a node of n rows must pass."""
+
+    max_depth: int | None
+    f_quantiles: Tensor | None
+
+
+class _Level(NamedTuple):
+    nodes: Tensor
+    origins: Tensor  # each node's index among the children of all earlier levels; -1 for a root
+    scores: Tensor
+    tests: Tensor
+    subsets: Tensor
+    children: Tensor
+    sides: Tensor
+
+
+def f_quantiles(significance: float, rows: int) -> Tensor:
+    """The quantiles of F(1, n - 2) for n up to `rows`. Two rows never pass."""
+    from scipy.stats import f
+
+    quantiles = np.full(rows + 1, np.inf)
+    quantiles[3:] = f.isf(significance, 1, np.arange(1, rows - 1))
+    return torch.from_numpy(quantiles)
+
+
+def grow(
+    table: Table, weights: Tensor, keys: Tensor, search: Search, stopping: Stopping
+) -> tuple[Trees, int]:
+    """Grow a tree for each row of `weights` (trees, rows) and root key. Return them and their depth."""
+    trees, rows = weights.nonzero().unbind(1)
+    bag = torch.stack([rows.int(), weights[trees, rows].int()], 1)
+    bounds = offsets_of(weights.count_nonzero(1))
+    nodes, origins = torch.stack([bounds[:-1], bounds[1:], keys], 1), torch.full_like(keys, -1)
+
+    levels: list[_Level] = []
+    born = 0
+    while len(nodes) and len(levels) != stopping.max_depth:
+        scores, tests, subsets = _best_tests(table, bag, nodes, search)
+        tests[:, 0].masked_fill_(_too_weak(nodes, scores, stopping), -1)
+        children, sides = partition(table, bag, nodes, tests, subsets)
+        levels.append(_Level(nodes, origins, scores, tests, subsets, children, sides))
+        children = children.view(-1, 3)
+        kept = (children[:, 1] - children[:, 0] >= 2 * search.min_leaf).nonzero()[:, 0]
+        nodes, origins = children.index_select(0, kept), kept + born
+        born += len(children)
+    grown = _Level(*map(torch.cat, zip(*levels, strict=True)))
+    depth = len(levels) - bool((levels[-1].tests[:, 0] < 0).all())
+    return _assemble(table, bag, bounds, grown, search.random), depth
+
+
+def _best_tests(table: Table, bag: Tensor, nodes: Tensor, search: Search) -> tuple[Tensor, Tensor, Tensor]:
+    scores, tests = best_thresholds(table, bag, nodes, search)
+    if not table.categories:
+        return scores, tests, table.nominal[:0]
+    found, columns, subsets = best_subsets(table, bag, nodes, search)
+    better = found > scores[:, 0]
+    scores[:, 0] = torch.maximum(found, scores[:, 0])
+    return (
+        scores,
+        torch.where(better[:, None], torch.nn.functional.pad(columns[:, None], (0, 2)), tests),
+        subsets,
+    )
+
+
+def _too_weak(nodes: Tensor, scores: Tensor, stopping: Stopping) -> Tensor:
+    best, unsplit, perfect = scores.unbind(1)
+    weak = best <= unsplit * _ROUNDING
+    if stopping.f_quantiles is not None:
+        rows = nodes[:, 1] - nodes[:, 0]
+        weak |= ~((rows - 2) * (best - unsplit) > stopping.f_quantiles[rows] * (perfect - best).clamp(min=0))
+    return weak
+
+
+def _assemble(table: Table, bag: Tensor, bounds: Tensor, grown: _Level, random: bool) -> Trees:
+    """Number splits and leaves from left to right, which does not depend on how trees were batched."""
+    split = (grown.tests[:, 0] >= 0).nonzero()[:, 0]
+    middles = grown.children[:, 0, 1].index_select(0, split)
+    marks = torch.zeros(len(bag) + 1, dtype=torch.bool, device=table.device).index_fill_(0, middles, True)
+    number = torch.zeros_like(grown.origins).index_copy_(0, split, marks.cumsum(0)[middles] - 1)
+    edges = marks.index_fill_(0, bounds, True).nonzero()[:, 0]
+    leaf_at = ~(marks.cumsum(0) - 1)
+
+    # Every child and root is the leaf at its first slot, unless it was split.
+    links = torch.cat([leaf_at[bounds[:-1]], leaf_at[grown.children[:, :, 0].flatten()]])
+    count = len(bounds) - 1
+    links[torch.where(split < count, split, grown.origins[split] + count)] = number[split]
+    split = torch.empty_like(split).index_copy_(0, number[split], split)
+
+    columns, _, missing_left = grown.tests.index_select(0, split).unbind(1)
+    low, high, missing, balance = grown.sides.index_select(0, split).unbind(1)
+    nominal = table.nominal[columns]
+    splits = torch.empty(len(split), 5, dtype=torch.int32, device=table.device)
+    splits[:, 0] = columns
+    splits[:, LEFT : RIGHT + 1] = links[count:].view(-1, 2).index_select(0, split)
+    missing_left = torch.where(missing > 0, missing_left > 0, balance > 0)
+    splits[:, MISSING_TO] = torch.where(missing_left, splits[:, LEFT], splits[:, RIGHT])
+    splits[:, -1] = (nominal.cumsum(0) - 1).masked_fill_(~nominal, -1)
+    # A threshold that was drawn from the whole range is uniform within the gap where it fell.
+    fraction = derive(grown.nodes[split, 2], 1 << 30).double() / KEYS if random else 0.5
+    thresholds = _between(table, columns, low.masked_fill(nominal, 0), high.masked_fill(nominal, 0), fraction)
+    subsets = grown.subsets[split[nominal]].view(int(nominal.sum()), table.categories)
+
+    lengths, labels, shares = label_shares(table, bag, torch.stack([edges[:-1], edges[1:]], 1))
+    return Trees(
+        links[:count].int(),
+        splits,
+        thresholds,
+        (grown.scores[:, 0] - grown.scores[:, 1]).float().index_select(0, split),
+        pack_subsets(subsets),
+        edges.diff().int(),
+        offsets_of(lengths),
+        labels,
+        shares,
+    )
+
+
+def _between(table: Table, columns: Tensor, low: Tensor, high: Tensor, fraction: Tensor | float) -> Tensor:
+    """A float32 from the value of code `low` up to, but not at, that of `high`. Beyond the codes it is ±inf."""
+    zeros, no_left, no_right = table.zeros[columns], low == -FAR, high == FAR
+    below = table.values[zeros + low.masked_fill(no_left, 0)]
+    above = table.values[zeros + high.masked_fill(no_right, 0)]
+    thresholds = (below.double() + fraction * (above.double() - below.double())).float()
+    thresholds = torch.where(thresholds < above, thresholds, below)
+    return thresholds.masked_fill_(no_left, -torch.inf).masked_fill_(no_right, torch.inf)

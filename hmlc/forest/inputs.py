@@ -1,0 +1,208 @@
+"""From what users pass as X and as sample weights to checked tensors."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcanet_torch import ranks
+from pcanet_torch.model import as_tensor
+
+from ..hierarchy import Hierarchy
+from .matrix import Matrix, offsets_of
+from .table import MAX_CATEGORIES, MAX_ROWS
+
+MAX_COLUMNS = 1 << 24
+
+Categories = Sequence[Sequence[str] | None]
+
+
+class Examples(NamedTuple):
+    """Training rows. `labels` holds only the places of the ones, and `weights` is None if all weigh the same."""
+
+    features: Matrix
+    nominal: Tensor
+    labels: Matrix
+    weights: Tensor | None
+
+
+def is_frame(X: Any) -> bool:
+    return hasattr(X, "iloc") and hasattr(X, "columns")
+
+
+def describe_frame(frame: Any) -> tuple[list[str], Categories]:
+    """A DataFrame's column names, and the values of the columns that are not numeric."""
+    categories: list[list[str] | None] = []
+    for name, column in frame.items():
+        if column.dtype.kind in "mM":
+            raise TypeError(f"column {name!r} of X holds times: turn them into numbers")
+        values = None if column.dtype.kind in "buif" else {_text(value) for value in column.dropna().unique()}
+        categories.append(None if values is None else sorted(values))
+    for index, shares in enumerate(zip(*ranks.gather(categories), strict=True)):
+        if any(share is not None for share in shares):
+            categories[index] = joined = sorted({value for share in shares for value in share or ()})
+            if len(joined) > MAX_CATEGORIES:
+                raise ValueError(
+                    f"column {frame.columns[index]!r} of X has {len(joined):,} different values, past the limit "
+                    f"of {MAX_CATEGORIES:,} for a nominal column: drop it, or make it numeric"
+                )
+    return [str(name) for name in frame.columns], categories
+
+
+def feature_matrix(
+    X: Any, names: Sequence[str] | None = None, categories: Categories | None = None
+) -> Matrix:
+    """X as float32. A DataFrame's columns are matched to `names`, and its values to `categories`."""
+    if is_frame(X):
+        X = _frame_values(X, names, categories)
+    if hasattr(X, "tocsr") or (isinstance(X, Tensor) and X.layout != torch.strided):
+        _check_shape(X.shape)
+        return _compressed(X)
+    cells = as_tensor(X)
+    _check_shape(cells.shape)
+    if cells.is_complex():
+        raise TypeError("X holds complex numbers: pass real ones")
+    return Matrix.dense(cells.float())
+
+
+def checked_names(
+    names: Sequence[str] | None, categories: Categories | None, width: int
+) -> tuple[Sequence[str] | None, Categories | None]:
+    """Copies of the names of the columns and of their values, as tuples of text."""
+    for argument, given in ("feature_names", names), ("categories", categories):
+        if given is not None and len(given) != width:
+            raise ValueError(f"{argument} has {len(given):,} entries, but X has {width:,} columns")
+    if categories is not None:
+        categories = tuple(None if values is None else tuple(map(_text, values)) for values in categories)
+    return None if names is None else tuple(map(str, names)), categories
+
+
+def examples(
+    features: Matrix,
+    nominal: Any,
+    categories: Categories | None,
+    hierarchy: Hierarchy,
+    Y: Any,
+    sample_weight: Any,
+    device: torch.device,
+) -> Examples:
+    """Check the arguments of `fit` against each other, and join those of all ranks."""
+    offsets, columns = hierarchy.label_rows(Y)
+    if len(offsets) - 1 != features.height:
+        raise ValueError(f"X has {features.height:,} rows but Y has {len(offsets) - 1:,}")
+    labels = Matrix(torch.ones(len(columns), dtype=torch.bool), offsets, columns.int(), len(hierarchy))
+    weights = None if sample_weight is None else as_tensor(sample_weight).double()
+    if weights is not None and weights.shape != (features.height,):
+        raise ValueError(
+            f"sample_weight must have the shape ({features.height},), got {tuple(weights.shape)}"
+        )
+    features, labels = _gathered(features.to(device)), _gathered(labels.to(device))
+    if weights is not None:
+        weights = ranks.gather_rows(weights.to(device))
+        if not (weights.isfinite() & (weights >= 0)).all() or not weights.any():
+            raise ValueError("sample_weight must be finite and not negative, and not all zero")
+    if not 0 < features.height <= MAX_ROWS:
+        raise ValueError(f"X has {features.height:,} rows: a forest takes from 1 to {MAX_ROWS:,}")
+    if (
+        features.cells.numel()
+        and torch.stack(features.cells.nan_to_num(0, torch.inf, -torch.inf).aminmax()).isinf().any()
+    ):
+        raise ValueError(
+            "X holds infinity, or a value too large for float32: clip it, or make it NaN for missing"
+        )
+    return Examples(features, _nominal_mask(nominal, categories, features.width).to(device), labels, weights)
+
+
+def _check_shape(shape: Sequence[int]) -> None:
+    if len(shape) != 2:
+        raise ValueError(
+            f"X must have the shape (rows, columns), got {tuple(shape)}: for one row pass X[None]"
+        )
+    if not 0 < shape[1] <= MAX_COLUMNS:
+        raise ValueError(f"X has {shape[1]:,} columns: a forest takes from 1 to {MAX_COLUMNS:,}")
+
+
+def _nominal_mask(nominal: Any, categories: Categories | None, width: int) -> Tensor:
+    mask = torch.zeros(width, dtype=torch.bool) if nominal is None else as_tensor(nominal)
+    if mask.dtype != torch.bool or mask.shape != (width,):
+        raise ValueError(
+            f"nominal must hold one bool for each of the {width:,} columns of X, "
+            f"got {mask.dtype} of shape {tuple(mask.shape)}"
+        )
+    if categories is not None:
+        mask = mask.cpu() | torch.tensor([values is not None for values in categories])
+    return mask.contiguous()
+
+
+def _compressed(X: Any) -> Matrix:
+    """Neither SciPy nor torch checks a sparse matrix's indices by default, and the kernels trust them."""
+    height, width = X.shape
+    if not isinstance(X, Tensor):
+        X = X.tocsr()
+        offsets, columns, cells = map(as_tensor, (X.indptr, X.indices, X.data))
+    elif X.layout == torch.sparse_csr:
+        offsets, columns, cells = X.crow_indices(), X.col_indices(), X.values().detach()
+    else:
+        X = X.detach().to_sparse_coo().coalesce()
+        (rows, columns), cells = X.indices(), X.values()
+        offsets = torch.searchsorted(rows.contiguous(), torch.arange(height + 1, device=X.device))
+    offsets = offsets.long()
+    outside = len(columns) > 0 and (columns.min() < 0 or columns.max() >= width)
+    ends = len(offsets) == height + 1 and offsets[0] == 0 and offsets[-1] == len(columns) == len(cells)
+    if outside or not ends or cells.ndim != 1 or (offsets.diff() < 0).any():
+        raise ValueError("X is not a valid sparse matrix: its indices do not fit its shape")
+    rising = torch.ones(len(columns) + 1, dtype=torch.bool, device=columns.device)
+    rising[1:-1] = columns[1:] > columns[:-1]
+    if not rising.index_fill_(0, offsets, True).all():
+        places = torch.stack([torch.repeat_interleave(offsets.diff()), columns.long()])
+        return _compressed(
+            torch.sparse_coo_tensor(places, cells.float(), (height, width), check_invariants=False)
+        )
+    return Matrix(cells.float().contiguous(), offsets.contiguous(), columns.int().contiguous(), width)
+
+
+def _gathered(matrix: Matrix) -> Matrix:
+    if ranks.size() == 1:
+        return matrix
+    widths, dense = zip(*ranks.gather((matrix.width, matrix.offsets is None)), strict=True)
+    if len(set(widths)) > 1:
+        raise ValueError(f"the ranks have different numbers of columns: {widths}")
+    if all(dense):
+        return Matrix.dense(ranks.gather_rows(matrix.cells))
+    cells, offsets, columns, width = matrix.compressed()
+    assert offsets is not None and columns is not None
+    lengths = ranks.gather_rows(offsets.diff())
+    return Matrix(ranks.gather_rows(cells), offsets_of(lengths), ranks.gather_rows(columns), width)
+
+
+def _text(value: Any) -> str:
+    """A column of whole numbers turns into floats once a value is missing: 3.0 is still "3"."""
+    whole = isinstance(value, Real) and not isinstance(value, bool) and float(value).is_integer()
+    return str(int(value) if whole else value)
+
+
+def _frame_values(frame: Any, names: Sequence[str] | None, categories: Categories | None) -> Any:
+    given = [str(name) for name in frame.columns]
+    if names is not None and list(names) != given:
+        places = {name: index for index, name in enumerate(given)}
+        if len(places) < len(given) or len(set(names)) < len(names):
+            raise ValueError("the columns of X cannot be matched by name, because some share a name")
+        if absent := [name for name in names if name not in places]:
+            raise ValueError(f"X lacks the column {absent[0]!r}, which the forest was fitted on")
+        frame = frame.iloc[:, [places[name] for name in names]]
+    values = np.empty(frame.shape[::-1], np.float32)
+    for index, (name, column) in enumerate(frame.items()):
+        if categories and (known := categories[index]) is not None:
+            codes = {value: code for code, value in enumerate(known)}
+            which, distinct = column.factorize()
+            values[index] = np.array([*(codes.get(_text(value), np.nan) for value in distinct), np.nan])[
+                which
+            ]
+        elif column.dtype.kind in "buif" or column.isna().all():
+            values[index] = column.to_numpy(np.float32, na_value=np.nan)
+        else:
+            raise TypeError(f"column {name!r} of X is not numeric, but it was when the forest was fitted")
+    return values.T

@@ -1,0 +1,27 @@
+"""What the leaves predict: the share of their rows that has each label."""
+
+import torch
+from torch import Tensor
+
+from pcanet_torch.backend import kernel
+
+from .matrix import add_by, spread
+from .search import labels_of
+from .table import Table
+from .trees import WHOLE
+
+
+@kernel(cpu="hmlc.forest.leaves_numba:label_shares")
+def label_shares(table: Table, bag: Tensor, leaves: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For (leaves, 2) slot ranges that follow each other, return how many labels each has, those labels in rising
+    order, and their shares of the leaf's weight in parts of `WHOLE`, rounded up. All are int32.
+    """
+    owners, slots = spread(leaves[:, 0], leaves[:, 1])
+    rows, weights = bag[slots].long().unbind(1)
+    holders, labels = labels_of(table, rows)
+    width = len(table.label_weights)
+    cells, cell = (owners[holders] * width + labels).unique(return_inverse=True)
+    leaf = cells // width
+    totals = add_by(owners, weights, len(leaves))[leaf]
+    shares = (add_by(cell, weights[holders], len(cells)) * WHOLE + totals - 1) // totals
+    return add_by(leaf, torch.ones_like(leaf), len(leaves)).int(), (cells % width).int(), shares.int()

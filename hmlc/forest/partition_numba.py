@@ -1,0 +1,60 @@
+"""The twin of `partition.partition`."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .loops_numba import Array, at, code_arrays, code_at, derive, loop, over_nodes
+from .table import FAR, MISSING, Table
+
+
+def partition(
+    table: Table, bag: Tensor, nodes: Tensor, tests: Tensor, subsets: Tensor
+) -> tuple[Tensor, Tensor]:
+    spans, splits = nodes.numpy(), tests.numpy()
+    sets = subsets.numpy().reshape(len(spans), table.categories)
+    children, sides = np.empty((len(spans), 2, 3), np.int64), np.empty((len(spans), 4), np.int64)
+    codes, nominal, slots = code_arrays(table), table.nominal.numpy(), bag.numpy()
+
+    def work(run: slice) -> None:
+        _partition(codes, nominal, slots, spans[run], splits[run], sets[run], children[run], sides[run])
+
+    over_nodes(work, spans, 1 if len(codes[1]) else 0.25)
+    return torch.from_numpy(children), torch.from_numpy(sides)
+
+
+@loop
+def _partition(
+    codes: tuple[Array, Array, Array, int],
+    nominal: Array,
+    bag: Array,
+    nodes: Array,
+    tests: Array,
+    subsets: Array,
+    children: Array,
+    sides: Array,
+) -> None:
+    for node in range(len(nodes)):
+        column, cut, missing_left = tests[node, 0], tests[node, 1], tests[node, 2] > 0
+        start = middle = nodes[node, 0]
+        stop = nodes[node, 1] if column >= 0 else start
+        low, high, missing, balance = -FAR, FAR, 0, 0
+        for slot in range(start, stop):
+            row, weight = bag[at(slot), 0], bag[at(slot), 1]
+            code = code_at(codes, row, column)
+            if code == MISSING:
+                left = missing_left
+                missing += 1
+            else:
+                left = subsets[node, at(code)] if nominal[at(column)] else code <= cut
+                low, high = max(low, code - (not left) * 2 * FAR), min(high, code + left * 2 * FAR)
+            balance += (2 * left - 1) * weight
+            # Swapping always, and moving on only for the left, needs no branch.
+            bag[at(slot), 0], bag[at(slot), 1] = bag[at(middle), 0], bag[at(middle), 1]
+            bag[at(middle), 0], bag[at(middle), 1] = row, weight
+            middle += left
+        for side in range(2):
+            children[node, side, 0] = middle if side else start
+            children[node, side, 1] = stop if side else middle
+            children[node, side, 2] = derive(nodes[node, 2], side)
+        sides[node, 0], sides[node, 1], sides[node, 2], sides[node, 3] = low, high, missing, balance

@@ -1,0 +1,117 @@
+"""Scores from fitted trees: find each row's leaves, then average them. The sums are integers."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pcanet_torch.backend import compiler_for, kernel, operator
+
+from .matrix import Matrix
+from .trees import COLUMN, LEFT, MISSING_TO, RIGHT, SUBSET, WHOLE, Trees
+
+_CELLS_AT_ONCE = 1 << 25
+
+
+class Predictor(NamedTuple):
+    """Trees over `width` labels, with their `depth` and the `longest` list of labels in a leaf."""
+
+    trees: Trees
+    width: int
+    depth: int
+    longest: int
+
+    def leaves(self, features: Matrix) -> Tensor:
+        trees = self.trees
+        tests = trees.splits, trees.split_thresholds, trees.subsets
+        return find_leaves(*features[:3], trees.roots, *tests, features.width, self.depth)
+
+    def scores(self, features: Matrix, counted: Tensor | None = None) -> Tensor:
+        """(rows, labels) float32: the mean over all trees, or over those that `counted` (rows, trees) marks."""
+        trees = self.trees
+        if not torch.compiler.is_compiling():
+            per_tree = 1 if compiler_for(trees.roots.device) else 16 + 8 * self.longest
+            most = max(_CELLS_AT_ONCE // (len(trees.roots) * per_tree + self.width), 1)
+            if features.height > most:
+                scores = features.cells.new_empty(features.height, self.width)
+                for start in range(0, features.height, most):
+                    some = None if counted is None else counted[start : start + most]
+                    scores[start : start + most] = self.scores(features.rows(start, start + most), some)
+                return scores
+        leaves = self.leaves(features)
+        if counted is not None:
+            leaves.masked_fill_(~counted, -1)
+        stored = trees.leaf_offsets, trees.leaf_labels, trees.leaf_shares
+        return average_leaves(leaves, *stored, self.width, self.longest)
+
+
+def step(links: Tensor, values: Tensor, splits: Tensor, thresholds: Tensor, subsets: Tensor) -> Tensor:
+    """Move one level down from `links`, given the `values` of their columns. A leaf stays where it is."""
+    index = links.clamp(min=0)
+    split = splits[index]
+    left = values <= thresholds[index]
+    if subsets.shape[0]:
+        known = (values >= 0) & (values < 8 * subsets.shape[1]) & (values == values.floor())
+        value = torch.where(known, values, 0.0).long()
+        byte = subsets[split[..., SUBSET].long().clamp(min=0), value // 8].long()
+        bit = byte // (2.0 ** (value % 8).float()).round().long() % 2  # ONNX shifts no signed integers
+        nominal = split[..., SUBSET] >= 0
+        left = nominal & known & (bit == 1) | ~nominal & left
+    child = torch.where(
+        values.isnan(), split[..., MISSING_TO], torch.where(left, split[..., LEFT], split[..., RIGHT])
+    )
+    return torch.where(links < 0, links, child.long())
+
+
+def _leaves_shape(
+    cells: Tensor, offsets: Tensor | None, columns: Tensor | None, roots: Tensor, *_: object
+) -> Tensor:
+    return roots.new_empty(cells.shape[0] if offsets is None else offsets.shape[0] - 1, roots.shape[0])
+
+
+@operator(_leaves_shape)
+@kernel(cpu="hmlc.forest.predict_numba:find_leaves", cuda="hmlc.forest.predict_triton:find_leaves")
+def find_leaves(
+    cells: Tensor,
+    offsets: Tensor | None,
+    columns: Tensor | None,
+    roots: Tensor,
+    splits: Tensor,
+    thresholds: Tensor,
+    subsets: Tensor,
+    width: int,
+    depth: int,
+) -> Tensor:
+    """(rows, trees) int32: the leaf that each row of a float32 `Matrix` reaches in trees of this `depth`."""
+    features = Matrix(cells, offsets, columns, width)
+    rows = torch.arange(features.height, device=cells.device)[:, None]
+    links = roots.long().expand(features.height, -1)
+    for _ in range(depth):
+        values = features.at(rows, splits[:, COLUMN][links.clamp(min=0)].long())
+        links = step(links, values, splits, thresholds, subsets)
+    return (-1 - links).int().contiguous()
+
+
+def _scores_shape(
+    leaves: Tensor, offsets: Tensor, labels: Tensor, shares: Tensor, width: int, _: int
+) -> Tensor:
+    return leaves.new_empty(leaves.shape[0], width, dtype=torch.float32)
+
+
+@operator(_scores_shape)
+@kernel(cpu="hmlc.forest.predict_numba:average_leaves", cuda="hmlc.forest.predict_triton:average_leaves")
+def average_leaves(
+    leaves: Tensor, offsets: Tensor, labels: Tensor, shares: Tensor, width: int, longest: int
+) -> Tensor:
+    """(rows, width) float32: the mean of each row's `leaves`, none of which has over `longest` labels.
+
+    Leaves of -1 are passed over, and a row with no others is NaN.
+    """
+    index, counted = leaves.long().clamp(min=0), leaves >= 0
+    sums = offsets.new_zeros(leaves.shape[0], width)
+    if longest:
+        places = offsets[index][..., None] + torch.arange(longest, device=leaves.device)
+        inside = (places < offsets[index + 1][..., None]) & counted[..., None]
+        places = (places * inside).flatten(1)
+        sums = sums.scatter_add(1, labels[places].long(), shares[places].long() * inside.flatten(1))
+    return (sums.double() / (counted.long().sum(1, keepdim=True) * WHOLE).double()).float()

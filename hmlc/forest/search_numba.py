@@ -1,0 +1,220 @@
+"""The twin of `search.best_thresholds`: one node and column at a time, all in cache."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from .draws import KEYS
+from .loops_numba import (
+    BUCKETS,
+    Array,
+    at,
+    code_arrays,
+    derive,
+    inner,
+    label_arrays,
+    loop,
+    most_cells,
+    over_nodes,
+    sort_keys,
+)
+from .members_numba import (
+    OVERLAP,
+    WEIGHT,
+    Node,
+    Totals,
+    clear_counters,
+    load_node,
+    move_member,
+    node_space,
+    score_fraction,
+)
+from .search import Search
+from .table import MISSING, Table
+
+_NEARLY = 1 - 1e-12  # lets a product stand in for the division wherever a split is clearly not the best
+
+
+def best_thresholds(table: Table, bag: Tensor, nodes: Tensor, search: Search) -> tuple[Tensor, Tensor]:
+    spans = nodes.numpy()
+    scores, tests = np.empty((len(spans), 3)), np.zeros((len(spans), 3), np.int32)
+    codes, labels, slots = code_arrays(table), label_arrays(table), bag.numpy()
+    columns = table.values.numpy(), table.zeros.numpy(), table.nominal.numpy()
+    window = search.orders.numpy(), search.positions.numpy(), search.tried, search.skipped
+    given = codes, labels, *columns, *window, search.min_leaf, search.random, slots
+
+    def work(run: slice) -> None:
+        node = node_space(labels, slots, spans[run])
+        sorting = *np.empty((3, 2 * len(node.members) + 2), np.int64), np.empty(BUCKETS, np.int32)
+        cells = most_cells(codes[1], slots, spans[run])[1] + 1 if len(codes[1]) else 0
+        hits, places, grouped = (np.empty(cells, kind) for kind in (np.int64, np.int32, np.int64))
+        grouping = hits, places, grouped, np.empty(search.tried + 2, np.int64)
+        _search(*given, spans[run], scores[run], tests[run], node, sorting, grouping)
+
+    over_nodes(work, spans, 2 + search.tried * table.density)
+    return torch.from_numpy(scores), torch.from_numpy(tests)
+
+
+@loop
+def _search(
+    codes: tuple[Array, Array, Array, int],
+    labels: tuple[Array, Array, Array],
+    values: Array,
+    zeros: Array,
+    nominal: Array,
+    orders: Array,
+    positions: Array,
+    tried: int,
+    skipped: int,
+    min_leaf: int,
+    random: bool,
+    bag: Array,
+    nodes: Array,
+    scores: Array,
+    tests: Array,
+    node: Node,
+    sorting: tuple[Array, ...],
+    grouping: tuple[Array, ...],
+) -> None:
+    """An entry is a key of code << 32 | member."""
+    cells, offsets, _, height = codes
+    sparse, width = len(offsets) > 0, orders.shape[1]
+    keys, spare, gaps, buckets = sorting
+    grouped, ends = grouping[2:]
+
+    for index in range(len(nodes)):
+        start, stop, key = nodes[index, 0], nodes[index, 1], nodes[index, 2]
+        totals = load_node(labels, bag, start, stop, node)
+        best, order, first = -np.inf, key % len(orders), (key // len(orders) + skipped) % width
+        pure = totals.perfect == totals.common * totals.weight
+        if sparse and not pure:
+            _group_by_place(codes, positions[order], first, bag[start:stop], grouping)
+
+        for place in range(0 if pure else tried):
+            if sparse and ends[place] == ends[place + 1]:
+                continue
+            column = orders[order, at(first + place - width * (first + place >= width))]
+            if nominal[at(column)]:
+                continue
+            count = missing = 0
+            for i in range(ends[place + 1] - ends[place] if sparse else totals.rows):
+                if sparse:
+                    entry = grouped[at(ends[place] + i)]
+                else:
+                    entry = np.int64(cells[at(column * height + bag[at(start + i), 0])]) << 32 | i
+                if entry >> 32 == MISSING:
+                    gaps[at(missing)] = entry
+                    missing += 1
+                else:
+                    keys[at(count)] = entry
+                    count += entry >> 32 != 0
+            if random and count:
+                fraction = derive(key, column + 2) / KEYS
+                count = _cut(keys, count, count + missing < totals.rows, values, zeros[column], fraction)
+            entries, other = sort_keys(keys, spare, count, buckets)
+            negative = 0
+            if count and entries[0] < 0:
+                for i in range(count):
+                    negative += entries[i] < 0
+            if missing:  # at both ends, so that every sweep is one stretch
+                for i in range(missing):
+                    other[i] = other[at(missing + count + i)] = gaps[i]
+                for i in range(count):
+                    other[at(missing + i)] = entries[i]
+                entries = other
+
+            for sweep in range(0, 4, 1 if missing else 2):
+                if sweep < 2:
+                    low, high = missing * (1 - sweep), missing + negative
+                else:
+                    low, high = missing + negative, missing * (sweep - 1) + count
+                if high - low < min_leaf:
+                    continue
+                score, code = _sweep(node, totals, entries, low, high, sweep < 2, min_leaf, best)
+                if score > best:
+                    best = score
+                    tests[index, 0], tests[index, 1] = column, code - (sweep >= 2)
+                    tests[index, 2] = (sweep == 1) | (sweep == 2)
+            if best >= totals.perfect:
+                break
+        scores[index, 0] = best
+        scores[index, 1], scores[index, 2] = float(totals.squares) / float(totals.weight), totals.perfect
+
+
+@inner
+def _sweep(
+    node: Node, totals: Totals, entries: Array, low: int, high: int, rising: bool, min_leaf: int, best: float
+) -> tuple[float, int]:
+    """Walk entries[low:high] from one end. Return a score above `best` and its last code, or `best`."""
+    place, step = (low, 1) if rising else (high - 1, -1)
+    weight = squares = overlap = chosen = 0
+    bar = max(best * _NEARLY, -1.0)
+    for rows in range(1, min(high - low, totals.rows - min_leaf) + 1):
+        entry = entries[at(place)]
+        member = entry & 0xFFFFFFFF
+        squares += move_member(node, member, totals.common, weight)
+        weight += node.members[at(member), WEIGHT]
+        overlap += node.members[at(member), OVERLAP]
+        place += step
+        above, below = score_fraction(totals, weight, squares, overlap)
+        if above > bar * below and rows >= min_leaf:
+            last = rows == high - low or entries[at(place)] >> 32 != entry >> 32
+            if last and above / below > best:
+                best, chosen = above / below, entry >> 32
+                bar = best * _NEARLY
+    clear_counters(node, totals, entries, low, high)
+    return best, chosen
+
+
+@inner
+def _cut(keys: Array, count: int, has_zero: bool, values: Array, zero: int, fraction: float) -> int:
+    """Keep the entries beyond a threshold at `fraction` of their range, as one tie. Return how many."""
+    low = high = 0 if has_zero else keys[0] >> 32
+    for i in range(count):
+        low, high = min(low, keys[i] >> 32), max(high, keys[i] >> 32)
+    least = np.float64(values[zero + low])
+    cut = least + fraction * (np.float64(values[zero + high]) - least)
+    kept, innermost = 0, -MISSING
+    for i in range(count):
+        entry = keys[i]
+        beyond = (values[at(zero + (entry >> 32))] <= cut) == (cut < 0)
+        innermost = min(innermost, abs(entry >> 32) if beyond else innermost)
+        keys[at(kept)] = entry & 0xFFFFFFFF
+        kept += beyond
+    for i in range(kept):
+        keys[i] |= (-innermost if cut < 0 else innermost) << 32
+    return kept
+
+
+@inner
+def _group_by_place(
+    codes: tuple[Array, Array, Array, int],
+    positions: Array,
+    first: int,
+    slots: Array,
+    space: tuple[Array, ...],
+) -> None:
+    """Collect the non-zeros of sparse rows in a window. Those at place p go to grouped[ends[p]:ends[p + 1]]."""
+    cells, offsets, columns, _ = codes
+    hits, places, grouped, ends = space
+    count, width, tried = 0, len(positions), len(ends) - 2
+    for place in range(tried + 2):
+        ends[place] = 0
+    for member in range(len(slots)):
+        row, before = slots[member, 0], count
+        for cell in range(offsets[row], offsets[row + 1]):
+            place = positions[columns[at(cell)]] - first
+            hits[at(count)] = cell
+            count += place + (width & place >> 63) < tried
+        for i in range(before, count):
+            cell = hits[at(i)]
+            place = positions[columns[at(cell)]] - first
+            place += width & place >> 63
+            ends[at(place + 2)] += 1
+            hits[at(i)], places[at(i)] = np.int64(cells[at(cell)]) << 32 | member, place
+    for place in range(tried):
+        ends[place + 2] += ends[place + 1]
+    for i in range(count):
+        end = ends[at(places[i] + 1)]
+        ends[at(places[i] + 1)] = end + 1
+        grouped[at(end)] = hits[i]

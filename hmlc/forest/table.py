@@ -1,0 +1,133 @@
+"""The training data as integers: ranks for values and fixed point for weights, so that every sum is exact."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+from .matrix import Matrix, add_by, offsets_of
+
+MAX_ROWS = (1 << 24) - 1
+MAX_CATEGORIES = 1024
+FAR = MAX_ROWS + 1  # beyond every code
+MISSING = -FAR
+
+_SPARSE_BELOW = 0.2  # dense input with a smaller share of non-zeros is walked as sparse
+_CELLS_AT_ONCE = 1 << 23
+
+
+class Table(NamedTuple):
+    """What trees are grown on.
+
+    Attributes:
+        codes: int32. A numeric value's rank in its column, counted from the value 0; a nominal value
+            itself; or `MISSING`. Dense codes are stored column by column.
+        values, zeros: Code c of numeric column j stands for `values[zeros[j] + c]`.
+        gaps, nominal: Whether each column has missing values, and whether it is nominal.
+        categories: One more than the highest nominal value, or 0 without nominal columns.
+        density: The share of cells that are not 0.
+        label_offsets, labels: Each row's labels, in compressed rows.
+        label_weights: int64, at least 1.
+    """
+
+    codes: Matrix
+    values: Tensor
+    zeros: Tensor
+    gaps: Tensor
+    nominal: Tensor
+    categories: int
+    density: float
+    label_offsets: Tensor
+    labels: Tensor
+    label_weights: Tensor
+
+    @property
+    def device(self) -> torch.device:
+        return self.values.device
+
+
+def build_table(features: Matrix, nominal: Tensor, labels: Matrix, weights: Tensor, bag_weight: int) -> Table:
+    """Code the data for trees whose rows weigh `bag_weight` in all. `weights` are the labels' own."""
+    assert labels.offsets is not None and labels.columns is not None
+    density = int(features.cells.count_nonzero()) / (features.height * features.width)
+    if density < _SPARSE_BELOW:
+        features = features.compressed()
+    cells, values, zeros, gaps = rank_columns(features.cells, features.columns, features.width)
+    categories = 0
+    if nominal.any():
+        chosen = nominal if features.columns is None else nominal[features.columns]
+        given = features.cells[..., chosen]
+        _check_categories(given, chosen, features)
+        cells[..., chosen] = given.nan_to_num(MISSING).int()
+        categories = int(given.nan_to_num(0).max()) + 1 if given.numel() else 1
+    return Table(
+        features._replace(cells=cells),
+        values,
+        zeros,
+        gaps,
+        nominal,
+        categories,
+        density,
+        labels.offsets,
+        labels.columns,
+        _fixed_label_weights(weights, labels, bag_weight).to(cells.device),
+    )
+
+
+def rank_columns(cells: Tensor, columns: Tensor | None, width: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Return the `codes`, `values`, `zeros` and `gaps` of a `Table` for the cells of a `Matrix`."""
+    every = torch.arange(width, device=cells.device)
+    owners = every[:, None].expand(cells.T.shape).flatten() if columns is None else columns.long()
+    flat = cells.T.flatten() if columns is None else cells
+    missing = flat.isnan()
+    bits = flat.masked_fill(missing, 0).view(torch.int32)
+    ordered = torch.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+    keys, ranks = torch.cat([every << 32, (owners << 32) + ordered]).unique(return_inverse=True)
+    zeros = ranks[:width].clone()
+    codes = (ranks[width:] - zeros[owners]).int().masked_fill_(missing, MISSING)
+    ordered = keys.int()
+    values = ordered.abs().view(torch.float32).copysign(ordered)
+    gaps = torch.zeros_like(every, dtype=torch.bool).index_fill_(0, owners[missing], True)
+    return codes.view(width, -1).T if columns is None else codes, values, zeros, gaps
+
+
+def _check_categories(given: Tensor, chosen: Tensor, features: Matrix) -> None:
+    wrong = (given < 0) | (given >= MAX_CATEGORIES) | (given.frac() > 0)
+    if wrong.any():
+        place = tuple(wrong.nonzero()[0])
+        columns = chosen.nonzero()[:, 0] if features.columns is None else features.columns[chosen]
+        raise ValueError(
+            f"nominal column {int(columns[place[-1]])} of X holds {float(given[place]):g}: "
+            f"number its values 0, 1, 2 and so on, below the limit of {MAX_CATEGORIES}"
+        )
+
+
+def _fixed_label_weights(weights: Tensor, labels: Matrix, bag_weight: int) -> Tensor:
+    """Scale by a power of two, as far as Σ weight·count² stays within int64."""
+    assert labels.offsets is not None and labels.columns is not None
+    if not weights.isfinite().all() or not weights.max() > 0:
+        raise ValueError("the weights of the labels overflow or vanish: bring w0 closer to 1")
+    fine = (weights * 2.0 ** (24 - math.frexp(weights.max())[1])).round().long().clamp(min=1)
+    rows = torch.repeat_interleave(labels.offsets.diff())
+    heaviest = int(add_by(rows, fine.to(rows.device)[labels.columns], labels.height).max())
+    shift = max((heaviest * bag_weight**2).bit_length() - 60, 0)
+    if int(labels.offsets.diff().max()) * bag_weight**2 >= 1 << 60:
+        raise ValueError(
+            "labels per row times the square of the rows passes the limit of 2^60: use fewer rows"
+        )
+    return (fine + (1 << shift >> 1) >> shift).clamp(min=1)
+
+
+def fixed_row_weights(weights: Tensor, bootstrap: bool) -> Tensor:
+    """Turn sample weights into integers. Whole numbers of a moderate sum are kept, and 0 stays 0.
+
+    A bootstrap only draws by them. Without one they are summed and squared, which leaves fewer bits.
+    """
+    weights = weights.double().cpu()
+    limit = 1 << 30 if bootstrap else max(1 << 22, len(weights))
+    total = math.fsum(weights.tolist())
+    if total <= limit and not weights.frac().any():
+        return weights.long()
+    return torch.maximum((weights / total * limit).round().long(), weights > 0)
