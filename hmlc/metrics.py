@@ -153,8 +153,8 @@ def auprc_of(ranking: Ranking) -> Tensor:
         return (true_above + taken) / (true_above + taken + false_above + slope * taken)
 
     trapezoids = (precision(earlier) + precision(earlier + 1)) / 2
-    # The curve runs flat from its first true positives back to recall 0.
-    heights = torch.where(true_above == 0, precision(ranking.true_at[group]), trapezoids)
+    # The curve runs flat from its first point back to recall 0.
+    heights = torch.where(true_above + false_above == 0, precision(ranking.true_at[group]), trapezoids)
     return ranking.mean(heights, ranking.label[group])
 
 

@@ -1,6 +1,7 @@
 """The hierarchy that ARFF files declare, and the labels of their rows."""
 
 from collections.abc import Collection, Iterable, Sequence
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,16 +9,15 @@ from numpy.typing import NDArray
 from ..hierarchy import Hierarchy
 from ..labels import spans
 from .header import ArffFile
-from .rows import Piece
+from .rows import Rows, Word
 from .scan import LABELS
 
-_NO_LABELS = ("", "none")
+_NO_LABELS = ("", "n", "none")  # Clus writes the empty set as "n"
 
 
-def used_names(pieces: Iterable[Piece]) -> list[str]:
-    """The distinct label names in the rows."""
-    words = (text for p in pieces for word, text in p.names.items() if p.words[word, 0] == LABELS)
-    return [name.strip() for text in dict.fromkeys(words) for name in text.split("@")]
+def used_names(words: Iterable[Word]) -> list[str]:
+    """The label names in the rows."""
+    return [name.strip() for word in words if word.domain == LABELS for name in word.text.split("@")]
 
 
 def declared_hierarchy(files: Sequence[ArffFile], used: Collection[str]) -> Hierarchy:
@@ -26,8 +26,8 @@ def declared_hierarchy(files: Sequence[ArffFile], used: Collection[str]) -> Hier
     entries = list(dict.fromkeys(entry for column in columns for entry in column.values))
     try:
         if not entries:
-            return Hierarchy.from_paths(name for name in used if name not in (*_NO_LABELS, "?"))
-        parts = [[part.strip() for part in entry.split("/")] for entry in entries]
+            return Hierarchy.from_paths(name for name in used if name not in ("", "none", "?"))
+        parts = [entry.replace(" /", "/").replace("/ ", "/").split("/") for entry in entries]
         if _are_edges(parts, used):
             return Hierarchy.from_edges((None, p[0]) if len(p) == 1 else (p[0], p[1]) for p in parts)
         return Hierarchy.from_paths(entries)
@@ -50,34 +50,31 @@ def _are_edges(entries: list[list[str]], used: Collection[str]) -> bool:
     return not parents <= tops and not (children - tops).isdisjoint(used)
 
 
-def label_keys(
-    file: ArffFile, pieces: Sequence[Piece], own: Hierarchy, target: Hierarchy
-) -> NDArray[np.int64]:
+def label_keys(file: ArffFile, body: Rows, own: Hierarchy, target: Hierarchy) -> NDArray[np.int64]:
     """row·L + label for each label written in the file, which declares `own`, as a column of `target`."""
-    meanings: dict[str, list[int]] = {}
+
+    def columns(text: str, position: int) -> list[int]:
+        try:
+            return _columns(text, own, target)
+        except ValueError as error:
+            raise ValueError(f"{file.where(position)}: {error}") from None
+
+    meanings = [columns(text, at) if domain == LABELS else [] for domain, text, at in body.words]
+    bounds = np.cumsum([0, *map(len, meanings)])
+    labels = np.fromiter(chain.from_iterable(meanings), np.int64)
     omitted = "".join(column.omitted_labels for column in file.attributes)
-    keys, first_row = [np.empty(0, np.int64)], 0
-    for piece in pieces:
-        columns: list[int] = []
-        starts, stops = np.zeros((2, len(piece.words)), np.int64)
-        for word, text in piece.names.items():
-            if piece.words[word, 0] == LABELS:
-                if text not in meanings:
-                    try:
-                        meanings[text] = _columns(text, own, target)
-                    except ValueError as error:
-                        raise ValueError(f"{file.where(piece.words[word, 2])}: {error}") from None
-                starts[word] = len(columns)
-                columns += meanings[text]
-                stops[word] = len(columns)
+    keys, first_row = [], 0
+    for piece in body.pieces:
         _, rows, words = piece.mentions.T
-        places, counts = spans(starts[words], stops[words])
-        keys.append(np.repeat(first_row + rows, counts) * len(target) + np.array(columns, np.int64)[places])
+        places, counts = spans(bounds[words], bounds[words + 1])
+        keys.append(np.repeat(first_row + rows, counts) * len(target) + labels[places])
         if piece.columns is not None and omitted:
             rows, written = piece.cells(len(file.attributes))
             silent = np.setdiff1d(np.arange(len(piece)), rows[written == file.label_column])
             keys.append(
-                np.add.outer((first_row + silent) * len(target), _columns(omitted, own, target)).ravel()
+                np.add.outer(
+                    (first_row + silent) * len(target), np.array(columns(omitted, file.start), int)
+                ).ravel()
             )
         first_row += len(piece)
     return np.concatenate(keys)
@@ -86,7 +83,7 @@ def label_keys(
 def _columns(text: str, own: Hierarchy, target: Hierarchy) -> list[int]:
     columns = []
     for name in map(str.strip, text.split("@")):
-        if name in own or not (name in _NO_LABELS or (name == "root" and not own.paths)):
+        if name not in (*_NO_LABELS, "root") or name in own:
             whole = own.names[own.index(name)]
             columns.append(target.index(whole))
             if own.edges and own.paths and target.paths and target.names[columns[-1]] != whole:

@@ -39,12 +39,12 @@ class Attribute(NamedTuple):
 
 @dataclass(frozen=True)
 class ArffFile:
-    """A file's columns, and the UTF-8 bytes that follow `@data`, which is on line `data_line`."""
+    """A file's columns, and its text as UTF-8 with a final newline. The rows follow `start`."""
 
     path: PathLike
     attributes: list[Attribute]
-    body: bytes
-    data_line: int
+    text: bytes
+    start: int
 
     @property
     def label_column(self) -> int | None:
@@ -55,8 +55,8 @@ class ArffFile:
         return [n for n, column in enumerate(self.attributes) if column.kind in ("numeric", "nominal")]
 
     def where(self, position: int) -> str:
-        """The start of a message about a byte of the body."""
-        line = self.data_line + self.body.count(b"\n", 0, position)
+        """The start of a message about a byte of the text."""
+        line = 1 + self.text.count(b"\n", 0, position)
         return f"{self.path}, line {line}"
 
 
@@ -72,8 +72,8 @@ def open_arff(path: PathLike) -> ArffFile:
             attributes.append(_attribute(statement, line))
         except ValueError as error:
             raise ValueError(f"{path}, line {line}: {error}") from None
-    body = text[data.end() :] + "\n" * (not text.endswith("\n"))
-    return ArffFile(path, _with_labels(path, attributes), body.encode(), text.count("\n", 0, data.end()) + 1)
+    text += "\n" * (not text.endswith("\n"))
+    return ArffFile(path, _with_labels(path, attributes), text.encode(), len(text[: data.end()].encode()))
 
 
 def unquote(text: str) -> str:
@@ -122,8 +122,11 @@ def _values(text: str) -> tuple[str, ...]:
         if not text.endswith("}"):
             raise ValueError("the list of values does not end with '}'")
         text = text[1:-1]
-    bare = re.sub(QUOTED, "", text)
+    bare = re.sub(QUOTED, "", text) if "'" in text or '"' in text else text
     separator = next((candidate for candidate in ",;\t" if candidate in bare), ",")
+    if bare == text:
+        items = clean_name(text.replace(separator, "\0")).split("\0")
+        return tuple(dict.fromkeys(filter(None, map(str.strip, items))))
     items = re.findall(rf"\s*+((?:{QUOTED})(?=\s*+(?:{separator}|$))|[^{separator}]++)", text)
     return tuple(dict.fromkeys(clean_name(unquote(item)) for item in items if item.strip()))
 

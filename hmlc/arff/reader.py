@@ -21,8 +21,7 @@ from ..hierarchy import Hierarchy
 from ..labels import indicators
 from .classes import declared_hierarchy, label_keys, used_names
 from .header import ArffFile, open_arff
-from .rows import Piece, read_rows
-from .scan import TEXT
+from .rows import Piece, Rows, read_rows
 
 Categories = tuple[tuple[str, ...] | None, ...]
 
@@ -67,7 +66,7 @@ class _Matched(NamedTuple):
     """A file's rows; for each column of X, the file's column and what a sparse row means by silence."""
 
     file: ArffFile
-    pieces: list[Piece]
+    body: Rows
     order: NDArray[np.int64]
     omitted: NDArray[np.float32]
 
@@ -94,7 +93,7 @@ def read_arff(
     matched = [_match(file, names, categories, extra_allowed=like is not None) for file in files]
     hierarchy = hierarchy or (None if like is None else like.hierarchy)
     Y, hierarchy = _labels(matched, hierarchy, labels)
-    pieces = [(source, piece) for source in matched for piece in source.pieces]
+    pieces = [(source, piece) for source in matched for piece in source.body.pieces]
     starts = np.cumsum([0, *(len(piece) for _, piece in pieces)]).tolist()
     sparse = len(names) > _WIDE and any(piece.columns is not None for _, piece in pieces)
     weights = np.concatenate([piece.weights for _, piece in pieces])
@@ -190,15 +189,17 @@ def _labels(
                 raise ValueError(
                     f"{file.path}: no attribute holds labels; make one hierarchical, or name it class"
                 )
-        union = declared_hierarchy(files, used_names(p for source in matched for p in source.pieces))
+        union = declared_hierarchy(
+            files, used_names(word for source in matched for word in source.body.words)
+        )
     target = hierarchy or union
     keys, rows = [np.empty(0, np.int64)], 0
-    for file, pieces, _, _ in matched:
+    for file, body, _, _ in matched:
         if wanted and file.label_column is not None:
             listed = hierarchy is not None and file.attributes[file.label_column].values
-            own = declared_hierarchy([file], used_names(pieces)) if listed else target
-            keys.append(label_keys(file, pieces, own, target) + rows * len(target))
-        rows += sum(map(len, pieces))
+            own = declared_hierarchy([file], used_names(body.words)) if listed else target
+            keys.append(label_keys(file, body, own, target) + rows * len(target))
+        rows += sum(map(len, body.pieces))
     return indicators(target, np.concatenate(keys), rows), target
 
 
@@ -267,8 +268,9 @@ def _texts(pieces: Sequence[tuple[_Matched, Piece]], starts: list[int]) -> dict[
     attributes = pieces[0][0].file.attributes
     texts = {column.name: [""] * starts[-1] for column in attributes if column.kind in ("key", "text")}
     for (source, piece), start in zip(pieces if texts else (), starts, strict=False):
-        columns = piece.cells(len(source.file.attributes))[1]
-        for cell, row, word in piece.mentions_of(TEXT).tolist():
-            if (name := source.file.attributes[columns[cell]].name) in texts:
-                texts[name][start + row] = piece.names[word]
+        cells, rows, words = piece.mentions.T
+        columns = cells % len(source.file.attributes) if piece.columns is None else piece.columns[cells]
+        for row, column, word in zip(rows.tolist(), columns.tolist(), words.tolist(), strict=True):
+            if (name := source.file.attributes[column].name) in texts:
+                texts[name][start + row] = source.body.words[word].text
     return texts

@@ -18,15 +18,17 @@ _TAB, _NEWLINE, _SPACE, _OPEN, _CLOSE, _COMMENT, _MISSING, _JOIN, _COLON = b"\t\
 _SINGLE, _DOUBLE, _ESCAPE, _ZERO, _NINE, _PLUS, _MINUS, _POINT, _E, _LOWER_E = b"'\"\\09+-.Ee"
 _POWERS = np.array([float(f"1e{power}") for power in range(81)])
 _LARGEST = float(np.finfo(np.float32).max)
+_MOST_DIGITS = 18
 RECENT_WORDS = 1 << 14
 
 
 def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
     if find_spec("numba") is None:
         return function
-    import numba
+    from pcanet_torch.jit import compiled
 
-    return numba.njit(cache=True, nogil=True, forceinline=True, error_model="numpy")(function)
+    # Nothing here allocates, and counting references to the arrays would take most of the time.
+    return compiled(function, forceinline=True, error_model="numpy", _nrt=False)
 
 
 @_compiled
@@ -44,39 +46,54 @@ def _skip_empty_cells(text: Any, at: int, separator: int) -> int:
 
 
 @_compiled
-def _digits(text: Any, at: int, whole: int) -> tuple[int, int, int]:
-    """Append digits to `whole`. Return it, their end, and how many it had no room for."""
-    dropped = 0
-    while _ZERO <= text[at] <= _NINE:
-        if whole < 10**17:
-            whole = whole * 10 + (text[at] - _ZERO)
-        else:
-            dropped += 1
+def _byte(text: Any, at: int) -> int:
+    return text[np.uint64(at)]  # an unsigned index spares the test for counting from the end
+
+
+@_compiled
+def _digits(text: Any, at: int, whole: int) -> tuple[int, int]:
+    """Append digits to `whole`, which overflows past `_MOST_DIGITS`. Return it and their end."""
+    while _ZERO <= _byte(text, at) <= _NINE:
+        whole = whole * 10 + (_byte(text, at) - _ZERO)
         at += 1
-    return whole, at, dropped
+    return whole, at
 
 
 @_compiled
 def _number(text: Any, start: int) -> tuple[float, int]:
-    """The decimal number at `start` and its end, which is `start` unless float32 can hold one."""
-    first = start + (text[start] == _MINUS or text[start] == _PLUS)
-    whole, at, exponent = _digits(text, first, 0)
-    digits = at - first
-    if text[at] == _POINT:
-        whole, end, dropped = _digits(text, at + 1, whole)
-        digits += end - at - 1
-        exponent -= end - at - 1 - dropped
-        at = end
-    if text[at] == _E or text[at] == _LOWER_E:
-        first = at + 1 + (text[at + 1] == _MINUS or text[at + 1] == _PLUS)
-        power, end, _ = _digits(text, first, 0)
-        exponent += -power if text[at + 1] == _MINUS else power
-        digits *= end > first
-        at = end
-    if digits == 0 or abs(exponent) >= len(_POWERS):
+    """The decimal number at `start` and its end, which is `start` unless it is a plain one."""
+    negative = _byte(text, start) == _MINUS
+    first = start + negative
+    whole, at = _digits(text, first, 0)
+    digits, exponent = at - first, 0
+    if _byte(text, at) == _POINT:
+        whole, end = _digits(text, at + 1, whole)
+        exponent = at + 1 - end
+        digits, at = digits - exponent, end
+    if digits == 0:
         return 0.0, start
-    value = whole / _POWERS[-exponent] if exponent < 0 else whole * _POWERS[exponent]
-    return -value if text[start] == _MINUS else value, at if value <= _LARGEST else start
+    if digits > _MOST_DIGITS:
+        whole = 0
+        for place in range(first, at):
+            if text[place] != _POINT and whole < 10 ** (_MOST_DIGITS - 1):
+                whole = whole * 10 + (text[place] - _ZERO)
+            elif text[place] != _POINT:
+                exponent += 1
+    if _byte(text, at) == _E or _byte(text, at) == _LOWER_E:
+        first = at + 1 + (text[at + 1] == _MINUS or text[at + 1] == _PLUS)
+        power, end = _digits(text, first, 0)
+        if not 0 < end - first < 4:
+            return 0.0, start
+        exponent += -power if text[at + 1] == _MINUS else power
+        at = end
+    value = float(whole)
+    if -len(_POWERS) < exponent < 0:
+        value /= _POWERS[np.uint64(-exponent)]
+    elif exponent != 0:
+        if not 0 < exponent < len(_POWERS) or value * _POWERS[exponent] > _LARGEST:
+            return 0.0, start
+        value *= _POWERS[exponent]
+    return value * (1 - 2 * negative), at
 
 
 @_compiled
@@ -160,17 +177,24 @@ def scan(
         at = end + 1 if sparse else at
         column = -1
         while fault == FINE:
-            at = _skip_blanks(text, at, separator)
             column += 1
+            # Nearly all the time goes here, in runs of plain numbers.
+            while not sparse and column < len(domains) - 1 and domains[np.uint64(column)] == NUMBERS:
+                value, end = _number(text, at)
+                if end == at or _byte(text, end) != separator:
+                    break
+                values[np.uint64(cells)], columns[np.uint64(cells)] = value, column
+                cells, column, at = cells + 1, column + 1, end + 1
+            at = _skip_blanks(text, at, separator)
             if sparse:
                 if text[at] == _CLOSE:
                     at += 1
                     break
-                column, end, _ = _digits(text, at, 0)
+                column, end = _digits(text, at, 0)
                 column -= first_index
                 if end == at or not (text[end] == _SPACE or text[end] == _TAB or text[end] == _COLON):
                     fault = BAD_ENTRY
-                elif not 0 <= column < len(domains):
+                elif end - at > _MOST_DIGITS or not 0 <= column < len(domains):
                     fault = BAD_INDEX
                 elif last_row[column] == rows:
                     fault = REPEATED_INDEX

@@ -30,14 +30,13 @@ def walked_auprc(truth, scores):
     points, last_true, last_false = [], 0, 0
     for threshold in sorted(set(scores), reverse=True):
         true, false = truth[scores >= threshold].sum(), (~truth)[scores >= threshold].sum()
-        if true and not points:
+        if not points:
             points.append((0, true / (true + false)))
-        elif true:
+        else:
             for between in range(last_true + 1, true):
                 spread = last_false + (false - last_false) * (between - last_true) / (true - last_true)
                 points.append((between, between / (between + spread)))
-        if true:
-            points.append((true, true / (true + false)))
+        points.append((true, true / (true + false)))
         last_true, last_false = true, false
     recall, precision = np.array(points).T
     return np.trapezoid(precision, recall / truth.sum())
