@@ -111,7 +111,7 @@ def best_thresholds(table: Table, bag: Tensor, nodes: Tensor, search: Search) ->
     return best_prefixes(table, nodes, members, search, keys, entries[order])
 
 
-@kernel(cuda="hmlc.forest.search_triton:list_members")
+@kernel(cuda="hmlc.forest.members_triton:list_members")
 def list_members(table: Table, bag: Tensor, nodes: Tensor, count: int) -> Members:
     """List the `count` rows of `nodes`, and sum their labels."""
     owners, slots = spread(nodes[:, 0], nodes[:, 1])
@@ -124,7 +124,7 @@ def list_members(table: Table, bag: Tensor, nodes: Tensor, count: int) -> Member
     return Members(owners, rows, weights, overlaps, add_by(owners, terms, len(nodes)))
 
 
-@kernel(cuda="hmlc.forest.search_triton:list_entries")
+@kernel(cuda="hmlc.forest.members_triton:list_entries")
 def list_entries(table: Table, nodes: Tensor, members: Members, search: Search) -> tuple[Tensor, Tensor]:
     """List every step of every sweep, in any order: a key that sorts it into place, and its member.
 

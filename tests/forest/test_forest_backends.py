@@ -1,0 +1,85 @@
+"""One seed gives one forest: each twin against its definition, bit for bit."""
+
+import pytest
+import torch
+from forest_cases import NOMINAL, TREE, assert_same_forest, problem
+
+from hmlc import Hierarchy, HMLCForest, use_backend
+from hmlc.forest import ensemble
+
+CASES = {
+    "dense": ({}, False, False),
+    "sparse": ({"min_samples_leaf": 3}, True, False),
+    "random": ({"splitter": "random"}, False, False),
+    "weighted": ({"bootstrap": False, "oob": False, "n_estimators": 1}, True, True),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_back_end_grows_the_same_forest(backend, case):
+    settings, sparse, weighted = CASES[case]
+    rows, depth = (1500, None) if backend.type == "cuda" else (70, 3)
+    settings = {"n_estimators": 2, "max_features": 3, "max_depth": depth, "oob": True} | settings
+    X, Y = problem(rows)
+    weights = X[:, 0].abs() * (X[:, 0] > -1) if weighted else None
+    unseen = torch.cat([problem(9, seed=1)[0], torch.full((3, 8), 1.5), torch.full((1, 8), -torch.inf)])
+    with use_backend("torch"):
+        defined = HMLCForest(TREE, **settings).fit(X, Y, weights, nominal=NOMINAL)
+        expected = defined(unseen)
+    X, unseen = (part.to(backend).to_sparse() if sparse else part.to(backend) for part in (X, unseen))
+    forest = HMLCForest(TREE, **settings).fit(X, Y, weights, nominal=NOMINAL)
+    assert len(forest.splits) > 3
+    assert_same_forest(forest, defined)
+    assert torch.equal(forest(unseen).cpu(), expected)
+    torch.testing.assert_close(
+        forest.oob_scores_, defined.oob_scores_, rtol=0, atol=0, equal_nan=True, check_device=False
+    )
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_deep_trees_on_many_rows_match_the_definition(device, seed):
+    hierarchy = Hierarchy.flat(map(str, range(300))) if seed % 4 == 3 else TREE
+    X, Y = problem(150 + 130 * seed, seed, hierarchy, missing=0.15 * (seed % 3))
+    settings = {"max_features": 1 + seed, "min_samples_leaf": 1 + seed % 2, "random_state": seed}
+    settings |= {"splitter": "random" if seed in (2, 5) else "best"}
+    with use_backend("torch"):
+        defined = HMLCForest(hierarchy, 2, **settings).fit(X, Y, nominal=NOMINAL)
+    given = X.to(device).to_sparse() if seed % 2 else X.to(device)
+    assert_same_forest(HMLCForest(hierarchy, 2, **settings).fit(given, Y, nominal=NOMINAL), defined)
+
+
+def test_threads_do_not_change_the_forest():
+    X, Y = problem(3000)
+    forests, before = [], torch.get_num_threads()
+    try:
+        for threads in 1, 3:
+            torch.set_num_threads(threads)
+            forests.append(HMLCForest(TREE, 12, max_features=4).fit(X, Y, nominal=NOMINAL))
+    finally:
+        torch.set_num_threads(before)
+    assert_same_forest(*forests)
+
+
+@pytest.mark.parametrize("name", ["torch", "auto"])
+def test_little_memory_does_not_change_the_forest(monkeypatch, device, name):
+    X, Y = problem(150)
+    forest = HMLCForest(TREE, 3, max_features=5, max_depth=5)
+    whole = HMLCForest(TREE, 3, max_features=5, max_depth=5).fit(X, Y, nominal=NOMINAL)
+    monkeypatch.setattr(ensemble, "_budget", lambda device: 150)
+    with use_backend(name):
+        assert_same_forest(forest.fit(X.to(device), Y, nominal=NOMINAL), whole)
+
+
+def test_running_out_of_memory_leads_to_smaller_batches(monkeypatch):
+    X, Y = problem(2000)
+    whole, grow, batches = HMLCForest(TREE, 400, max_depth=2).fit(X, Y), ensemble.grow, []
+
+    def cramped(table, weights, *others):
+        batches.append(len(weights))
+        if len(weights) > 100:
+            raise torch.OutOfMemoryError
+        return grow(table, weights, *others)
+
+    monkeypatch.setattr(ensemble, "grow", cramped)
+    assert_same_forest(HMLCForest(TREE, 400, max_depth=2).fit(X, Y), whole)
+    assert batches[0] == 400
