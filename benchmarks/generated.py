@@ -5,7 +5,9 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 
-def textures(count: int, channels: int, height: int, width: int, device: torch.device, classes: int = 0) -> Tensor:
+def textures(
+    count: int, channels: int, height: int, width: int, device: torch.device, classes: int = 0
+) -> Tensor:
     """Images in [0, 1] with detail at every scale, as photos have.
 
     With `classes`, image `i` is half the pattern of class `i % classes` and half noise of its own.

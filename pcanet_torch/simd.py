@@ -61,7 +61,9 @@ def load(typing: Any, array: Any, index: Any, lanes: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         address, stored = _address(context, builder, array, args[0], args[1], vector.lanes)
         values = builder.load(address, align=1, typ=stored)
-        return values if array.dtype == types.float32 else builder.uitofp(values, context.get_value_type(vector))
+        return (
+            values if array.dtype == types.float32 else builder.uitofp(values, context.get_value_type(vector))
+        )
 
     return vector(array, types.intp, lanes), emit
 

@@ -84,7 +84,10 @@ def _choose_device(name: str | None) -> "torch.device":
 
 
 def write_csv(
-    header: Sequence[str] | None, rows: Iterable[Sequence[Any]], file: TextIO | None = None, delimiter: str = ","
+    header: Sequence[str] | None,
+    rows: Iterable[Sequence[Any]],
+    file: TextIO | None = None,
+    delimiter: str = ",",
 ) -> None:
     """Write CSV, by default to standard output. Text that a spreadsheet would run gets an apostrophe."""
     writer = csv.writer(file or sys.stdout, lineterminator="\n", delimiter=delimiter)

@@ -1,14 +1,16 @@
 """Threads for kernels that release the GIL.
 
 numba's own `parallel=True` kills forked DataLoader workers, so kernels are compiled `nogil` and run here.
+They borrow torch's OpenMP threads: those spin for milliseconds after each torch operation, and threads
+of our own would lose half the cores to them.
 """
 
 import contextvars
+import ctypes
 import itertools
 import os
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import torch
@@ -18,45 +20,53 @@ R = TypeVar("R")
 
 _PIECES_PER_THREAD = 4
 
+_Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_openmp_parallel: Any = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
 
-@cache
-def _pool(workers: int) -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(workers, thread_name_prefix="pcanet_torch")
+
+def _leave_openmp() -> None:
+    global _openmp_parallel
+    _openmp_parallel = None
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.cache_clear)  # a forked child inherits no threads
+    os.register_at_fork(after_in_child=_leave_openmp)  # it would wait for threads that a fork does not copy
+
+
+def _on_threads(work: Callable[[], None], threads: int) -> None:
+    """Call `work` on `threads` threads, this one among them."""
+    if _openmp_parallel:
+        _openmp_parallel(_Callback(lambda _: work()), None, threads, 0)
+        return
+    with ThreadPoolExecutor(threads - 1) as pool:
+        for _ in range(threads - 1):
+            pool.submit(work)
+        work()
 
 
 def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Return `[function(item) for item in items]`, computed on `torch.get_num_threads()` threads.
 
-    The caller is one of them, so calls may nest. After an error or Ctrl-C no further item is started.
+    Calls may nest. After an error or Ctrl-C no further item is started.
     """
     threads = torch.get_num_threads()
+    if threads == 1 or len(items) < 2:
+        return [function(item) for item in items]
     results: list[Any] = [None] * len(items)
+    errors: list[BaseException] = []
     positions = itertools.count()
-    stopped = False
+    context = contextvars.copy_context()
 
     def work() -> None:
-        nonlocal stopped
         try:
-            while not stopped and (position := next(positions)) < len(items):
-                results[position] = function(items[position])
-        finally:
-            stopped = True
+            while not errors and (position := next(positions)) < len(items):
+                results[position] = context.copy().run(function, items[position])
+        except BaseException as error:  # it cannot travel through OpenMP's frames
+            errors.append(error)
 
-    others = [
-        _pool(threads - 1).submit(contextvars.copy_context().run, work)
-        for _ in range(min(threads, len(items)) - 1)
-    ]
-    try:
-        work()
-    finally:
-        started = [other for other in others if not other.cancel()]
-        wait(started)
-    for other in started:
-        other.result()
+    _on_threads(work, threads)
+    if errors:
+        raise errors[0]
     return results
 
 

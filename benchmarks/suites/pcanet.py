@@ -20,7 +20,12 @@ SHAPES: dict[str, tuple[int, int, tuple[int, int, int], dict[str, Any]]] = {
     "mnist preset": (2048, 32768, (1, 28, 28), PCANet.preset("mnist").settings()),
     "cifar10 preset": (512, 8192, (3, 32, 32), PCANet.preset("cifar10").settings()),
     "3×3 kernels, 4 bits": (256, 4096, (3, 96, 96), {"filters": (4, 4), "kernel_size": 3, "block_size": 16}),
-    "11×11 kernels, 12 bits": (64, 1024, (1, 100, 75), {"filters": (6, 12), "kernel_size": 11, "block_size": 25}),
+    "11×11 kernels, 12 bits": (
+        64,
+        1024,
+        (1, 100, 75),
+        {"filters": (6, 12), "kernel_size": 11, "block_size": 25},
+    ),
     "three stages, overlap": (
         64,
         1024,
@@ -28,7 +33,12 @@ SHAPES: dict[str, tuple[int, int, tuple[int, int, int], dict[str, Any]]] = {
         {"filters": (5, 4, 6), "kernel_size": [5, (3, 7), 5], "block_size": 12, "block_overlap": 0.75},
     ),
     "a megapixel": (2, 32, (3, 1000, 1000), {"filters": (8, 8), "block_size": 50}),
-    "64 feature maps": (64, 2048, (64, 28, 28), {"filters": (16, 8), "kernel_size": 3, "block_size": 7, "per_channel": False}),
+    "64 feature maps": (
+        64,
+        2048,
+        (64, 28, 28),
+        {"filters": (16, 8), "kernel_size": 3, "block_size": 7, "per_channel": False},
+    ),
 }
 
 
@@ -54,14 +64,19 @@ def _features(bench: Bench, case: str, net: PCANet, images: Tensor, compiled: bo
             plain(net, some)  # the baseline is spared keeping its results
 
     batch = best_batch(partial(in_batches, plain_features), images)
-    contenders = {"ours": lambda: net(images), "plain torch": lambda: in_batches(plain_features, images, batch)}
+    contenders = {
+        "ours": lambda: net(images),
+        "plain torch": lambda: in_batches(plain_features, images, batch),
+    }
     if compiled:
         fused = torch.compile(plain_features, dynamic=False)
         in_batches(fused, images, batch)
         contenders["compiled"] = lambda: in_batches(fused, images, batch)
     figures: dict[str, Any] = {"images": len(images)}
     if not net.pyramid:
-        figures["share_of_counts_that_differ"] = (net(images[:2]) != plain_features(net, images[:2])).float().mean().item()
+        figures["share_of_counts_that_differ"] = (
+            (net(images[:2]) != plain_features(net, images[:2])).float().mean().item()
+        )
     bench.compare(case, contenders, **figures)
 
 

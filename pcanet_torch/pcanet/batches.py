@@ -25,7 +25,9 @@ def batches(images: Any) -> Iterator[Tensor]:
     waiting: list[Tensor] = []
     for item in _items(images):
         tensor = as_tensor(item[0] if isinstance(item, tuple | list) else item)
-        if waiting and (_form(tensor) != _form(waiting[0]) or len(waiting) * tensor.numel() > _VALUES_PER_BATCH):
+        if waiting and (
+            _form(tensor) != _form(waiting[0]) or len(waiting) * tensor.numel() > _VALUES_PER_BATCH
+        ):
             yield torch.stack(waiting)
             waiting = []
         if tensor.ndim == 3:
@@ -40,7 +42,9 @@ def _items(images: Any) -> Iterable[Any]:
     if isinstance(images, Dataset) and not isinstance(images, IterableDataset):
         return (images[index] for index in range(len(images)))  # type: ignore[arg-type]
     if isinstance(images, str | Mapping) or not isinstance(images, Iterable):
-        raise TypeError(f"images must be a tensor, an array, a Dataset or a DataLoader, got {type(images).__name__}")
+        raise TypeError(
+            f"images must be a tensor, an array, a Dataset or a DataLoader, got {type(images).__name__}"
+        )
     return images
 
 

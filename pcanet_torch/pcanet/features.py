@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -59,7 +60,9 @@ def write_features(
         pixels = as_float(images.to(out.device))
         peaks = pixels.abs().unflatten(1, (groups, -1)).amax((2, 3, 4))
         spoilt = (0 * peaks).sum(1, keepdim=True)  # NaN for an image with a NaN or infinite pixel
-        counts = out.view(-1, *layout) if direct else out.new_empty(out.shape[0], *layout, dtype=count_type(block))
+        counts = (
+            out.view(-1, *layout) if direct else out.new_empty(out.shape[0], *layout, dtype=count_type(block))
+        )
         maps = stage_input(pixels, groups, banks[:-1])
         hash_and_count(maps, banks[-1], THRESHOLD * peaks + spoilt, block, stride, counts)
         features = out
@@ -114,7 +117,9 @@ def pcanet_features(
     return out
 
 
-def _pool(counts: Tensor, size: Sequence[int], block: list[int], stride: list[int], pyramid: list[int]) -> Tensor:
+def _pool(
+    counts: Tensor, size: Sequence[int], block: list[int], stride: list[int], pyramid: list[int]
+) -> Tensor:
     """Take each bin's maximum over the blocks whose centres lie in a cell: `(..., cells, bins)`."""
 
     def along(counts: Tensor, axis: int, level: int) -> Tensor:
@@ -125,6 +130,9 @@ def _pool(counts: Tensor, size: Sequence[int], block: list[int], stride: list[in
         ]
         runs = counts.split([cells.count(cell) for cell in range(level)], dim)
         nothing = torch.zeros_like(counts.select(dim, 0))
-        return torch.stack([run.amax(dim) if run.shape[dim] else nothing for run in runs], dim)
+        # On bytes, maximum is several times faster than amax.
+        return torch.stack(
+            [reduce(torch.maximum, run.unbind(dim)) if run.shape[dim] else nothing for run in runs], dim
+        )
 
     return torch.cat([along(along(counts, 0, level), 1, level).flatten(3, 4) for level in pyramid], 3)

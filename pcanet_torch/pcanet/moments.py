@@ -8,7 +8,10 @@ from ..backend import kernel
 _VALUES_AT_ONCE = 1 << 22
 
 
-@kernel(cpu="pcanet_torch.pcanet.moments_numba:patch_moment", cuda="pcanet_torch.pcanet.moments_triton:patch_moment")
+@kernel(
+    cpu="pcanet_torch.pcanet.moments_numba:patch_moment",
+    cuda="pcanet_torch.pcanet.moments_triton:patch_moment",
+)
 def patch_moment(maps: Tensor, rows: int, columns: int) -> Tensor:
     """Sum `p pᵀ` over the patches `p` that lie inside the maps, each less its own mean per channel.
 

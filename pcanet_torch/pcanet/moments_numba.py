@@ -1,5 +1,6 @@
 """CPU twin of `patch_moment`."""
 
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -21,13 +22,17 @@ def patch_moment(maps: Tensor, rows: int, columns: int) -> Tensor:
 
 
 def _shifted_sums(maps: Tensor, means: Tensor, edges: Tensor, rows: int, columns: int) -> Tensor:
-    _, groups, _, channels, _, width = maps.shape
-    sums = np.zeros((groups, channels, channels, len(edges) - 1, rows, 2 * columns - 1, width))
-    # A task is one strip of columns of one group, so no sum depends on how many threads there are.
-    tasks = [(group, left) for group in range(groups) for left in range(0, width, HALF)]
-    arrays = maps.numpy(), means.numpy(), edges.numpy(), sums
-    parallel_map(lambda task: _add_strip(*arrays, *task), tasks)
-    return torch.from_numpy(sums)
+    images, groups, _, channels, _, width = maps.shape
+    # A task is one strip of columns of one group. Where those are few, the images are shared out too.
+    strips = list(product(range(groups), range(0, width, HALF)))
+    parts = min(images, -(-2 * torch.get_num_threads() // len(strips)))
+    sums = np.zeros((parts, groups, channels, channels, len(edges) - 1, rows, 2 * columns - 1, width))
+    shares = zip(np.array_split(maps.numpy(), parts), np.array_split(means.numpy(), parts), strict=True)
+    tasks = [
+        (*share, edges.numpy(), sums[part], *strip) for part, share in enumerate(shares) for strip in strips
+    ]
+    parallel_map(lambda task: _add_strip(*task), tasks)
+    return torch.from_numpy(sums).sum(0)
 
 
 @compiled

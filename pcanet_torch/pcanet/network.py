@@ -73,7 +73,9 @@ class PCANet(Model):
         if normalize not in (None, "sqrt", "l2"):
             raise ValueError(f"normalize must be None, 'sqrt' or 'l2', got {normalize!r}")
         # The small term keeps a stride of exactly n + 0.5 from being rounded down by binary fractions.
-        self.stride = [max(1, math.floor((1 - block_overlap) * side + 0.5 + 1e-9)) for side in self.block_size]
+        self.stride = [
+            max(1, math.floor((1 - block_overlap) * side + 0.5 + 1e-9)) for side in self.block_size
+        ]
         self.groups = self.in_channels if per_channel else 1
         self.stages: Any = nn.ModuleList(
             Stage(self.groups, 1 if depth else self.in_channels // self.groups, count, size)
@@ -146,7 +148,9 @@ class PCANet(Model):
         for batch in self._batches(images):
             parts.append(self._features(batch, normalize, dtype))
             if parts[-1].shape[1] != parts[0].shape[1]:
-                raise ValueError("images of different sizes give different lengths: resize them, or set pyramid")
+                raise ValueError(
+                    "images of different sizes give different lengths: resize them, or set pyramid"
+                )
         if not parts:
             raise ValueError("images is empty")
         return join(parts)
@@ -179,7 +183,11 @@ class PCANet(Model):
             advance(len(maps))
 
         known = getattr(images, "dataset", images)
-        total = len(known) if isinstance(known, Tensor | torch.utils.data.Dataset) and hasattr(known, "__len__") else None
+        total = (
+            len(known)
+            if isinstance(known, Tensor | torch.utils.data.Dataset) and hasattr(known, "__len__")
+            else None
+        )
         with task(f"Learning stage {len(banks) + 1}", total) as advance:
             for batch in self._batches(images):
                 if batch.shape[2] < stage.kernel_size[0] or batch.shape[3] < stage.kernel_size[1]:
@@ -192,7 +200,9 @@ class PCANet(Model):
                 in_pieces(add, len(batch), 4 * maps_each * batch.shape[2] * batch.shape[3], self.device)
                 seen += len(batch)
         if not sum(ranks.gather(seen)):
-            raise ValueError("images is empty" + (" on the second pass: fit reads it once per stage" if banks else ""))
+            raise ValueError(
+                "images is empty" + (" on the second pass: fit reads it once per stage" if banks else "")
+            )
         moment = ranks.add_up(stage.moment.new_zeros(self.groups, stage.taps, stage.taps) + moment)
         if not moment.isfinite().all():
             raise ValueError("the pixel values are too large to square in float32: scale the images down")
@@ -202,7 +212,11 @@ class PCANet(Model):
         """Yield checked batches, which hold no NaN or infinity."""
         seen = 0
         for batch in map(self._checked, batches(images)):
-            if batch.is_floating_point() and len(batch) and not torch.stack(batch.aminmax()).float().isfinite().all():
+            if (
+                batch.is_floating_point()
+                and len(batch)
+                and not torch.stack(batch.aminmax()).float().isfinite().all()
+            ):
                 first = seen + int(batch.float().isfinite().flatten(1).all(1).byte().argmin())
                 raise ValueError(f"image {first} has NaN or infinite pixels")
             seen += len(batch)
@@ -211,7 +225,9 @@ class PCANet(Model):
     def _checked(self, images: Any) -> Tensor:
         images = as_tensor(images)
         if images.ndim != 4:
-            raise ValueError(f"images must have shape (N, {self.in_channels}, H, W), got {tuple(images.shape)}")
+            raise ValueError(
+                f"images must have shape (N, {self.in_channels}, H, W), got {tuple(images.shape)}"
+            )
         if images.shape[1] != self.in_channels:
             hint = ": move the channels first" if images.shape[3] == self.in_channels else ""
             raise ValueError(
@@ -241,7 +257,10 @@ def _kernel_sizes(given: Any, stages: int) -> list[tuple[int, int]]:
     single = isinstance(given, Integral) or (
         isinstance(given, tuple) and len(given) == 2 and all(isinstance(side, Integral) for side in given)
     )
-    sizes = [_pair("kernel_size", size) for size in ([given] * stages if single or not hasattr(given, "__iter__") else given)]
+    sizes = [
+        _pair("kernel_size", size)
+        for size in ([given] * stages if single or not hasattr(given, "__iter__") else given)
+    ]
     if len(sizes) != stages:
         raise ValueError(
             f"kernel_size={given!r} lists {len(sizes)} sizes for {stages} stage(s): "

@@ -52,7 +52,9 @@ class Prepare(nn.Module):
             images = to_tensor(open_image(images))
         images = as_tensor(images)
         if images.ndim not in (3, 4) or images.shape[-3] not in (1, 3):
-            raise ValueError(f"expected RGB or grey images (N, 3 or 1, H, W), got shape {tuple(images.shape)}")
+            raise ValueError(
+                f"expected RGB or grey images (N, 3 or 1, H, W), got shape {tuple(images.shape)}"
+            )
         if images.ndim == 3:
             return self.forward(images[None])[0]
         pixels = as_float(images)
@@ -61,7 +63,9 @@ class Prepare(nn.Module):
         if self.space == "grey":
             return pixels if pixels.shape[1] == 1 else rgb_to_hsy(pixels)[:, 2:]
         pixels = pixels.expand(-1, 3, -1, -1)
-        return rgb_to_hsy(pixels) if self.space == "hsy" else pixels.clone(memory_format=torch.contiguous_format)
+        return (
+            rgb_to_hsy(pixels) if self.space == "hsy" else pixels.clone(memory_format=torch.contiguous_format)
+        )
 
     def extra_repr(self) -> str:
         return f"size={self.size}, space={self.space!r}"

@@ -79,7 +79,9 @@ def _respond(buffer: Any, position: int, taps: Any, quads: Any, group: int, quad
 
 
 @compiled
-def _filter(maps: Any, count: int, quads: Any, rows: int, columns: int, start: int, stop: int, out: Any) -> None:
+def _filter(
+    maps: Any, count: int, quads: Any, rows: int, columns: int, start: int, stop: int, out: Any
+) -> None:
     buffer, taps, pitch = _layout(maps, rows, columns)
     _, filters, height, width = out.shape
     length = height * pitch + WIDE

@@ -14,6 +14,7 @@ from torch import Tensor
 _LANES = 128
 _SUMS_PER_THREAD = 64
 _TALLEST_KERNEL = 21  # the loop over a kernel's rows is unrolled
+_MOST_PIXELS = 256
 _MOST_BINS = 1024  # a warp holds a block's histogram in registers
 
 
@@ -40,7 +41,7 @@ def hash_and_count(
     _count[(out.numel() // bins, triton.cdiv(bins, _MOST_BINS))](
         *(codes, thresholds, out, maps.shape[2], *covered, block_rows, block_columns, *stride),
         *(area, block[1], bins, min(bins, _MOST_BINS)),
-        PIXELS=32,
+        PIXELS=max(32, min(triton.next_power_of_2(area), _MOST_PIXELS)),
         num_warps=1,
     )
     return None
@@ -164,7 +165,9 @@ def _count(
         pixel = start + tl.arange(0, PIXELS)
         code = tl.load(corner + pixel // BLOCK_WIDTH * width + pixel % BLOCK_WIDTH, pixel < AREA, 0)
         code = code.to(tl.int32) - lowest
-        tally += tl.histogram(code & (OWN_BINS - 1), OWN_BINS, (pixel < AREA) & (code >= 0) & (code < OWN_BINS))
+        tally += tl.histogram(
+            code & (OWN_BINS - 1), OWN_BINS, (pixel < AREA) & (code >= 0) & (code < OWN_BINS)
+        )
     place = out + block.to(tl.int64) * BINS + lowest + tl.arange(0, OWN_BINS)
     if out.dtype.element_ty == tl.float32:
         tl.store(place, tally + 0 * tl.load(thresholds + index // count))

@@ -37,9 +37,13 @@ def moment_from_shifts(
 
 
 @lru_cache(maxsize=16)
-def _plan(channels: int, height: int, width: int, rows: int, columns: int, device: torch.device) -> list[Tensor]:
+def _plan(
+    channels: int, height: int, width: int, rows: int, columns: int, device: torch.device
+) -> list[Tensor]:
     """Return the bands' edges, the bands and columns of each window, and each entry's place in the sums."""
-    edges = torch.tensor(sorted({*range(rows), *range(0, height, _BAND), *range(height - rows + 1, height + 1)}))
+    edges = torch.tensor(
+        sorted({*range(rows), *range(0, height, _BAND), *range(height - rows + 1, height + 1)})
+    )
 
     def windows(places: Tensor, size: int, length: int) -> Tensor:
         offsets = places - torch.arange(size)[:, None]

@@ -20,7 +20,9 @@ def banks_of(net):
 
 
 def moment(maps, size):
-    patches = np.concatenate([sliding_window_view(one, size, (1, 2)).reshape(len(one), -1, size[0] * size[1]) for one in maps], 1)
+    patches = np.concatenate(
+        [sliding_window_view(one, size, (1, 2)).reshape(len(one), -1, size[0] * size[1]) for one in maps], 1
+    )
     patches = (patches - patches.mean(2, keepdims=True)).transpose(1, 0, 2).reshape(patches.shape[1], -1)
     return patches.T @ patches
 
@@ -28,7 +30,9 @@ def moment(maps, size):
 def histograms(code, net):
     (height, width), (rows, columns) = code.shape, net.block_size
     down, across = (int((1 - net.block_overlap) * side + 0.5) for side in net.block_size)
-    corners = [(y, x) for y in range(0, height - rows + 1, down) for x in range(0, width - columns + 1, across)]
+    corners = [
+        (y, x) for y in range(0, height - rows + 1, down) for x in range(0, width - columns + 1, across)
+    ]
     bins = 2 ** net.filters[-1]
     blocks = [np.bincount(code[y : y + rows, x : x + columns].ravel(), minlength=bins) for y, x in corners]
     if not net.pyramid:

@@ -47,7 +47,8 @@ def test_counts_match_float64(backend, case):
 
 
 @pytest.mark.parametrize(
-    ("shape", "size"), [((2, 2, 2, 1, 7, 9), (3, 5)), ((2, 1, 1, 2, 4, 35), (3, 1)), ((1, 1, 1, 1, 70, 6), (1, 5))]
+    ("shape", "size"),
+    [((2, 2, 2, 1, 7, 9), (3, 5)), ((2, 1, 1, 2, 4, 35), (3, 1)), ((1, 1, 1, 1, 70, 6), (1, 5))],
 )
 def test_patch_moment_matches_float64(backend, shape, size):
     maps = random_images(*shape) + 100  # float32 would lose the answer to an offset that was left in

@@ -1,0 +1,81 @@
+"""The Gram matrix of some rows, built from tiles. For bytes it is exact, from int8 products."""
+
+import torch
+from torch import Tensor
+
+from .. import ranks
+from ..memory import piece_bytes
+from ..progress import track
+from .matrix import FeatureMatrix
+
+_ALIGN = 32  # CUDA's int8 product wants every side a multiple of 8, and over 16 rows
+
+
+def multiplies_bytes(device: torch.device) -> bool:
+    """Whether `device` has a fast int8 product. On other CPUs torch falls back to a plain loop."""
+    if device.type == "cuda":
+        return torch.version.hip is None and torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and torch.backends.mkldnn.is_available() and torch.cpu._is_vnni_supported()
+
+
+def tile_bytes(device: torch.device) -> int:
+    return piece_bytes(device) * (8 if device.type == "cpu" else 2)
+
+
+def gram_matrix(
+    matrix: FeatureMatrix, rows: Tensor | None, known: Tensor | None, dtype: torch.dtype
+) -> Tensor:
+    """Return the float64 products of `rows` (None: all) with each other, multiplying in `dtype`.
+
+    `known` holds those among the leading rows, which are not computed again.
+    """
+    count = matrix.rows if rows is None else len(rows)
+    first = 0 if known is None else len(known) // _ALIGN * _ALIGN
+    padded = (count // _ALIGN + 1) * _ALIGN  # at least one row of zeros follows the real ones
+    gram = torch.zeros(padded, padded, dtype=torch.float64, device=matrix.device)
+    # Only the lower triangle is multiplied, in strips.
+    tall = min(max(padded // 6 // _ALIGN, 4), 32 if matrix.device.type == "cpu" else 64) * _ALIGN
+    strips = [slice(top, min(top + tall, padded)) for top in range(first, padded, tall)]
+    # Sums of 2**16 products of bytes fit int32; sums in float32 are kept short for their rounding.
+    widest = (1 << 15 if gram.is_cpu else 1 << 16) if dtype == torch.uint8 else 1 << 12
+    across = min(max(tile_bytes(matrix.device) // (padded * dtype.itemsize) // 1024, 1) * 1024, widest)
+    buffer = torch.zeros(
+        padded, min(across, -(-matrix.columns // _ALIGN) * _ALIGN), dtype=dtype, device=gram.device
+    )
+
+    step = across * ranks.size()
+    for left in track(range(0, matrix.values.shape[1], step), "Comparing rows"):
+        tile = matrix.column_share(rows, slice(left, left + step), dtype)
+        _fill(buffer, tile)
+        for strip in strips:
+            gram[strip, : strip.stop] += _multiply(buffer[strip], buffer[: strip.stop])
+    ranks.add_up(gram[first:])
+
+    # A byte x went in as x - 128, and so did the zeros of the last row: taking that row's products
+    # off again leaves those of the bytes themselves.
+    offsets = gram[-1].clone()
+    for strip in strips:
+        lower = gram[strip, : strip.stop]
+        lower.sub_(offsets[strip, None]).sub_(offsets[: strip.stop] - offsets[-1] - int(matrix.intercept))
+        gram[: strip.start, strip] = lower[:, : strip.start].T
+    if known is not None:
+        gram[:first, :first] = known[:first, :first]
+    return gram[:count, :count]
+
+
+def _fill(buffer: Tensor, tile: Tensor) -> None:
+    """Put `tile` in the corner of `buffer` with zeros around it. Bytes become int8, less 128."""
+    rows, columns = tile.shape
+    zero = 128 if buffer.dtype == torch.uint8 else 0
+    if zero:
+        torch.bitwise_xor(tile, zero, out=buffer[:rows, :columns])
+    else:
+        buffer[:rows, :columns] = tile
+    buffer[rows:] = zero
+    buffer[:rows, columns:] = zero
+
+
+def _multiply(left: Tensor, right: Tensor) -> Tensor:
+    if left.dtype == torch.uint8:
+        return torch._int_mm(left.view(torch.int8), right.view(torch.int8).T)
+    return left @ right.T

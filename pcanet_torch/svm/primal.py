@@ -1,0 +1,83 @@
+"""The solver for tall features: Newton's method on the weights themselves, in float64."""
+
+import torch
+from torch import Tensor
+
+from ..progress import task
+from .matrix import FeatureMatrix
+from .objective import Problems, Solution, objective, slacks, solve_positive, step_lengths
+
+MOST_DIRECT_COLUMNS = 2048  # up to here, factoring each Hessian beats conjugate gradients
+
+_MOST_INNER_STEPS = 250
+
+
+def solve_primal(matrix: FeatureMatrix, problems: Problems, start: Tensor | None = None) -> Solution:
+    C, count = problems.C, len(problems.targets)
+    every_row = torch.arange(matrix.rows, device=matrix.device)
+    weights = (
+        every_row.new_zeros(count, matrix.columns, dtype=torch.float64) if start is None else start.double()
+    )
+    outputs = matrix.times(weights)
+    whole = matrix.scatter(every_row) if matrix.columns <= MOST_DIRECT_COLUMNS else None
+    gaps = weights.new_zeros(count)
+    unsolved = torch.arange(count, device=matrix.device)
+    with task("Solving the SVM", count) as advance:
+        for step in range(problems.max_iter + 1):
+            targets, current = problems.targets[unsolved], weights[unsolved]
+            slack = slacks(targets, outputs[unsolved])
+            gradient = current - 2 * C * matrix.weighted_sum(targets * slack.clamp(min=0), every_row)
+            # With the multipliers 2C·slack, the duality gap is half the gradient's squared length.
+            gaps[unsolved] = gradient.square().sum(1) / 2 / objective(current.square().sum(1), slack, C)
+            going = gaps[unsolved] > problems.tol
+            unsolved, targets, current, slack, gradient = (
+                x[going] for x in (unsolved, targets, current, slack, gradient)
+            )
+            advance(len(going) - len(unsolved))
+            if not len(unsolved) or step == problems.max_iter:
+                break
+            if whole is None:
+                direction = _conjugate_gradients(matrix, slack > 0, -gradient, C)
+            else:
+                direction = torch.stack(
+                    [_factor(matrix, whole, *one, C) for one in zip(slack > 0, -gradient, strict=True)]
+                )
+                direction = torch.where(direction.isnan(), -gradient, direction)
+            change = matrix.times(direction)
+            length = step_lengths(
+                (current * direction).sum(1), direction.square().sum(1), slack, targets * change, C
+            )
+            weights[unsolved] += length * direction
+            outputs[unsolved] += length * change
+    return Solution(weights, outputs, float(gaps.max()), step)
+
+
+def _factor(matrix: FeatureMatrix, whole: Tensor, inside: Tensor, right: Tensor, C: float) -> Tensor:
+    """Solve one Newton system, (I + 2C·XᵀX)·d = right over the rows `inside` the margin."""
+    rows = inside.nonzero()[:, 0]
+    hessian = (
+        matrix.scatter(rows)
+        if 2 * len(rows) < matrix.rows
+        else whole - matrix.scatter((~inside).nonzero()[:, 0])
+    )
+    hessian.mul_(2 * C).diagonal().add_(1)
+    return solve_positive(hessian, right)
+
+
+def _conjugate_gradients(matrix: FeatureMatrix, inside: Tensor, right: Tensor, C: float) -> Tensor:
+    """Solve all the Newton systems roughly, with two passes a step over the rows that any of them has."""
+    rows = inside.any(0).nonzero()[:, 0]
+    inside = inside[:, rows]
+    solution, residual, search = torch.zeros_like(right), right, right
+    size = right.square().sum(1, keepdim=True)
+    enough = size / 100
+    for _ in range(_MOST_INNER_STEPS):
+        going = size > enough
+        if not going.any():
+            break
+        curved = search + 2 * C * matrix.weighted_sum(matrix.times(search, rows) * inside, rows)
+        length = torch.where(going, size / (search * curved).sum(1, keepdim=True), 0)
+        solution, residual = solution + length * search, residual - length * curved
+        size, previous = residual.square().sum(1, keepdim=True), size
+        search = residual + torch.where(going, size / previous, 0) * search
+    return solution

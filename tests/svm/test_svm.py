@@ -1,0 +1,141 @@
+"""The SVM against LIBLINEAR run to a tight tolerance, by each of its routes."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.svm import LinearSVC
+
+from pcanet_torch import LinearSVM, load
+from pcanet_torch.svm import classifier, dual, primal
+from pcanet_torch.svm.gram import gram_matrix, multiplies_bytes
+from pcanet_torch.svm.matrix import FeatureMatrix
+
+
+def counts(rows, columns, classes=3, signal=0.3):
+    random = np.random.default_rng(0)
+    labels = np.arange(rows) % classes
+    rates = 2 * random.random(columns) + signal * random.random((classes, columns))
+    return random.poisson(rates[labels]).astype(np.uint8), labels
+
+
+def objectives(weights, biases, features, labels, C):
+    signs = np.where(labels == np.unique(labels)[-len(weights) :, None], 1, -1)
+    slack = np.maximum(0, 1 - signs * (weights @ features.T.astype(float) + biases[:, None]))
+    return ((weights**2).sum(1) + biases**2) / 2 + C * (slack**2).sum(1)
+
+
+def assert_as_good_as_liblinear(svm, features, labels):
+    peer = LinearSVC(C=svm.C, fit_intercept=svm.fit_intercept, dual=False, tol=1e-10, max_iter=10_000)
+    peer.fit(features.astype(float), labels)
+    count = len(peer.coef_)
+    ours = [part.double().cpu().numpy()[-count:] for part in (svm.coef_, svm.bias)]
+    theirs = objectives(peer.coef_, peer.intercept_ + np.zeros(count), features, labels, svm.C)
+    assert svm.converged_
+    assert (objectives(*ours, features, labels, svm.C) <= theirs * (1 + 1e-5)).all()
+    np.testing.assert_allclose(ours[0], peer.coef_, atol=0.02 * np.abs(peer.coef_).max())
+
+
+@pytest.mark.parametrize("shape", [(70, 301), (300, 20), (90, 91), (80, 200, 2)], ids=str)
+@pytest.mark.parametrize(("scale", "intercept"), [(None, False), (1.0, True), (0.037, False)])
+def test_reaches_the_optimum(device, shape, scale, intercept):
+    features, labels = counts(*shape)
+    features = features * np.float32(scale) if scale else features
+    svm = LinearSVM(fit_intercept=intercept).fit(torch.from_numpy(features).to(device), labels)
+    assert svm(features).shape == (len(labels), len(set(labels))) and svm.device.type == device.type
+    assert_as_good_as_liblinear(svm, features, labels)
+
+
+@pytest.mark.parametrize(
+    "route", ["working set", "outgrown working set", "searched steps", "conjugate gradients"]
+)
+def test_each_route_for_large_inputs_reaches_the_optimum(device, monkeypatch, route):
+    if "working set" in route:
+        monkeypatch.setattr(dual, "first_working_size", lambda rows, problems: 40)
+    if route == "outgrown working set":
+        for module in dual, classifier:
+            monkeypatch.setattr(module, "MOST_ROWS", 60)
+    if route == "searched steps":
+        monkeypatch.setattr(dual, "_BOLD_STEPS", 1)
+    if route == "conjugate gradients":
+        monkeypatch.setattr(primal, "MOST_DIRECT_COLUMNS", 0)
+    features, labels = counts(200, 30 if route == "conjugate gradients" else 400, signal=1)
+    svm = LinearSVM(0.5, fit_intercept=True).to(device).fit(features, labels)
+    assert_as_good_as_liblinear(svm, features, labels)
+
+
+@pytest.mark.parametrize("scale", [25, 25.3])
+def test_one_row_under_two_labels_leaves_the_others_right(device, scale):
+    features, labels = counts(60, 5000)
+    features = np.minimum(features, 10) * np.float32(scale)
+    features[1] = features[0]
+    svm = LinearSVM().to(device).fit(features, labels)
+    margins = svm(features).cpu().numpy() * np.where(labels[:, None] == range(3), 1, -1)
+    assert svm.converged_ and margins[2:].min() > 0.999
+    np.testing.assert_allclose(margins[:2, :2], 0, atol=1e-3)
+
+
+def test_byte_products_are_exact_past_int32(device):
+    if not multiplies_bytes(device):
+        pytest.skip("this processor has no int8 product")
+    values = torch.randint(
+        0, 256, (37, 140_001), generator=torch.Generator().manual_seed(0), dtype=torch.uint8
+    )
+    values[0], values[1] = 0, 255
+    gram = gram_matrix(FeatureMatrix(values.to(device), device, False), None, None, torch.uint8)
+    assert torch.equal(gram.cpu(), values.double() @ values.double().T)
+
+
+@pytest.mark.parametrize("shape", [(60, 200), (120, 10), (60, 200, 2)], ids=str)
+def test_held_out_values_come_from_fits_without_the_fold(device, shape):
+    features, labels = counts(*shape)
+    folds = np.arange(len(labels)) // 7 % 4 - 1
+    svm = LinearSVM(tol=1e-10).to(device).fit(features, labels, folds)
+    for fold in -1, 0, 2:
+        training = (folds != fold) | (folds < 0)
+        expected = LinearSVM(tol=1e-10).fit(features[training], labels[training])(features[folds == fold])
+        torch.testing.assert_close(svm.held_out_.cpu()[folds == fold], expected, atol=1e-4, rtol=0)
+
+
+def test_compact_weights_keep_the_ranking(tmp_path):
+    features, labels = counts(120, 4000, 8, signal=1)
+    names = np.array(list("abcdefgh"))[labels]
+    full = LinearSVM().fit(features[:80], names[:80])
+    LinearSVM(compact=True).fit(features[:80], names[:80]).save(tmp_path / "svm")
+    compact = load(tmp_path / "svm")
+    assert compact.weight.nbytes == full.weight.nbytes // 2
+    assert torch.equal(compact(features[80:]).argsort(1), full(features[80:]).argsort(1))
+    assert list(compact.predict(features[80:])) == list(names[80:])
+
+
+@pytest.mark.parametrize("shape", [(200, 400), (300, 20)], ids=str)
+def test_says_when_it_did_not_converge(shape):
+    with pytest.warns(RuntimeWarning, match="did not converge"):
+        svm = LinearSVM(max_iter=1).fit(*counts(*shape, signal=2))
+    assert not svm.converged_ and svm.gap_ > svm.tol
+
+
+@pytest.mark.parametrize(
+    ("features", "labels", "cause"),
+    [
+        ([[1.0, np.nan], [0, 1]], [0, 1], "NaN"),
+        ([[1.0], [0]], [0, 1, 1], "one value for each of the 2 rows"),
+        ([[1.0], [0]], ["a", "a"], "two classes"),
+        ([[1.0], [0]], ["a", None], "none missing"),
+        ([1.0, 0], [0, 1], r"\(N, D\)"),
+    ],
+)
+def test_bad_input_names_its_cause(features, labels, cause):
+    with pytest.raises(ValueError, match=cause):
+        LinearSVM().fit(features, labels)
+
+
+def test_prediction_checks_its_input():
+    with pytest.raises(RuntimeError, match="not fitted"):
+        LinearSVM()(torch.ones(1, 2))
+    svm = LinearSVM().fit(torch.eye(2), [5, 3])
+    assert svm.predict(torch.eye(2)).tolist() == [5, 3]
+    assert svm(torch.empty(0, 2)).shape == (0, 2)
+    with pytest.raises(ValueError, match="3 columns"):
+        svm(torch.ones(1, 3))
+    with pytest.raises(ValueError, match="row 1 of features has NaN"):
+        svm.predict([[0, 1], [np.nan, 0]])
