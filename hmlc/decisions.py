@@ -139,15 +139,17 @@ def decide(
     threshold: Any = 0.5,
     top: int | None = None,
     rules: LabelRules | None = None,
+    among: Tensor | None = None,
 ) -> Tensor:
     """(N, L) bool: the labels that reach `threshold`, or else the `top` best, and their ancestors.
 
-    `threshold` is a number or one for each label. Of exclusive labels the best scored stays, and the
-    others go with their descendants. A "none of these" label is set by the others, not by its score.
+    `threshold` is a number or one for each label, and `top` picks from the (L,) bool `among`. Of exclusive
+    labels the best scored stays, and the others go with their descendants. A "none of these" label is
+    set by the others, not by its score.
     """
     _check_width(scores, hierarchy)
     if top is not None:
-        values, columns = top_labels(scores, top)
+        values, columns = top_labels(scores, top, among)
         chosen = torch.zeros_like(scores, dtype=torch.bool).scatter_(1, columns, ~values.isnan())
     else:
         threshold = as_tensor(threshold).to(scores.device, scores.dtype)
