@@ -1,0 +1,30 @@
+"""Image descriptors as batched torch modules."""
+
+from typing import TYPE_CHECKING
+
+from pcanet_torch.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from .base import describe_all as describe_all
+    from .gist import GIST as GIST
+    from .histograms import LBP as LBP
+    from .histograms import RGBHistogram as RGBHistogram
+    from .kmeans import KMeans as KMeans
+    from .points import DenseGrid as DenseGrid
+    from .points import HarrisLaplace as HarrisLaplace
+    from .sift import SIFT as SIFT
+    from .words import BagOfWords as BagOfWords
+
+_HOMES = {
+    "BagOfWords": ".words",
+    "DenseGrid": ".points",
+    "GIST": ".gist",
+    "HarrisLaplace": ".points",
+    "KMeans": ".kmeans",
+    "LBP": ".histograms",
+    "RGBHistogram": ".histograms",
+    "SIFT": ".sift",
+    "describe_all": ".base",
+}
+__all__ = list(_HOMES)
+__getattr__, __dir__ = lazy_exports(__name__, _HOMES)

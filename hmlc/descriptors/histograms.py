@@ -1,0 +1,98 @@
+"""Descriptors that count a code per pixel: colours and local binary patterns."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from .base import Batch, Descriptor, as_pair, positive
+
+_PATTERNS = 59
+# Counter-clockwise from the right, as (rows down, columns right).
+_NEIGHBOURS = ((0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1), (1, 0), (1, 1))
+
+
+class RGBHistogram(Descriptor):
+    """The share of pixels in each of `bins`³ joint colour bins: 512 values by default.
+
+    Order, slowest first: region row, region column, red, green, blue. Each region sums to 1.
+    """
+
+    def __init__(self, bins: int = 8, grid: int | Sequence[int] = 1) -> None:
+        super().__init__()
+        self.bins = positive("bins", bins, 64)
+        self.grid = as_pair("grid", grid)
+
+    def describe(self, batch: Batch) -> Tensor:
+        red, green, blue = (batch.pixels.int() * self.bins >> 8).unbind(1)
+        return region_histograms((red * self.bins + green) * self.bins + blue, self.bins**3, self.grid)
+
+
+class LBP(Descriptor):
+    """Local binary patterns of 8 neighbours at radius 1, in 59 bins on 4×4 regions: 944 values.
+
+    The bins are scikit-image's `nri_uniform`, and as there the photo is black beyond its edge.
+    Order, slowest first: region row, region column, bin. Each region sums to 1.
+    """
+
+    _bins: Tensor
+
+    def __init__(self, grid: int | Sequence[int] = 4) -> None:
+        super().__init__()
+        self.grid = as_pair("grid", grid)
+        self.register_buffer("_bins", _uniform_bins(), persistent=False)
+
+    def describe(self, batch: Batch) -> Tensor:
+        red, green, blue = batch.pixels.int().unbind(1)
+        gray = (19595 * red + 38470 * green + 7471 * blue + (1 << 15)) >> 16  # BT.601
+        counts = region_counts(_binary_patterns(gray), 256, self.grid)
+        merged = counts.new_zeros(*counts.shape[:2], _PATTERNS).index_add_(2, self._bins, counts)
+        return shares(merged)
+
+
+def _binary_patterns(gray: Tensor) -> Tensor:
+    """For each pixel, a bit for each neighbour on the unit circle that is at least as bright."""
+    rows, columns = gray.shape[1:]
+    padded = functional.pad(gray, (1, 1, 1, 1))
+    rises = [
+        padded[:, 1 + down : 1 + down + rows, 1 + right : 1 + right + columns] - gray
+        for down, right in _NEIGHBOURS
+    ]
+    patterns = torch.full_like(gray, 255)
+    for bit, rise in enumerate(rises):
+        if bit % 2:
+            # Bilinear weights on a diagonal stand as √2 − 1 to 1. In integers a tie stays a tie.
+            rise = (rises[bit - 1] + rises[(bit + 1) % 8]).mul_(985).add_(rise, alpha=2378)
+        patterns.add_(rise >> 31, alpha=1 << bit)
+    return patterns
+
+
+def _uniform_bins() -> Tensor:
+    """The bin of each pattern: one per length and start of a single run of ones, and one for the rest."""
+    bins = [_PATTERNS - 1] * 256
+    bins[0], bins[255] = 0, _PATTERNS - 2
+    for length in range(1, 8):
+        for turn in range(8):
+            run = ((1 << length) - 1) * 0x101
+            bins[run >> turn & 255] = 1 + (length - 1) * 8 + turn
+    return torch.tensor(bins)
+
+
+def region_counts(codes: Tensor, bins: int, grid: tuple[int, int]) -> Tensor:
+    """Count codes (N, H, W) in each region of an even grid: (N, regions, bins) int32."""
+    photos, rows, columns = codes.shape
+    down = torch.arange(rows, device=codes.device) * grid[0] // rows
+    across = torch.arange(columns, device=codes.device) * grid[1] // columns
+    index = (codes + (down[:, None] * grid[1] + across) * bins).flatten(1)
+    counts = torch.zeros(photos, grid[0] * grid[1] * bins, dtype=torch.int32, device=codes.device)
+    return counts.scatter_add_(1, index, counts.new_ones(1).expand_as(index)).unflatten(1, (-1, bins))
+
+
+def region_histograms(codes: Tensor, bins: int, grid: tuple[int, int]) -> Tensor:
+    return shares(region_counts(codes, bins, grid))
+
+
+def shares(counts: Tensor) -> Tensor:
+    """Turn (N, regions, bins) into (N, regions · bins), each region summing to 1, or to 0 if empty."""
+    return (counts.float() / counts.sum(2, keepdim=True).clamp_(min=1)).flatten(1)

@@ -1,0 +1,177 @@
+"""Upright SIFT (Lowe, 2004) in six colour spaces (van de Sande, Gevers and Snoek, 2008)."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from pcanet_torch.backend import kernel, operator
+from pcanet_torch.model import Model, as_tensor
+
+from .base import Batch, checked_batch, floats
+from .points import CELL_PER_SCALE, Points, checked_scale, grid_points, luma
+from .smoothing import blur, differences
+
+# Each colour space is a list of parts: SIFT on one plane, or the histogram of hues.
+COLORS = {
+    "gray": ("luma",),
+    "rgb": ("red", "green", "blue"),
+    "opponent": ("red-green", "yellow-blue", "intensity"),
+    "normalized_opponent": ("red-green/intensity", "yellow-blue/intensity", "intensity"),
+    "hsv": ("hue", "saturation", "value"),
+    "hue": ("luma", "hues"),
+}
+_HUE_BINS = 37
+_LARGEST_SCALE = 2.1  # beyond it the photo is halved, so that a window never spans more than 31 pixels
+FAINTEST = 1e-3  # histograms shorter than this hold rounding noise, and come out as zeros
+
+
+class SIFT(Model):
+    """SIFT descriptors at given points, or on the default `DenseGrid`, as (P, D) uint8.
+
+    Rows follow the points, scale after scale. Each channel has 4×4 cells of 3 × scale pixels and
+    8 directions, in OpenCV's order and on its scale: unit length, clipped at 0.2, unit length
+    again, times 512. A flat patch gives zeros. `color` is "gray" (D = 128), "rgb", "opponent",
+    "normalized_opponent", "hsv" (384 each) or "hue" (165).
+    """
+
+    def __init__(self, color: str = "gray") -> None:
+        super().__init__()
+        self.color = checked_color(color)
+
+    def forward(self, images: Any, points: Mapping[float, Any] | None = None) -> Tensor:
+        batch = checked_batch(images, self.device)
+        where = grid_points(batch) if points is None else _checked_points(points, batch)
+        return torch.cat([describe_part(batch, part, where) for part in COLORS[self.color]], 1)
+
+
+def checked_color(color: str) -> str:
+    if color not in COLORS:
+        raise ValueError(f"color must be one of {', '.join(COLORS)}, got {color!r}")
+    return color
+
+
+def descriptor_length(color: str) -> int:
+    return sum(_HUE_BINS if part == "hues" else 128 for part in COLORS[color])
+
+
+def describe_part(batch: Batch, part: str, points: Points) -> Tensor:
+    """One entry of a colour space in `COLORS`, at all the points."""
+    rows = [batch.pixels.new_empty(0, _HUE_BINS if part == "hues" else 128)]
+    for scale, where in points.items():
+        if not len(where):
+            continue
+        octave = max(0, math.ceil(math.log2(scale / _LARGEST_SCALE)))
+        if octave:
+            scale, where = scale / 2**octave, torch.cat([where[:, :1], where[:, 1:] >> octave], 1)
+        cell = CELL_PER_SCALE * scale
+        if part == "hues":
+            # As a vector, the two opponent colours have the hue for angle and the saturation for length.
+            x, y = (batch.shared(_plane, name, octave) for name in ("red-green", "yellow-blue"))
+            weights, bins, clip, gain = _cell_weights(1, 2.5 * cell, where.device), _HUE_BINS, 1.0, 255.0
+        else:
+            x, y = differences(blur(batch.shared(_plane, part, octave), scale))
+            weights, bins, clip, gain = _cell_weights(4, cell, where.device), 8, 0.2, 512.0
+        lengths, angles = (x * x).addcmul_(y, y).sqrt_(), torch.atan2(y, x)
+        rows.append(angle_histograms(lengths, angles, where, weights, bins, clip, gain))
+    return torch.cat(rows)
+
+
+def _histograms_shape(
+    lengths: Tensor, angles: Tensor, points: Tensor, weights: Tensor, bins: int, clip: float, gain: float
+) -> Tensor:
+    return lengths.new_empty(points.shape[0], weights.shape[0] ** 2 * bins, dtype=torch.uint8)
+
+
+@operator(_histograms_shape)
+@kernel(
+    cpu="hmlc.descriptors.numba_twins:angle_histograms",
+    cuda="hmlc.descriptors.triton_twins:angle_histograms",
+)
+def angle_histograms(
+    lengths: Tensor, angles: Tensor, points: Tensor, weights: Tensor, bins: int, clip: float, gain: float
+) -> Tensor:
+    """Histograms of a vector field's angles in cells round each point: (P, cells · cells · bins) uint8.
+
+    A vector counts by its length, shared between the two nearest bins, times `weights` (cells, window)
+    along each axis. The result is normalised, clipped, normalised again and multiplied by `gain`.
+    """
+    window = weights.shape[1]
+    steps = torch.arange(window, device=points.device)
+    lengths, angles = (functional.pad(part, (window // 2,) * 4) for part in (lengths, angles))
+    rows = []
+    for part in points.split(1024):
+        photo, row, column = part[:, :, None, None].unbind(1)
+        patch = photo, row + steps[:, None], column + steps
+        position = angles[patch] * (bins / (2 * math.pi)) + bins
+        lower = position.floor()
+        upper_share = (position - lower) * lengths[patch]
+        votes = lengths.new_zeros(len(part), window, window, bins)
+        votes.scatter_(3, lower.long()[..., None] % bins, (lengths[patch] - upper_share)[..., None])
+        votes.scatter_(3, (lower.long()[..., None] + 1) % bins, upper_share[..., None])
+        rows.append(torch.einsum("iy,pyxb,jx->pijb", weights, votes, weights).flatten(1))
+    histograms = torch.cat(rows)
+    norms = histograms.norm(dim=1, keepdim=True)
+    clipped = torch.minimum(histograms, clip * norms) * (norms > FAINTEST)
+    return (functional.normalize(clipped) * gain + 0.5).clamp_(max=255).byte()
+
+
+def _cell_weights(cells: int, width: float, device: torch.device) -> Tensor:
+    """What each pixel along one axis of a window gives each cell: a tent under a Gaussian."""
+    radius = math.ceil((cells + 1) / 2 * width) - 1
+    offsets = torch.arange(-radius, radius + 1, dtype=torch.float32, device=device) / width
+    centres = torch.arange(cells, dtype=torch.float32, device=device) - (cells - 1) / 2
+    return (1 - (offsets - centres[:, None]).abs()).clamp_(min=0) * torch.exp(-2 * (offsets / cells) ** 2)
+
+
+def _plane(batch: Batch, name: str, octave: int) -> Tensor:
+    """One channel of a colour space, (N, H, W), halved `octave` times."""
+    if octave:
+        return functional.avg_pool2d(batch.shared(_plane, name, octave - 1)[:, None], 2, ceil_mode=True)[:, 0]
+
+    def plane(other: str) -> Tensor:
+        return batch.shared(_plane, other, 0)
+
+    red, green, blue = batch.shared(floats).unbind(1)
+    match name:
+        case "luma":
+            return batch.shared(luma)
+        case "red" | "green" | "blue":
+            return {"red": red, "green": green, "blue": blue}[name]
+        case "red-green":
+            return (red - green) / math.sqrt(2)
+        case "yellow-blue":
+            return (red + green - 2 * blue) / math.sqrt(6)
+        case "intensity":
+            return (red + green + blue) / math.sqrt(3)
+        case "red-green/intensity" | "yellow-blue/intensity":
+            return plane(name.partition("/")[0]) / plane("intensity").clamp(min=1e-6)
+        case "value":
+            return torch.maximum(torch.maximum(red, green), blue)
+        case "chroma":
+            return plane("value") - torch.minimum(torch.minimum(red, green), blue)
+        case "saturation":
+            return plane("chroma") / plane("value").clamp(min=1e-6)
+    value, chroma = plane("value"), plane("chroma").clamp(min=1e-6)
+    sixths = torch.where(value == green, (blue - red) / chroma + 2, (red - green) / chroma + 4)
+    return torch.where(value == red, (green - blue) / chroma, sixths).remainder_(6) / 6
+
+
+def _checked_points(points: Mapping[float, Any], batch: Batch) -> Points:
+    photos, _, rows, columns = batch.pixels.shape
+    checked = {}
+    for scale, given in points.items():
+        where = as_tensor(given).to(batch.pixels.device)
+        if where.ndim != 2 or where.shape[1] != 3 or where.is_floating_point():
+            raise ValueError(
+                f"the points of scale {scale} must be (P, 3) integers: photo, row and column; "
+                f"got {tuple(where.shape)} of {where.dtype}"
+            )
+        where = where.long().contiguous()
+        if ((where < 0) | (where >= where.new_tensor([photos, rows, columns]))).any():
+            raise ValueError(f"a point of scale {scale} lies outside the {photos} photos of {rows}×{columns}")
+        checked[checked_scale(scale)] = where
+    return checked

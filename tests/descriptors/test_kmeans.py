@@ -1,0 +1,73 @@
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from hmlc import use_backend
+from hmlc.descriptors import SIFT, KMeans
+from hmlc.descriptors.kmeans import nearest_bytes
+
+
+@settings(max_examples=6)
+@given(st.integers(0, 140), st.integers(1, 300), st.sampled_from([1, 37, 128, 165, 384]), st.booleans())
+def test_nearest_is_exact_and_ties_go_to_the_first(backend, count, words, width, extreme):
+    generator = torch.Generator().manual_seed(count)
+    values = torch.randint(2 if extreme else 256, (count + words, width), generator=generator)
+    points, centers = (values * (255 if extreme else 1)).split([count, words])
+    expected = (points[:, None] - centers).square().sum(2).argmin(1)
+    assert torch.equal(nearest_bytes(points.byte().to(backend), centers.byte().to(backend)).cpu(), expected)
+
+
+def test_nearest_is_a_registered_operator(device):
+    args = tuple(torch.randint(256, (2, 5, 8), dtype=torch.uint8, device=device))
+    checks = "test_schema", "test_faketensor"
+    results = torch.library.opcheck(torch.ops.pcanet_torch.nearest_bytes, args, test_utils=checks)
+    assert set(results.values()) == {"SUCCESS"}
+
+
+def test_one_seed_gives_the_same_centres_on_every_back_end(crops, backend):
+    with use_backend("torch"):
+        points = SIFT()(crops[:3])
+        expected = KMeans(9, max_iter=3).fit(points).centers
+    model = KMeans(9, max_iter=3).fit(points.to(backend))
+    assert model.centers.device.type == backend.type and torch.equal(model.centers.cpu(), expected)
+    assert not torch.equal(KMeans(9, max_iter=3, random_state=1).fit(points).centers, expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+def test_error_is_that_of_scikit_learn(crops, dtype):
+    from sklearn import cluster
+
+    points = SIFT()(crops).to(dtype)
+    model = KMeans(30).fit(points)
+    ours = (points.float() - model.centers[model(points)]).square().sum()
+    assert (
+        ours < 1.03 * cluster.KMeans(30, init="random", n_init=1, random_state=0).fit(points.float()).inertia_
+    )
+
+
+def test_floats_far_from_the_origin_keep_their_clusters():
+    points = 1e5 + torch.tensor([[0.0], [0.1], [5.0], [5.1]])
+    words = KMeans(2).fit(points)(points)
+    assert words[0] == words[1] != words[2] == words[3]
+
+
+def test_empty_clusters_start_again():
+    points = torch.cat([torch.zeros(40, 1), torch.arange(1.0, 21)[:, None] * 10]).byte()
+    assert len(KMeans(6).fit(points).centers.unique()) == 6
+
+
+def test_fewer_points_than_clusters():
+    with pytest.warns(UserWarning, match="only 3 points for 8 clusters"):
+        assert KMeans(8).fit(torch.eye(3)).centers.shape == (3, 3)
+
+
+def test_bad_input_is_named():
+    with pytest.raises(RuntimeError, match="not fitted"):
+        KMeans(2)(torch.eye(3))
+    with pytest.raises(ValueError, match="NaN"):
+        KMeans(2).fit(torch.eye(3).log())
+    with pytest.raises(ValueError, match="2 columns, but the centres 3"):
+        KMeans(2).fit(torch.eye(3))(torch.eye(2))
+    with pytest.raises(ValueError, match="n_clusters"):
+        KMeans(0)
