@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from .color import rgb_to_hsy as rgb_to_hsy
     from .modelfile import load as load
     from .pcanet.network import PCANet as PCANet
+    from .plants.identifier import PlantIdentifier as PlantIdentifier
     from .progress import show_progress as show_progress
     from .ranks import across_ranks as across_ranks
     from .svm.classifier import LinearSVM as LinearSVM
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "LinearSVM": ".svm.classifier",
     "PCANet": ".pcanet.network",
+    "PlantIdentifier": ".plants.identifier",
     "across_ranks": ".ranks",
     "load": ".modelfile",
     "rgb_to_hsy": ".color",

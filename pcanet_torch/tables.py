@@ -43,8 +43,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 def read_text(path: str | os.PathLike[str]) -> str:
     """A UTF-8 file's text, without a byte-order mark and with every line ending as "\\n"."""
     text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
-    if bad := re.search("[\0\ufffd]", text):
-        line = text.count("\n", 0, bad.start()) + 1
+    if bad := [position for position in map(text.find, "\0\ufffd") if position >= 0]:
+        line = text.count("\n", 0, min(bad)) + 1
         raise ValueError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8")
     return text
 

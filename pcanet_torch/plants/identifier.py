@@ -1,0 +1,325 @@
+"""The PlantIdentifier module."""
+
+import json
+import random
+import threading
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict
+from itertools import islice
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from .. import ranks
+from ..images import Failure, read_ahead, unreadable
+from ..model import Model
+from ..modelfile import ModelFile
+from ..progress import notice, track
+from ..tables import suggestion
+from .fusion import fuse, number
+from .organ import OrganModel, batch_size
+from .photos import Photo, assign_folds, labelled_photos, name_key, organ_key, query_photos
+from .recipes import RECIPES, Recipe
+from .storage import Storage
+
+_ROUTER_IMAGES = 200  # of each organ, for the model that tells organs apart
+_LEAST_ORGAN_SHARE = 0.01  # an organ less likely than this is not asked
+_loading = threading.Lock()
+
+
+class Candidate(NamedTuple):
+    species: str
+    score: float
+
+
+class PlantIdentifier(Model):
+    """Species from photos, with one PCANet and SVM model per organ.
+
+    Args:
+        recipe: "default", or "paper" for the LifeCLEF 2015 system of Ghazi et al.
+        upright: turn a leaf on a plain background so that its long axis is vertical.
+        memory: the budget for `fit` in GB, by default three quarters of the machine's.
+        random_state: the seed of the validation folds.
+
+    After `fit`, `species_` names the columns of the scores, `organs_` the models ("" for photos of no
+    stated organ), and `validation_` maps each organ to its held-out (images, top-1 accuracy).
+    """
+
+    def __init__(
+        self,
+        recipe: str | Recipe = "default",
+        *,
+        upright: bool = False,
+        memory: float | None = None,
+        random_state: int = 0,
+    ) -> None:
+        super().__init__()
+        if not isinstance(recipe, Recipe) and recipe not in RECIPES:
+            raise ValueError(f"unknown recipe {recipe!r}: choose one of {', '.join(RECIPES)}")
+        if memory is not None and not memory > 0:
+            raise ValueError(f"memory is a number of GB above 0, got {memory}")
+        self.recipe = recipe if isinstance(recipe, Recipe) else RECIPES[recipe]
+        self.upright, self.memory, self.random_state = bool(upright), memory, int(random_state)
+        self.species_: list[str] = []
+        self.genera_: list[str] = []
+        self.class_ids_: list[str] = []
+        self.organs_: list[str] = []
+        self.validation_: dict[str, tuple[int, float]] = {}
+        # One per organ and then, if there are several, the one that tells them apart.
+        self.models: Any = nn.ModuleList()
+        self._unread: dict[int, ModelFile] = {}
+
+    def fit(self, data: Any, species: Iterable[Any] | None = None, *, skip_unreadable: bool = False) -> Self:
+        """Train on a folder of species folders, a CSV file, a LifeCLEF folder or a list of `Photo`.
+
+        With `species`, `data` is images of any kind that `identify` takes. Every image is read before
+        training starts, and unreadable ones are an error that lists them, unless `skip_unreadable`.
+        Inside `across_ranks`, every rank passes the same data and works on its share.
+        """
+        photos = labelled_photos(data, species)
+        if isinstance(photos[0].image, Tensor):
+            self.follow(photos[0].image)
+        sizes = [(len(rows), len({photos[r].species for r in rows})) for rows in _by_organ(photos).values()]
+        storage = Storage(self.recipe, sizes, self.memory, self.device)
+        pictures, slots, photos = self._read_all(photos, storage, skip_unreadable)
+        organs = _by_organ(photos)
+        names = sorted({photo.species for photo in photos})
+
+        def fitted(rows: Sequence[int], labels: list[int]) -> OrganModel:
+            folds = assign_folds(labels, [photos[row].observation for row in rows], self.random_state)
+            model = OrganModel(self.recipe).to(self.device)
+            return model.fit(pictures, [slots[row] for row in rows], labels, folds, storage)
+
+        column, models = {name: index for index, name in enumerate(names)}, []
+        for organ, rows in organs.items():
+            labels = [column[photos[row].species] for row in rows]
+            notice(f"{organ or 'Training'}: {len(rows):,} images of {len(set(labels)):,} species")
+            models.append(fitted(rows, labels))
+        if len(organs) > 1:
+            pick = random.Random(self.random_state).sample
+            samples = [sorted(pick(rows, min(len(rows), _ROUTER_IMAGES))) for rows in organs.values()]
+            labels = [organ for organ, rows in enumerate(samples) for _ in rows]
+            models.append(fitted([row for rows in samples for row in rows], labels))
+
+        genera = {photo.species: photo.genus for photo in photos if photo.genus}
+        class_ids = {photo.species: photo.class_id for photo in photos if photo.class_id}
+        self.species_, self.organs_ = names, list(organs)
+        self.genera_ = [
+            genera.get(name) or name.replace("_", " ").strip().partition(" ")[0] for name in names
+        ]
+        self.class_ids_ = [class_ids.get(name, name) for name in names]
+        self.validation_ = {
+            organ: (model.held_out, model.held_out_right / model.held_out)
+            for organ, model in zip(organs, models, strict=False)
+            if model.held_out
+        }
+        self.models, self._unread = nn.ModuleList(models), {}
+        return self
+
+    def forward(self, images: Any, organ: str | None = None) -> Tensor:
+        """Return `(N, species)` probabilities for anything that `identify` takes."""
+        return self._all_scores(query_photos(images, organ)).to(self.dtype)
+
+    def identify(self, images: Any, top: int = 5, organ: str | None = None) -> list[list[Candidate]]:
+        """Return each image's `top` species, best first, with scores that read as probabilities.
+
+        `images` is paths, folders, CSV files, PIL images, tensors or `Photo`s, alone or in a list.
+        `organ` applies to those that state none; where it is unknown, it is judged from the picture.
+        """
+        return self.ranked(self._all_scores(query_photos(images, organ)), top)
+
+    def identify_observation(self, images: Any, top: int = 5, fusion: str | None = None) -> list[Candidate]:
+        """Return the `top` species for photos of one plant, by "borda" or "mean" (default: the recipe's)."""
+        scores = self._all_scores(query_photos(images))
+        if not len(scores):
+            raise ValueError("images is empty: an observation needs at least one photo")
+        return self.ranked(self.fuse(scores, [0] * len(scores), fusion), top)[0]
+
+    def fuse(self, scores: Tensor, observations: Sequence[Any], fusion: str | None = None) -> Tensor:
+        """Combine the rows of `scores` by observation, in order of first appearance."""
+        genera = number([name_key(genus) for genus in self.genera_])
+        return fuse(scores.cpu(), number(observations), genera, fusion or self.recipe.fusion)
+
+    def ranked(self, scores: Tensor, top: int) -> list[list[Candidate]]:
+        """Name each row's `top` species. One that the photo's organ was never trained on is left out."""
+        if top < 1:
+            raise ValueError(f"top must be 1 or more, got {top}")
+        values, columns = (
+            part[:, :top].tolist() for part in scores.sort(dim=1, descending=True, stable=True)
+        )
+        return [
+            [Candidate(self.species_[column], value) for column, value in zip(*row, strict=True) if value > 0]
+            for row in zip(columns, values, strict=True)
+        ]
+
+    def scores(self, photos: Sequence[Photo]) -> tuple[Tensor, list[Failure]]:
+        """Return `(N, species)` probabilities in float32, and the photos that failed, whose rows are 0."""
+        if not self.species_:
+            raise RuntimeError("this PlantIdentifier is not fitted: call fit(data), or load a saved one")
+        organs = self._organ_numbers(photos)
+        share = ranks.share(len(photos))
+        order = sorted(share, key=organs.__getitem__)  # so that an organ's weights serve whole batches
+        scores = torch.zeros(len(share), len(self.species_), dtype=torch.float32, device=self.device)
+        failures: list[Failure] = []
+        pictures = self._read(photos, order, failures, "Identifying")
+        while batch := dict(islice(pictures, batch_size(self.device))):
+            stacked = torch.from_numpy(np.stack(list(batch.values()))).to(self.device)
+            scores[[row - share.start for row in batch]] = self._score(stacked, [organs[r] for r in batch])
+        return ranks.gather_rows(scores), _from_all_ranks(failures)
+
+    def organ_model(self, index: int) -> OrganModel:
+        """Return one of `models`, reading it from the model file if this is its first use."""
+        with _loading:
+            if file := self._unread.get(index):
+                with file.blamed():
+                    # Assigned, the weights stay mapped from the file, and the system can page them out.
+                    self.models[index].load_state_dict(file.tensors(f"models.{index}."), assign=True)
+                    self._check_classes(index)
+                self.models[index].to(self.device)
+                del self._unread[index]
+        return self.models[index]
+
+    def _all_scores(self, photos: Sequence[Photo]) -> Tensor:
+        scores, failures = self.scores(photos)
+        if failures:
+            raise unreadable(failures, "mend them or leave them out")
+        return scores
+
+    def _score(self, pictures: Tensor, organs: list[int]) -> Tensor:
+        """Mix the organs' probabilities: by the stated organ, or for -1 by how likely each organ looks."""
+        stated = torch.tensor(organs, device=self.device)
+        shares = (stated[:, None] == torch.arange(len(self.organs_), device=self.device)).float()
+        if -1 in organs:
+            likely = self.organ_model(len(self.organs_))(pictures[stated < 0])
+            likely *= likely >= _LEAST_ORGAN_SHARE * likely.amax(1, keepdim=True)
+            shares[stated < 0] = likely / likely.sum(1, keepdim=True)
+        scores = shares.new_zeros(len(pictures), len(self.species_))
+        for organ, share in enumerate(shares.T):
+            if len(rows := share.nonzero()[:, 0]):
+                model = self.organ_model(organ)
+                columns = torch.tensor(model.classes, device=self.device)
+                scores[rows[:, None], columns] += share[rows, None] * model(pictures[rows])
+        return scores
+
+    def _organ_numbers(self, photos: Sequence[Photo]) -> list[int]:
+        known = {organ_key(organ): index for index, organ in enumerate(self.organs_) if organ}
+        for organ in sorted({photo.organ for photo in photos} if known else ()):
+            if organ and organ_key(organ) not in known:
+                hint = suggestion(organ, self.organs_)
+                message = f"no model was trained for the organ {organ!r}{hint}: the likeliest ones answer"
+                warnings.warn(message, stacklevel=2)
+        return [known.get(organ_key(photo.organ), -1 if len(self.organs_) > 1 else 0) for photo in photos]
+
+    def _read(
+        self, photos: Sequence[Photo], rows: Sequence[int], failures: list[Failure], activity: str
+    ) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield (row, picture) for those of `rows` that can be read, and add the others to `failures`."""
+        failed: list[Failure] = []
+        images = (photos[row].image for row in rows)
+        ahead = 2 * batch_size(self.device)
+        pictures = read_ahead(lambda image: self.recipe.picture(image, self.upright), images, failed, ahead)
+        for position, picture in track(pictures, activity, len(rows)):
+            yield rows[position], picture
+        failures += [Failure(rows[position], message) for position, message in failed]
+
+    def _read_all(
+        self, photos: list[Photo], storage: Storage, skip_unreadable: bool
+    ) -> tuple[Tensor, list[int | None], list[Photo]]:
+        """Return this rank's pictures, and for each readable photo its row among them (if any) and itself."""
+        dealt = [row for rows in _by_organ(photos).values() for row in rows][ranks.rank() :: ranks.size()]
+        slots = {row: slot for slot, row in enumerate(dealt)}
+        pictures = storage.matrix("pictures", len(dealt), sum(self.recipe.picture_bytes), torch.uint8)
+        failures: list[Failure] = []
+        for row, picture in self._read(photos, dealt, failures, "Reading images"):
+            pictures.numpy()[slots[row]] = picture
+        failures = _from_all_ranks(failures)
+        kept = readable_rows(len(photos), failures, skip_unreadable)
+        return pictures, [slots.get(row) for row in kept], [photos[row] for row in kept]
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | {"recipe": asdict(self.recipe)}
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> Self:
+        return cls(**settings | {"recipe": Recipe.from_json(settings["recipe"])})
+
+    def facts(self) -> dict[str, Any]:
+        return {
+            "recipe": asdict(self.recipe),
+            "upright": self.upright,
+            "species": list(zip(self.species_, self.genera_, self.class_ids_, strict=True)),
+            "organs": self.organs_,
+            "validation": self.validation_,
+        }
+
+    def restore(self, facts: dict[str, Any]) -> None:
+        self.recipe, self.upright = Recipe.from_json(facts["recipe"]), bool(facts["upright"])
+        self.species_, self.genera_, self.class_ids_ = (
+            [str(s[n]) for s in facts["species"]] for n in range(3)
+        )
+        self.organs_ = [str(organ) for organ in facts["organs"]]
+        self.validation_ = {organ: (count, share) for organ, (count, share) in facts["validation"].items()}
+        count = len(self.organs_) + (len(self.organs_) > 1)
+        self.models, self._unread = nn.ModuleList(OrganModel(self.recipe) for _ in range(count)), {}
+
+    def check(self) -> None:
+        for index in range(len(self.models)):
+            self._check_classes(index)
+
+    def _check_classes(self, index: int) -> None:
+        classes, routes = self.models[index].classes, index == len(self.organs_)
+        allowed = range(len(self.organs_ if routes else self.species_))
+        if not classes or not set(classes) <= set(allowed) or (routes and classes != list(allowed)):
+            raise ValueError(f"the classes of model {index} are not those that the identifier lists")
+
+    def fill(self, file: ModelFile) -> None:
+        self.restore(json.loads(file.tensor("facts").numpy().tobytes()))
+        if len(self.organs_) > 1:
+            self._unread = dict.fromkeys(range(len(self.models)), file)
+        else:
+            super().fill(file)
+
+    def _read_every_organ(self) -> None:
+        for index in list(self._unread):
+            self.organ_model(index)
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        self._read_every_organ()
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._read_every_organ()
+        return super().__getstate__()
+
+    def extra_repr(self) -> str:
+        return f"recipe={self.recipe.name!r}, species={len(self.species_)}, organs={self.organs_}"
+
+
+def readable_rows(total: int, failures: Sequence[Failure], skip_unreadable: bool) -> list[int]:
+    """Return the rows that did not fail. Failures are an error, or a warning if they are to be skipped."""
+    if len(failures) == total:
+        raise unreadable(failures, "there is nothing else to work on")
+    if failures and not skip_unreadable:
+        raise unreadable(
+            failures, "mend them, or go on without them by --skip-unreadable (skip_unreadable=True)"
+        )
+    if failures and ranks.rank() == 0:
+        warnings.warn(str(unreadable(failures, "going on without them")), stacklevel=4)
+    return sorted(set(range(total)) - {failure.row for failure in failures})
+
+
+def _from_all_ranks(failures: list[Failure]) -> list[Failure]:
+    return sorted(failure for part in ranks.gather(failures) for failure in part)
+
+
+def _by_organ(photos: Sequence[Photo]) -> dict[str, list[int]]:
+    if len({photo.species for photo in photos}) < 2:
+        raise ValueError(f"every image is of {photos[0].species!r}: training needs at least two species")
+    organs = defaultdict(list)
+    for row, photo in enumerate(photos):
+        organs[photo.organ].append(row)
+    return dict(sorted(organs.items()))

@@ -1,0 +1,87 @@
+"""Finding a leaf on a plain background, and framing it the same way in every picture."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from ..images import ImageSource, open_image
+
+_SURVEY = 96  # the leaf is looked for in a copy with about this many pixels on its longer side
+_TOLERANCE = 24  # grey levels by which a plain background may vary
+_PLAIN_SHARE = 0.85  # of the border, which leaves room for a stalk or a tip that runs off the picture
+_CONTRAST = 48  # grey levels by which a leaf differs from its background in some channel
+_SPECK = 0.05  # a piece smaller than this share of the largest is dust or writing
+_MARGIN = 0.03  # of the frame, on each side
+
+
+class Leaf(NamedTuple):
+    """A leaf's pixels as a mask on a small copy of the picture, and the colour around it."""
+
+    mask: np.ndarray
+    background: tuple[int, ...]
+
+
+def find_leaf(image: Image.Image) -> Leaf | None:
+    """Segment an "RGB" or "L" image. Return None unless something stands out from a plain background."""
+    from scipy import ndimage
+
+    small = image.reduce(max(1, max(image.size) // _SURVEY))
+    planes = np.atleast_3d(np.asarray(small)).transpose(2, 0, 1).astype(np.int16, order="C")
+    background = np.median(_border(planes), axis=1).astype(np.int16)
+    distance = np.abs(planes - background[:, None, None]).max(axis=0)
+    if np.mean(_border(distance) <= _TOLERANCE) < _PLAIN_SHARE:
+        return None
+    # A thin stalk is faint in the small copy, so a piece reaches as far as it differs at all.
+    pieces, count = ndimage.label(distance > _TOLERANCE, structure=np.ones((3, 3)))
+    areas = np.bincount(pieces[distance > _CONTRAST], minlength=count + 1)
+    if not areas.any():
+        return None
+    return Leaf((areas >= _SPECK * areas.max())[pieces], tuple(background.tolist()))
+
+
+def frame_leaf(source: ImageSource, size: int, upright: bool = False) -> Image.Image:
+    """Return a square image that the leaf fills with its aspect kept, optionally with its long axis vertical.
+
+    A picture without a plain background is only resized.
+    """
+    image = open_image(source, size)
+    leaf = find_leaf(image)
+    if leaf is None:
+        return image.resize((size, size), Image.Resampling.BILINEAR)
+    if upright:
+        turned = image.rotate(_tilt(leaf.mask), Image.Resampling.BICUBIC, True, fillcolor=leaf.background)
+        if found := find_leaf(turned):
+            image, leaf = turned, found
+    left, top, right, bottom = _square(leaf.mask, image.size)
+    if right - left < size <= min(image.size) and not upright:
+        image = open_image(source, math.ceil(size * min(image.size) / (right - left)))
+        left, top, right, bottom = _square(leaf.mask, image.size)
+    frame = Image.new(image.mode, (right - left, bottom - top), leaf.background)
+    frame.paste(image, (-left, -top))
+    return frame.resize((size, size), Image.Resampling.BILINEAR)
+
+
+def _border(planes: np.ndarray) -> np.ndarray:
+    sides = planes[..., 0, :], planes[..., -1, :], planes[..., 0], planes[..., -1]
+    return np.concatenate(sides, axis=-1)
+
+
+def _square(mask: np.ndarray, size: tuple[int, int]) -> tuple[int, int, int, int]:
+    """The square around the mask as (left, top, right, bottom), in a picture of (width, height)."""
+    spans = []
+    for axis, length in enumerate(size):
+        used = np.flatnonzero(mask.any(axis=axis))
+        spans.append(np.array([used[0], used[-1] + 1]) * length / mask.shape[1 - axis])
+    side = math.ceil(max(stop - start for start, stop in spans) / (1 - 2 * _MARGIN))
+    left, top = (round(span.mean() - side / 2) for span in spans)
+    return left, top, left + side, top + side
+
+
+def _tilt(mask: np.ndarray) -> float:
+    """The anticlockwise turn, in degrees, that puts the long axis upright and the thinner end down."""
+    rows, columns = (values - values.mean() for values in np.nonzero(mask))
+    angle = math.atan2(2 * np.mean(rows * columns), np.mean(rows**2) - np.mean(columns**2)) / 2
+    along = rows * math.cos(angle) + columns * math.sin(angle)
+    return -math.degrees(angle) + (180 if np.mean(along**3) < 0 else 0)

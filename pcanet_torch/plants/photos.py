@@ -1,0 +1,235 @@
+"""What is known about each photo, from species folders, a CSV file or LifeCLEF's XML."""
+
+import os
+import random
+import re
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+from xml.etree import ElementTree
+from xml.parsers.expat import ErrorString
+
+from ..files import PathLike
+from ..images import ImageSource, is_image_name, list_images, walk_files
+from ..tables import clean_name, read_table
+
+FOLDS = 4
+_TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+_SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
+_XML_TAGS = {
+    "species": "species",
+    "genus": "genus",
+    "family": "family",
+    "content": "organ",
+    "observationid": "observation",
+    "author": "author",
+    "classid": "class_id",
+}
+
+
+class Photo(NamedTuple):
+    """A picture and its facts, each empty where unknown. An observation is one plant's photos."""
+
+    image: ImageSource
+    species: str = ""
+    genus: str = ""
+    family: str = ""
+    organ: str = ""
+    observation: str = ""
+    author: str = ""
+    class_id: str = ""
+
+
+@lru_cache(maxsize=2**16)
+def name_key(name: str) -> str:
+    """What two spellings of a name have in common, such as "Acer_rubrum" and "acer Rubrum"."""
+    return clean_name(name.replace("_", " ")).casefold()
+
+
+def organ_key(name: str) -> str:
+    """Like `name_key`, and also equal for "LeafScan" and "leaf scan"."""
+    return re.sub("[ -]", "", name_key(name))
+
+
+def read_photos(data: PathLike) -> list[Photo]:
+    """Read labelled photos from a folder of species folders, a CSV file or a LifeCLEF folder."""
+    path = Path(data)
+    if path.is_file() and is_image_name(path.name):
+        raise ValueError(f"{path} is one image: give a folder of species folders, or a CSV file")
+    if not path.is_dir():
+        return _consistent(_read_csv(path, ("image", "species")))
+    files = list(walk_files(path))
+    return _consistent(_read_lifeclef(files) or _read_species_folders(path, files))
+
+
+def labelled_photos(data: Any, species: Iterable[Any] | None = None) -> list[Photo]:
+    """Take what `fit` and `evaluate` take: a path, `Photo`s, or images with one species each."""
+    if species is not None:
+        images, names = list_images(data), list(getattr(species, "tolist", lambda: species)())
+        if len(images) != len(names):
+            raise ValueError(f"there are {len(images)} images but {len(names)} species: give one an image")
+        data = [Photo(image, str(name)) for image, name in zip(images, names, strict=True)]
+    if isinstance(data, str | os.PathLike):
+        return read_photos(data)
+    photos = list(data)
+    if not photos or not all(isinstance(photo, Photo) for photo in photos):
+        raise ValueError("data must be a folder, a CSV file, a list of Photo, or images with their species")
+    return _consistent([(f"photo {row}", photo) for row, photo in enumerate(photos)])
+
+
+def query_photos(inputs: Any, organ: str | None = None) -> list[Photo]:
+    """Take what `identify` takes: images, folders, CSV files and `Photo`s, alone or in a list.
+
+    A LifeCLEF file beside an image supplies its organ and observation. `organ` is for those with none.
+    """
+    photos = []
+    for item in inputs if isinstance(inputs, list | tuple) and not isinstance(inputs, Photo) else [inputs]:
+        if isinstance(item, Photo):
+            photos.append(item)
+        elif isinstance(item, str | os.PathLike) and Path(item).suffix.lower() in _TABLE_SUFFIXES:
+            photos += [photo for _, photo in _read_csv(Path(item), ("image",))]
+        else:
+            photos += [Photo(image, **_facts_beside(image)) for image in list_images(item)]
+    return [photo._replace(organ=photo.organ or organ or "") for photo in photos]
+
+
+def assign_folds(labels: Sequence[Any], observations: Sequence[str], seed: int) -> list[int]:
+    """Deal each label's observations into four folds. A lone observation gets -1: never held out."""
+    plants: dict[Any, dict[str | int, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for row, (label, observation) in enumerate(zip(labels, observations, strict=True)):
+        plants[label][observation or row].append(row)
+    generator, folds = random.Random(seed), [-1] * len(labels)
+    for species in sorted(plants):
+        if len(plants[species]) < 2:
+            continue
+        sizes = [0] * FOLDS
+        for rows in generator.sample(list(plants[species].values()), len(plants[species])):
+            fold = sizes.index(min(sizes))
+            sizes[fold] += len(rows)
+            for row in rows:
+                folds[row] = fold
+    return folds
+
+
+def validation_split(data: PathLike | Sequence[Photo], seed: int = 0) -> tuple[list[Photo], list[Photo]]:
+    """Return (training, validation): about one photo in four of each species is set aside.
+
+    An observation's photos stay on one side, and every species keeps some for training.
+    """
+    photos = labelled_photos(data)
+    folds = assign_folds([photo.species for photo in photos], [photo.observation for photo in photos], seed)
+    dealt = list(zip(photos, folds, strict=True))
+    return [photo for photo, fold in dealt if fold != 0], [photo for photo, fold in dealt if fold == 0]
+
+
+def _read_csv(path: Path, required: Sequence[str]) -> list[tuple[str, Photo]]:
+    table = read_table(path, required)
+    columns = {name: table.column(name, f"{name}id") for name in Photo._fields}
+    image = columns.pop("image") or 0
+    return [
+        (
+            table.where(row),
+            Photo(
+                table.image_path(row, image),
+                **{name: clean_name(row.cells[n]) for name, n in columns.items() if n is not None},
+            ),
+        )
+        for row in table.rows
+    ]
+
+
+def _read_species_folders(folder: Path, files: list[Path]) -> list[tuple[str, Photo]]:
+    depth = len(folder.parts)
+    images = [file for file in files if is_image_name(file.name)]
+    photos = [Photo(file, clean_name(file.parts[depth])) for file in images if len(file.parts) > depth + 1]
+    if not photos:
+        raise ValueError(
+            f"{folder}: no labelled images here; give a folder of species folders, "
+            "a CSV file with image and species columns, or a LifeCLEF folder"
+        )
+    if splits := sorted({photo.species for photo in photos if photo.species.lower() in _SPLIT_NAMES}):
+        raise ValueError(f"{folder}: {splits[-1]!r} is not a species; did you mean {folder / splits[-1]}?")
+    if loose := [file.name for file in images if len(file.parts) == depth + 1]:
+        message = f"{folder}: passing over {len(loose)} outside any species folder, such as {loose[0]}"
+        warnings.warn(message, stacklevel=2)
+    return [(str(photo.image), photo) for photo in photos]
+
+
+def _read_lifeclef(files: list[Path]) -> list[tuple[str, Photo]]:
+    """The photos that XML files describe, or none if the XML here is of another kind."""
+    images = {file.with_suffix(""): file for file in files if is_image_name(file.name)}
+    notes = {file.with_suffix(""): file for file in files if file.suffix.lower() == ".xml"}
+    if not any(_read_xml(notes[stem]) for stem in notes if stem in images):
+        return []
+    if bare := [image for stem, image in images.items() if stem not in notes]:
+        raise ValueError(
+            f"{bare[0]} has no XML file beside it ({len(bare)} in all): add it or move the image"
+        )
+    return [
+        (str(note), Photo(images.get(stem, note.with_suffix(".jpg")), **facts))
+        for stem, note in notes.items()
+        if (facts := _read_xml(note)) or stem in images
+    ]
+
+
+def _facts_beside(image: ImageSource) -> dict[str, str]:
+    if isinstance(image, str | os.PathLike):
+        for suffix in (".xml", ".XML"):
+            if os.path.isfile(note := os.path.splitext(image)[0] + suffix):
+                return _read_xml(Path(note))
+    return {}
+
+
+def _read_xml(path: Path) -> dict[str, str]:
+    content = path.read_bytes()
+    blank_lines = content[: len(content) - len(content.lstrip())].count(b"\n")
+    try:
+        root = ElementTree.fromstring(content.lstrip())
+    except ElementTree.ParseError as error:
+        line = error.position[0] + blank_lines
+        raise ValueError(f"{path}, line {line}: not valid UTF-8 XML: {ErrorString(error.code)}") from None
+    except (LookupError, ValueError) as error:
+        raise ValueError(f"{path}, line 1: {error}; save the file as UTF-8") from None
+    facts: dict[str, str] = {}
+    for element in root:
+        if name := _XML_TAGS.get(element.tag.rpartition("}")[2].lower()):
+            value = clean_name("".join(element.itertext()))
+            if facts.setdefault(name, value) != value:
+                raise ValueError(f"{path}: {element.tag} is both {facts[name]!r} and {value!r}")
+    return facts
+
+
+def _consistent(entries: list[tuple[str, Photo]]) -> list[Photo]:
+    """Give each species and organ its commonest spelling, and refuse facts that contradict each other."""
+    species = _spellings((photo.species or photo.class_id for _, photo in entries), name_key)
+    organs = _spellings((photo.organ for _, photo in entries), organ_key)
+    first: dict[tuple[str, str, str], tuple[str, str]] = {}
+    photos = []
+    for where, given in entries:
+        photo = given._replace(species=species[given.species or given.class_id], organ=organs[given.organ])
+        if not photo.species:
+            raise ValueError(f"{where}: the species is missing")
+        path = os.fspath(photo.image) if isinstance(photo.image, str | os.PathLike) else ""
+        for subject, name, fact, value in (
+            ("image", path, "species", photo.species),
+            ("observation", photo.observation, "species", photo.species),
+            ("species", photo.species, "ClassId", photo.class_id),
+        ):
+            if name and value:
+                earlier, known = first.setdefault((subject, name, fact), (where, value))
+                if known != value:
+                    raise ValueError(
+                        f"{where}: {subject} {name!r} has {fact} {value!r}, but {known!r} in {earlier}"
+                    )
+        photos.append(photo)
+    return photos
+
+
+def _spellings(names: Iterable[str], key: Any) -> dict[str, str]:
+    commonest: dict[str, str] = {}
+    return {
+        name: commonest.setdefault(key(name), clean_name(name)) for name, _ in Counter(names).most_common()
+    }

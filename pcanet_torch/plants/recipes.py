@@ -1,0 +1,141 @@
+"""What a recipe settles: how a photo is framed, which networks look at it, and what the SVM is given."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from ..color import as_float, rgb_to_hsy
+from ..images import ImageSource, open_image
+from ..pcanet.network import PCANet
+from .leaves import frame_leaf
+
+CHANNELS = {
+    "grey": ("grey",),
+    "hsy": ("hue", "saturation", "luminance"),
+    "opponent": ("luminance", "red − green", "yellow − blue"),
+}
+LARGEST_SIZE = 2048
+
+
+@dataclass(frozen=True)
+class View:
+    """One PCANet's look at a photo: a square of `size` pixels in one of the colour spaces of `CHANNELS`."""
+
+    size: int
+    colors: str
+    filters: tuple[int, ...]
+    kernel_size: int
+    block_size: tuple[int, ...]
+    block_overlap: float
+    per_channel: bool
+
+    def __post_init__(self) -> None:
+        if self.colors not in CHANNELS or not 0 < self.size <= LARGEST_SIZE:
+            raise ValueError(
+                f"a view takes {' or '.join(CHANNELS)} at up to {LARGEST_SIZE} pixels, "
+                f"got {self.colors!r} at {self.size}"
+            )
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(CHANNELS[self.colors]), self.size, self.size
+
+    def network(self) -> PCANet:
+        settings = self.filters, self.kernel_size, self.block_size, self.block_overlap, self.per_channel
+        return PCANet(self.shape[0], *settings)
+
+    def pixels(self, frame: Image.Image) -> np.ndarray:
+        """The frame at this view's size, as flat grey or RGB planes of bytes."""
+        image = frame.convert("L") if self.colors == "grey" else frame
+        image = image.resize((self.size, self.size), Image.Resampling.BILINEAR)
+        return np.broadcast_to(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), self.shape).ravel()
+
+    def images(self, pixels: Tensor) -> Tensor:
+        """Rows of `pixels` as the network's input."""
+        images = as_float(pixels.unflatten(1, self.shape))
+        if self.colors != "opponent":
+            return rgb_to_hsy(images) if self.colors == "hsy" else images
+        red, green, blue = images.unbind(1)
+        luminance = 0.2126 * red + 0.7152 * green + 0.0722 * blue
+        return torch.stack([luminance, red - green, (red + green) / 2 - blue], 1)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A model file holds its whole recipe, so it gives the same answers if the named ones change.
+
+    Attributes:
+        crop: frame a leaf that lies on a plain background.
+        mirrors: add up the counts of the photo and its three mirror images.
+        roots: give the SVM the square root of each bin's share of its block, in steps of 1/255.
+        filter_images: learn the filters from about this many images at most; None takes them all.
+        fusion: how an observation's photos are combined unless the caller says.
+    """
+
+    name: str
+    views: tuple[View, ...]
+    crop: bool
+    mirrors: bool
+    roots: bool
+    filter_images: int | None
+    C: float
+    fusion: str
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> Self:
+        views = tuple(
+            View(**{name: tuple(value) if isinstance(value, list) else value for name, value in view.items()})
+            for view in values["views"]
+        )
+        return cls(**values | {"views": views})
+
+    @property
+    def picture_bytes(self) -> list[int]:
+        """The length of each view's part of a picture."""
+        return [view.shape[0] * view.size**2 for view in self.views]
+
+    @property
+    def feature_lengths(self) -> list[int]:
+        return [view.network().num_features(view.size, view.size) for view in self.views]
+
+    @property
+    def feature_type(self) -> torch.dtype:
+        area = max(view.block_size[0] * view.block_size[-1] for view in self.views)
+        return torch.uint8 if self.roots or area * (4 if self.mirrors else 1) < 256 else torch.int32
+
+    def picture(self, source: ImageSource, upright: bool) -> np.ndarray:
+        """Decode a photo into one row of bytes that holds every view's pixels."""
+        size = max(view.size for view in self.views)
+        frame = frame_leaf(source, size, upright) if self.crop or upright else open_image(source, size)
+        return np.concatenate([view.pixels(frame) for view in self.views])
+
+
+RECIPES = {
+    "default": Recipe(
+        name="default",
+        views=(
+            View(256, "grey", (8, 8), 5, (128, 128), block_overlap=0.5, per_channel=False),
+            View(128, "opponent", (8, 8), 5, (64, 64), block_overlap=0.5, per_channel=False),
+        ),
+        crop=True,
+        mirrors=True,
+        roots=True,
+        filter_images=128,
+        C=1e-3,
+        fusion="mean",
+    ),
+    "paper": Recipe(
+        name="paper",
+        views=(View(128, "hsy", (10, 8), 7, (20, 10), block_overlap=0.0, per_channel=True),),
+        crop=False,
+        mirrors=False,
+        roots=False,
+        filter_images=None,
+        C=1.0,
+        fusion="borda",
+    ),
+}
