@@ -53,7 +53,7 @@ class Bench:
         """
         if not self.wants(case):
             return
-        timings = {}
+        timings: dict[str, Any] = {}
         for name, contender in contenders.items():
             gc.collect()
             before = self._reset_peak()

@@ -38,7 +38,7 @@ def use_backend(name: str) -> Iterator[None]:
 def compiler_for(device: torch.device) -> str | None:
     """Return "numba" or "triton" where twins run on `device`, and None where the definitions do."""
     backend = _backend.get()
-    if backend == "torch":
+    if backend == "torch" or torch.compiler.is_exporting():
         return None
     compiler = "triton" if backend == "triton" else {"cpu": "numba", "cuda": "triton"}.get(device.type)
     return compiler if compiler and _installed(compiler) else None

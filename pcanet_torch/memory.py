@@ -32,7 +32,7 @@ def in_pieces(work: Callable[[slice], None], total: int, bytes_each: int, device
 
 
 def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:
-    """`like.new_empty`, but a large CPU tensor comes from NumPy, whose huge pages are far cheaper to touch."""
+    """`like.new_empty`, but large CPU tensors come from NumPy, whose huge pages are cheaper to touch."""
     traced = type(like) is not Tensor or torch.compiler.is_exporting()
     if traced or not like.is_cpu or math.prod(shape) * dtype.itemsize < _HUGE_PAGES_FROM:
         return like.new_empty(shape, dtype=dtype)

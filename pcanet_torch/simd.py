@@ -55,7 +55,7 @@ def zeros(typing: Any, lanes: Any) -> Typed:
 
 @intrinsic(prefer_literal=True)
 def load(typing: Any, array: Any, index: Any, lanes: Any) -> Typed:
-    """Read `lanes` values, float32 or unsigned, from a flat index of a contiguous array. Nothing is checked."""
+    """Read `lanes` float32 or unsigned values at a flat index of a contiguous array, unchecked."""
     vector = Vector(lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -102,3 +102,17 @@ def add_where_above(typing: Any, vector: Any, threshold: Any, amount: Any, total
         return builder.select(builder.fcmp_ordered(">", values, limit), builder.fadd(sums, step), sums)
 
     return vector(vector, types.float32, types.float32, total), emit
+
+
+@intrinsic
+def add_lanes(typing: Any, vector: Any) -> Typed:
+    """Return the sum of a vector's lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(_FLOAT, [_FLOAT, args[0].type])
+        function = cgutils.get_or_insert_function(
+            builder.module, kind, f"llvm.vector.reduce.fadd.v{vector.lanes}f32"
+        )
+        return builder.call(function, [_FLOAT(0), args[0]], fastmath=("reassoc",))
+
+    return types.float32(vector), emit

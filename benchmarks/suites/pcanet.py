@@ -47,7 +47,7 @@ def run(bench: Bench) -> None:
         if not (bench.wants(f"features, {name}") or bench.wants(f"filters, {name}")):
             continue
         images = textures(on_cpu if bench.device.type == "cpu" else on_gpu, *shape, bench.device)
-        net = PCANet(**settings | {"in_channels": shape[0]}).fit(images[:64])
+        net = PCANet.from_settings(settings | {"in_channels": shape[0]}).fit(images[:64])
         with exact_float32(bench.device):
             if bench.wants(case := f"features, {name}"):
                 _features(bench, case, net, images, compiled=name == "plant setting")

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from pcanet_torch import LinearSVM, PCANet
 from pcanet_torch.images import list_images, load_image
-from pcanet_torch.svm.matrix import products
+from pcanet_torch.svm.products import products
 
 from ..generated import textures
 from ..harness import Bench

@@ -77,11 +77,12 @@ class PCANet(Model):
             max(1, math.floor((1 - block_overlap) * side + 0.5 + 1e-9)) for side in self.block_size
         ]
         self.groups = self.in_channels if per_channel else 1
-        self.stages: Any = nn.ModuleList(
+        stages = [
             Stage(self.groups, 1 if depth else self.in_channels // self.groups, count, size)
             for depth, (count, size) in enumerate(zip(self.filters, self.kernel_size, strict=True))
-        )
-        if (taps := max(stage.taps for stage in self.stages)) > MOST_TAPS:
+        ]
+        self.stages: Any = nn.ModuleList(stages)
+        if (taps := max(stage.taps for stage in stages)) > MOST_TAPS:
             raise ValueError(f"patches of {taps:,} values pass the limit of {MOST_TAPS:,}: lower kernel_size")
         self.num_features(*self.block_size)
 
@@ -127,7 +128,7 @@ class PCANet(Model):
         return self._learn(images, resume=True)
 
     def forward(self, images: Any) -> Tensor:
-        """Return the features of `(N, C, H, W)` images. One with a NaN or infinite pixel gets a row of NaN."""
+        """Return the features of `(N, C, H, W)` images. A NaN or infinite pixel makes its row NaN."""
         return self._features(self._checked(images), self.normalize, self.dtype)
 
     def transform(self, images: Any) -> Tensor:
@@ -135,7 +136,7 @@ class PCANet(Model):
         return self._stream(images, self.normalize, self.dtype)
 
     def counts(self, images: Any) -> Tensor:
-        """Like `transform`, but not normalised, and in the narrowest integer type that holds a block's area."""
+        """Like `transform`, but raw counts, in the narrowest integer type that holds a block's area."""
         return self._stream(images, None, count_type(self.block_size))
 
     def _features(self, images: Tensor, normalize: str | None, dtype: torch.dtype) -> Tensor:

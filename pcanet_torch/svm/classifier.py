@@ -14,9 +14,10 @@ from ..memory import piece_bytes
 from ..model import Model, as_tensor
 from .dual import MOST_ROWS, first_working_size, solve_dual
 from .gram import multiplies_bytes, tile_bytes
-from .matrix import FeatureMatrix, products
+from .matrix import FeatureMatrix
 from .objective import Problems, Solution
 from .primal import MOST_DIRECT_COLUMNS, solve_primal
+from .products import products
 
 
 class LinearSVM(Model):
@@ -109,8 +110,8 @@ class LinearSVM(Model):
             self.held_out_ = _both_signs(outputs).T[matrix.first : matrix.first + len(features)].float()
         if not self.converged_:
             warnings.warn(
-                f"LinearSVM did not converge: after {self.n_iter_} steps the objective may be {self.gap_:.2g} of "
-                f"itself above its minimum, and tol is {self.tol:g}. Raise max_iter, lower C or scale the features",
+                f"LinearSVM did not converge: after {self.n_iter_} steps the relative duality gap is "
+                f"{self.gap_:.2g} and tol is {self.tol:g}. Raise max_iter, lower C or scale the features",
                 RuntimeWarning,
                 stacklevel=2,
             )
@@ -180,8 +181,7 @@ class LinearSVM(Model):
 def svm_scores(features: Tensor, weight: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
     if torch.compiler.is_exporting():
         return features.float() @ weight.float().T * scale + bias
-    with exact_float32(weight.device):
-        return (products(features, weight, torch.float32) * scale + bias).float()
+    return (products(features, weight, torch.float32) * scale + bias).float()
 
 
 def _is_tall(rows: int, columns: int) -> bool:
@@ -194,7 +194,7 @@ def _solve(matrix: FeatureMatrix, problems: Problems) -> Solution:
         return solve_primal(matrix, problems)
     exact = matrix.holds_bytes and multiplies_bytes(matrix.device)
     solution = solve_dual(matrix, problems, torch.uint8 if exact else torch.float32)
-    if solution.gap <= problems.tol or solution.steps >= problems.max_iter and exact:
+    if solution.gap <= problems.tol or (solution.steps >= problems.max_iter and exact):
         return solution
     if matrix.rows > MOST_ROWS:
         return solve_primal(matrix, problems, solution.weights)
@@ -221,7 +221,7 @@ def _encode(name: str, values: Any, rows: int) -> tuple[np.ndarray, Tensor]:
         array = np.array(array.tolist())
     if array.shape != (rows,):
         raise ValueError(f"{name} must hold one value for each of the {rows} rows, got shape {array.shape}")
-    if array.dtype.kind not in "biufU" or array.dtype.kind == "f" and not np.isfinite(array).all():
+    if array.dtype.kind not in "biufU" or (array.dtype.kind == "f" and not np.isfinite(array).all()):
         raise ValueError(f"{name} must be numbers or strings, with none missing")
     parts = [part for part in ranks.gather(array) if len(part)] or [array]
     distinct, codes = np.unique(np.concatenate(parts), return_inverse=True)

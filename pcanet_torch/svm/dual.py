@@ -19,7 +19,7 @@ from .objective import Problems, Solution, objective, slacks, solve_positive, st
 MOST_ROWS = 1 << 15  # of a Gram matrix, which then takes 8.6 GB
 
 _BOLD_STEPS = 30  # whole steps usually end in a dozen, but can cycle; searched ones cannot
-_NEAR = 0.05  # rows this close to a margin stay in the working set
+_NEAR = 0.03  # rows this close to a margin stay in the working set
 
 
 def first_working_size(rows: int, problems: int) -> int:
@@ -36,9 +36,9 @@ def solve_dual(matrix: FeatureMatrix, problems: Problems, dtype: torch.dtype) ->
     shuffled = torch.randperm(matrix.rows, generator=torch.Generator().manual_seed(0), device="cpu")
     working = shuffled[:size].sort().values.to(matrix.device)
     coefficients = torch.zeros(len(targets), size, dtype=torch.float64, device=matrix.device)
-    gram, steps = None, 0
+    known, steps = None, 0
     while True:
-        gram = gram_matrix(matrix, None if complete else working, gram, dtype)
+        gram = gram_matrix(matrix, None if complete else working, known, dtype)
         coefficients, taken = _share_out(gram, coefficients, problems._replace(targets=targets[:, working]))
         steps += taken
         own_outputs, lengths = coefficients @ gram, gram.diagonal().sqrt()
@@ -57,12 +57,12 @@ def solve_dual(matrix: FeatureMatrix, problems: Problems, dtype: torch.dtype) ->
         urgency = outside[gaps > problems.tol].sum(0)
         staying = (slack[:, working] + _NEAR).mul(targets[:, working].abs()).amax(0) > 0
         staying = (staying | coefficients.any(0)).nonzero()[:, 0]
-        joining = min(int(urgency.count_nonzero()), max(len(staying), size // 2), MOST_ROWS - len(staying))
+        joining = min(int(urgency.count_nonzero()), max(len(staying), size) // 2, MOST_ROWS - len(staying))
         if not joining or steps >= problems.max_iter:
             return Solution(weights, outputs, float(gaps.max()), steps)
         working = torch.cat([working[staying], urgency.topk(joining).indices.sort().values])
         coefficients = torch.cat([coefficients[:, staying], coefficients.new_zeros(len(targets), joining)], 1)
-        gram = gram[staying[:, None], staying]
+        known = gram, staying
 
 
 def _precision(coefficients: Tensor, outputs: Tensor, lengths: Tensor) -> torch.dtype:
@@ -79,7 +79,7 @@ def _gaps(
     C: float,
     outside: Tensor | float = 0,
 ) -> Tensor:
-    """Bound each problem's duality gap, as a share of its objective. `outside` is other rows' squared slack."""
+    """Bound each problem's relative duality gap. `outside` is the squared slack of all other rows."""
     slack, signed = slacks(targets, outputs), targets * coefficients
     alpha = signed.clamp(min=0)
     gap = (C * (slack.clamp(min=0) - alpha / (2 * C)).square() - alpha * slack.clamp(max=0)).sum(1)

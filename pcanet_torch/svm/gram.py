@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .. import ranks
-from ..memory import piece_bytes
+from ..memory import empty, piece_bytes
 from ..progress import track
 from .matrix import FeatureMatrix
 
@@ -23,32 +23,34 @@ def tile_bytes(device: torch.device) -> int:
 
 
 def gram_matrix(
-    matrix: FeatureMatrix, rows: Tensor | None, known: Tensor | None, dtype: torch.dtype
+    matrix: FeatureMatrix, rows: Tensor | None, known: tuple[Tensor, Tensor] | None, dtype: torch.dtype
 ) -> Tensor:
     """Return the float64 products of `rows` (None: all) with each other, multiplying in `dtype`.
 
-    `known` holds those among the leading rows, which are not computed again.
+    `known` is an earlier Gram matrix and the places in it of the leading rows, whose products are copied.
     """
     count = matrix.rows if rows is None else len(rows)
-    first = 0 if known is None else len(known) // _ALIGN * _ALIGN
+    first = 0 if known is None else len(known[1]) // _ALIGN * _ALIGN
     padded = (count // _ALIGN + 1) * _ALIGN  # at least one row of zeros follows the real ones
-    gram = torch.zeros(padded, padded, dtype=torch.float64, device=matrix.device)
+    like = torch.empty(0, device=matrix.device)
+    gram = empty(like, (padded, padded), torch.float64).zero_()
     # Only the lower triangle is multiplied, in strips.
     tall = min(max(padded // 6 // _ALIGN, 4), 32 if matrix.device.type == "cpu" else 64) * _ALIGN
     strips = [slice(top, min(top + tall, padded)) for top in range(first, padded, tall)]
+    block = 2048 if gram.is_cpu else padded  # larger temporaries would be fresh pages each time
     # Sums of 2**16 products of bytes fit int32; sums in float32 are kept short for their rounding.
     widest = (1 << 15 if gram.is_cpu else 1 << 16) if dtype == torch.uint8 else 1 << 12
     across = min(max(tile_bytes(matrix.device) // (padded * dtype.itemsize) // 1024, 1) * 1024, widest)
-    buffer = torch.zeros(
-        padded, min(across, -(-matrix.columns // _ALIGN) * _ALIGN), dtype=dtype, device=gram.device
-    )
+    buffer = empty(like, (padded, min(across, -(-matrix.columns // _ALIGN) * _ALIGN)), dtype)
 
     step = across * ranks.size()
     for left in track(range(0, matrix.values.shape[1], step), "Comparing rows"):
         tile = matrix.column_share(rows, slice(left, left + step), dtype)
         _fill(buffer, tile)
         for strip in strips:
-            gram[strip, : strip.stop] += _multiply(buffer[strip], buffer[: strip.stop])
+            for start in range(0, strip.stop, block):
+                others = slice(start, min(start + block, strip.stop))
+                gram[strip, others] += _multiply(buffer[strip], buffer[others])
     ranks.add_up(gram[first:])
 
     # A byte x went in as x - 128, and so did the zeros of the last row: taking that row's products
@@ -59,7 +61,9 @@ def gram_matrix(
         lower.sub_(offsets[strip, None]).sub_(offsets[: strip.stop] - offsets[-1] - int(matrix.intercept))
         gram[: strip.start, strip] = lower[:, : strip.start].T
     if known is not None:
-        gram[:first, :first] = known[:first, :first]
+        earlier, places = known[0], known[1][:first]
+        for some, copy in zip(places.split(128), gram[:first, :first].split(128), strict=True):
+            torch.gather(earlier.index_select(0, some), 1, places.expand(len(some), -1), out=copy)
     return gram[:count, :count]
 
 

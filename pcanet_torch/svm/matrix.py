@@ -1,48 +1,11 @@
 """The feature matrix as the solvers see it: products taken a tile at a time, over the rows of all ranks."""
 
-from collections.abc import Iterator
-
 import torch
 from torch import Tensor
 
 from .. import ranks
-from ..memory import empty, in_pieces, piece_bytes
-
-_TILE_ROWS = 512  # on a CPU: enough to reuse the weights, few enough to stay in the cache
-
-
-def tiles(
-    values: Tensor, rows: Tensor | None, dtype: torch.dtype, device: torch.device
-) -> Iterator[tuple[slice, slice, Tensor]]:
-    """Yield `values[rows]` (None: all rows) as tiles of `dtype` on `device`, each after its rows and columns."""
-    count, width = len(values if rows is None else rows), values.shape[1]
-    room = piece_bytes(device) // (4 * dtype.itemsize)
-    tall = _TILE_ROWS if device.type == "cpu" else 8 * _TILE_ROWS
-    across = max(1, min(width, room // tall))
-    down = max(tall, room // across)
-    for left in range(0, width, across):
-        columns = slice(left, min(left + across, width))
-        for top in range(0, count, down):
-            some = slice(top, top + down)
-            yield (
-                some,
-                columns,
-                pick(values[:, columns], some if rows is None else rows[some]).to(device).to(dtype),
-            )
-
-
-def pick(values: Tensor, rows: Tensor | slice) -> Tensor:
-    return values[rows] if isinstance(rows, slice) else values.index_select(0, rows.to(values.device))
-
-
-def products(values: Tensor, weights: Tensor, dtype: torch.dtype, rows: Tensor | None = None) -> Tensor:
-    """Return `values[rows] @ weights.T` in float64. Each tile is multiplied in `dtype`."""
-    total = weights.new_zeros(len(values if rows is None else rows), len(weights), dtype=torch.float64)
-    for some, columns, tile in tiles(values, rows, dtype, weights.device):
-        if some.start == 0:
-            part = weights[:, columns].to(dtype).T
-        total[some] += tile @ part
-    return total
+from ..memory import in_pieces
+from .products import pick, products, row_sums, tiles
 
 
 class FeatureMatrix:
@@ -87,11 +50,8 @@ class FeatureMatrix:
         coefficients, rows = coefficients[:, used], rows[used]
         places, own = self.own(rows)
         factors = coefficients[:, places]
-        total = empty(coefficients, (len(coefficients), self.columns), coefficients.dtype).zero_()
-        for some, columns, tile in tiles(self.values, own, coefficients.dtype, self.device):
-            total[:, columns].addmm_(factors[:, some], tile)
-        total[:, self.values.shape[1] :] = factors.sum(1, keepdim=True)
-        return ranks.add_up(total)
+        total = row_sums(self.values, factors, own)
+        return ranks.add_up(torch.cat([total, factors.sum(1, keepdim=True)], 1) if self.intercept else total)
 
     def scatter(self, rows: Tensor) -> Tensor:
         """Return the sum of `x xᵀ` over `rows`, in float64."""

@@ -9,6 +9,7 @@ from pcanet_torch import LinearSVM, load
 from pcanet_torch.svm import classifier, dual, primal
 from pcanet_torch.svm.gram import gram_matrix, multiplies_bytes
 from pcanet_torch.svm.matrix import FeatureMatrix
+from pcanet_torch.svm.products import products, row_sums
 
 
 def counts(rows, columns, classes=3, signal=0.3):
@@ -139,3 +140,17 @@ def test_prediction_checks_its_input():
         svm(torch.ones(1, 3))
     with pytest.raises(ValueError, match="row 1 of features has NaN"):
         svm.predict([[0, 1], [np.nan, 0]])
+
+
+@pytest.mark.parametrize(("rows", "columns", "problems"), [(1, 256, 1), (67, 4133, 6), (261, 33_001, 19)])
+def test_products_with_bytes_match_float64(rows, columns, problems):
+    generator = torch.Generator().manual_seed(0)
+    values = torch.randint(0, 256, (rows, columns), generator=generator, dtype=torch.uint8)
+    order = torch.randperm(rows, generator=generator)
+    weights = torch.randn(problems, columns, generator=generator).half()
+    factors = torch.randn(problems, rows, generator=generator).clamp(min=0)
+    for found, expected in [
+        (products(values, weights, torch.float32, order), values[order].double() @ weights.double().T),
+        (row_sums(values, factors, order).double(), factors.double() @ values[order].double()),
+    ]:
+        torch.testing.assert_close(found, expected, rtol=0, atol=2e-6 * expected.abs().max())

@@ -1,0 +1,83 @@
+"""Model files: whole when written, and refused with the reason when not."""
+
+import contextlib
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from safetensors.torch import save_file
+
+from pcanet_torch import PCANet, load, modelfile
+from pcanet_torch.files import atomic_write, check_writable
+
+IMAGES = torch.rand(3, 2, 12, 12, generator=torch.Generator().manual_seed(0))
+
+
+@pytest.fixture
+def net():
+    return PCANet(2, (2, 3), (3, 5), 4, pyramid=(2,), normalize="sqrt").fit(IMAGES)
+
+
+@pytest.fixture
+def path(net, tmp_path):
+    net.save(tmp_path / "net.safetensors")
+    return tmp_path / "net.safetensors"
+
+
+def test_round_trip(net, path):
+    loaded = load(path)
+    assert loaded.settings() == net.settings() and torch.equal(loaded(IMAGES), net(IMAGES))
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_an_unfitted_model_stays_unfitted(path):
+    PCANet().save(path)
+    with pytest.raises(RuntimeError, match="not fitted"):
+        load(path)(torch.rand(1, 3, 20, 20))
+
+
+@settings(max_examples=200)
+@given(place=st.floats(0, 1, exclude_max=True), bit=st.integers(0, 7), cut=st.booleans())
+def test_a_damaged_file_is_refused_or_harmless(net, path, place, bit, cut):
+    content = bytearray(path.read_bytes())
+    index = int(place * len(content))
+    content[index] ^= 1 << bit
+    damaged = path.with_name("damaged")
+    damaged.write_bytes(content[:index] if cut else content)
+    try:
+        loaded = load(damaged)
+    except ValueError as error:
+        assert str(damaged) in str(error)
+    else:
+        assert not cut and torch.equal(loaded(IMAGES), net(IMAGES))
+
+
+def test_foreign_newer_and_inconsistent_files_say_why(net, path, monkeypatch):
+    save_file({"weight": torch.ones(1)}, path)
+    with pytest.raises(ValueError, match="not describe a model of ours"):
+        load(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(modelfile, "FORMAT_VERSION", 99)
+        net.save(path)
+    with pytest.raises(ValueError, match=r"format version 99.*upgrade"):
+        load(path)
+    net.stages[1].weight = net.stages[1].weight[:-1]
+    net.save(path)
+    with pytest.raises(ValueError, match="these settings need"):
+        load(path)
+
+
+def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(path):
+    before = path.read_bytes()
+    with contextlib.suppress(KeyboardInterrupt), atomic_write(path) as temporary:
+        temporary.write_text("half")
+        raise KeyboardInterrupt
+    assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
+
+
+def test_an_unwritable_place_is_named(tmp_path):
+    for place in tmp_path, tmp_path / "missing" / "model":
+        with pytest.raises(OSError, match="cannot write") as caught:
+            check_writable(place)
+        assert caught.value.filename == str(place)
