@@ -270,9 +270,12 @@ class Hierarchy:
     @cached_property
     def _namesakes(self) -> dict[str, list[int]]:
         namesakes: dict[str, list[int]] = {}
-        for label, name in enumerate(self.names):
-            namesakes.setdefault(name.rpartition("/")[2] if self.paths else name, []).append(label)
+        for label in range(len(self)):
+            namesakes.setdefault(self._bare_name(label), []).append(label)
         return namesakes
+
+    def _bare_name(self, label: int) -> str:
+        return self.names[label].rpartition("/")[2] if self.paths else self.names[label]
 
     def _matches(self, name: str) -> list[int]:
         """The labels that `name` may mean: a whole name wins over the end of a path."""
@@ -288,8 +291,7 @@ class Hierarchy:
     def _lies_below(self, label: int, path: list[str]) -> bool:
         reached = {label}
         for part in reversed(path):
-            named = self._namesakes.get(part, [])
-            reached = {p for below in reached for p in self.parents[below]}.intersection(named)
+            reached = {p for below in reached for p in self.parents[below] if self._bare_name(p) == part}
         return bool(reached)
 
 

@@ -15,7 +15,7 @@ _TITLE_ROWS = 20
 
 def read_hierarchy(path: PathLike) -> Hierarchy:
     """See `Hierarchy.read`."""
-    rows = [row for row in read_rows(path) if not row.cells[0].startswith("# ")]
+    rows = [row for row in read_rows(path) if not row.cells[0].startswith(("# ", "```", "sep="))]
     for position, row in enumerate(rows[:_TITLE_ROWS]):
         names = [cell.casefold() for cell in row.cells]
         for header in _EDGE_HEADERS:
@@ -37,12 +37,15 @@ def read_hierarchy(path: PathLike) -> Hierarchy:
 
 
 def _below_path_header(rows: list[Row]) -> list[Row]:
-    """Drop a header that stands right above the first path, and any title above that."""
+    """Drop what stands above the paths: a header and all before it, or a title set off by an empty line."""
     first = next((n for n, row in enumerate(rows) if {"/", "\\"} & set(row.cells[0])), 0)
     tops = {row.cells[0].replace("\\", "/").partition("/")[0].strip() for row in rows[first:]}
     while first and rows[first - 1].cells[0] in tops:
         first -= 1
-    return rows[first:] if first and rows[first - 1].cells[0].casefold() in _PATH_HEADERS else rows
+    if first and rows[first - 1].cells[0].casefold() in _PATH_HEADERS:
+        return rows[first:]
+    title = first > 0 and " " in rows[0].cells[0] and rows[0].cells[0] not in tops
+    return rows[1:] if title and rows[1].line > rows[0].line + 1 else rows
 
 
 def _edge_at(parent: int, child: int) -> Callable[[list[str]], tuple[str, str]]:
@@ -67,6 +70,20 @@ def _build(
         where = f"{path}"
 
     try:
-        return make(entries())
+        hierarchy = make(entries())
     except ValueError as error:
         raise ValueError(f"{where}: {error}") from None
+    if twins := _differing_in_case(hierarchy):
+        line = next((row.line for row in rows if twins[1] in "/".join(row.cells)), rows[0].line)
+        raise ValueError(f"{path}, line {line}: {twins[1]!r} is also written {twins[0]!r}; spell it one way")
+    return hierarchy
+
+
+def _differing_in_case(hierarchy: Hierarchy) -> tuple[str, str] | None:
+    """A slip in a parent's name would cut a branch in two. Short codes may differ in case on purpose."""
+    leaves, first = set(hierarchy.leaves), dict[str, int]()
+    for label, name in enumerate(hierarchy.names):
+        other = first.setdefault(name.casefold(), label)
+        if other != label and not {other, label} <= leaves and len(name.rpartition("/")[2]) > 2:
+            return hierarchy.names[other], name
+    return None

@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 from pcanet_torch.files import PathLike
 from pcanet_torch.tables import clean_name, read_text
 
-QUOTED = r"""'(?:[^'\\\n]|\\.)*+'|"(?:[^"\\\n]|\\.)*+\""""
+# An open quote runs to the end of the line. Were it no match, each later quote would search that far again.
+QUOTED = r"""'(?:[^'\\\n]|\\.)*+'?+|"(?:[^"\\\n]|\\.)*+"?+"""
 
 _DATA = re.compile(r"^[ \t]*+@data\b", re.IGNORECASE | re.MULTILINE)
 _ATTRIBUTE = re.compile(rf"@attribute\s++({QUOTED}|[^\s{{]++)\s*+(\w*+)\s*+(.*)", re.IGNORECASE)
@@ -127,7 +128,7 @@ def _values(text: str) -> tuple[str, ...]:
     if bare == text:
         items = clean_name(text.replace(separator, "\0")).split("\0")
         return tuple(dict.fromkeys(filter(None, map(str.strip, items))))
-    items = re.findall(rf"\s*+((?:{QUOTED})(?=\s*+(?:{separator}|$))|[^{separator}]++)", text)
+    items = re.findall(rf"(\s*+(?:{QUOTED})(?=\s*+(?:{separator}|$))|[^{separator}]++)", text)
     return tuple(dict.fromkeys(clean_name(unquote(item)) for item in items if item.strip()))
 
 

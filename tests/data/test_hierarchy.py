@@ -124,6 +124,7 @@ def test_errors_name_the_cause(build, message):
         "01/NA\n01/cafe\u0301\n",
         "\ufeff 01 / NA \r\n\r\n01\\café\r\n",
         "My concepts, May\n\nPath\n01\n01/NA\n01/café",
+        "My concepts\n\n01/NA\n01/café",
         "# two leaves\n01/NA;;\n01/café;;\n",
     ],
 )
@@ -152,6 +153,7 @@ def test_edge_files(tmp_path, text):
         ("a/b\na/c, d\n", "h.txt, line 2: .* not clearly a path"),
         ("a\n\tb\n\tc\n", "h.txt, line 2: .* not clearly a path"),
         ("a/b\n\na//c\n", "h.txt, line 3: .* empty part"),
+        ("bird/owl\nBird/tit\n", "h.txt, line 2: 'Bird' is also written 'bird'"),
         ("a,b\nb,a\n", "h.txt: .* cycle"),
         ("\n", "h.txt: .* at least one"),
     ],

@@ -1,0 +1,102 @@
+"""Fitting against Clus at equal settings. It needs Java, and the jar of the PyPI package pyclus.
+
+Clus is charged only the induction time that it reports: not starting Java, reading or testing.
+"""
+
+import re
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+
+from hmlc import HMLCForest, metrics, read_arff
+
+from ..harness import Bench
+
+# Trees and the smallest leaf.
+SETS = {"cellcycle_FUN": (100, 5), "cellcycle_GO": (20, 5), "ImCLEF07A": (100, 1), "church_FUN": (100, 5)}
+
+_SETTINGS = """\
+[Data]
+File = train.arff
+TestSet = test.arff
+[Hierarchical]
+Type = {shape}
+WType = ExpAvgParentWeight
+WParam = 0.75
+HSeparator = /
+[Tree]
+FTest = 1.0
+[Model]
+MinimalWeight = {leaf}
+[Ensemble]
+EnsembleMethod = RForest
+Iterations = {trees}
+SelectRandomSubspaces = {tried}
+NumberOfThreads = {threads}
+[Output]
+TrainErrors = No
+WritePerBagModelFile = No
+WriteOOBFile = No
+"""
+
+
+def run(bench: Bench) -> None:
+    package = find_spec("clus")
+    if not (bench.data and package and package.origin and shutil.which("java")):
+        print("clus: skipped; it needs --data, Java and `pip install pyclus`")
+        return
+    for name, (trees, leaf) in SETS.items():
+        if not bench.wants(case := f"fit, {name}, {trees} trees"):
+            continue
+        paths = sorted((bench.data / "hmc").glob(f"{name}.*.arff"))  # test, train and perhaps valid
+        train = read_arff(paths[1:])
+        test = read_arff(paths[0], like=train)
+        tried = max(1, train.X.shape[1] // 10)
+        forest = HMLCForest(train.hierarchy, trees, max_features=tried, min_samples_leaf=leaf).to(
+            bench.device
+        )
+        times = []
+        for _ in range(4):
+            start = time.perf_counter()
+            forest.fit(train.X, train.Y, nominal=train.nominal).thresholds_.cpu()  # waits for a GPU
+            times.append(time.perf_counter() - start)
+        seconds = statistics.median(times[1:])
+        shape = "Tree" if train.hierarchy.paths else "DAG"
+        settings = _SETTINGS.format(
+            shape=shape, leaf=leaf, trees=trees, tried=tried, threads=torch.get_num_threads()
+        )
+        clus_seconds, clus_auprc = _run_clus(Path(package.origin).with_name("clus.jar"), settings, paths)
+        bench.record(
+            case,
+            seconds=seconds,
+            clus_seconds=clus_seconds,
+            times_faster=clus_seconds / seconds,
+            pooled_auprc=metrics.pooled_auprc(test.Y, forest(test.X)),
+            clus_pooled_auprc=clus_auprc,
+        )
+
+
+def _run_clus(jar: Path, settings: str, paths: list[Path]) -> tuple[float, float]:
+    """Clus's induction time and its pooled AUPRC over all classes."""
+    test, first, *others = (path.read_text() for path in paths)
+    opens = [
+        f"--add-opens=java.base/java.{part}=ALL-UNNAMED" for part in ("util", "lang", "io", "util.concurrent")
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "train.arff").write_text(first + "".join(text.partition("@DATA")[2] for text in others))
+        Path(folder, "test.arff").write_text(test)
+        Path(folder, "run.s").write_text(settings)
+        subprocess.run(
+            ["java", *opens, "-jar", jar, "-forest", "run.s"], cwd=folder, check=True, capture_output=True
+        )
+        output = Path(folder, "run.out").read_text()
+    seconds, auprc = (
+        re.findall(rf"{title}:\s+(\S+)", output)[-1] for title in ("Induction Time", "Pooled AUPRC")
+    )
+    return float(seconds), float(auprc)
