@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pcanet_torch.backend import kernel
 from pcanet_torch.model import as_tensor
 
 from .hierarchy import Hierarchy
@@ -79,16 +80,19 @@ def cap_by_parents(scores: Tensor, hierarchy: Hierarchy) -> Tensor:
     return by_label.T.contiguous()
 
 
+@kernel(cpu="hmlc.decisions:_with_ancestors_by_lists")
 def with_ancestors(chosen: Tensor, hierarchy: Hierarchy) -> Tensor:
     """(N, L) bool indicators with the ancestors of each label set."""
     _check_width(chosen, hierarchy)
-    if chosen.is_cpu:
-        return hierarchy.encode(chosen)
     votes = chosen.T.to(torch.float32, memory_format=torch.contiguous_format)
     for step in reversed(_steps_down(hierarchy)):
         parents, children = torch.tensor(step, device=chosen.device)
         votes.index_add_(0, parents, votes[children].clamp_(max=1))
     return (votes.T > 0).contiguous()
+
+
+def _with_ancestors_by_lists(chosen: Tensor, hierarchy: Hierarchy) -> Tensor:
+    return hierarchy.encode(chosen)
 
 
 def top_labels(scores: Tensor, k: int, among: Tensor | None = None) -> tuple[Tensor, Tensor]:

@@ -1,5 +1,6 @@
 """The forest as a scikit-learn estimator, and the metrics as scorers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -22,7 +23,7 @@ from .hierarchy import Hierarchy
 
 __all__ = ["HMLCForestClassifier", "scorer"]
 
-_OF_SCORES = {
+_OF_SCORES: dict[str, Callable[..., float]] = {
     "pooled_auprc": metrics.pooled_auprc,
     "mean_auprc": metrics.mean_auprc,
     "weighted_auprc": metrics.weighted_auprc,
@@ -32,7 +33,7 @@ _OF_SCORES = {
     "neg_mean_eer": lambda truth, scores: -metrics.eer(truth, scores),
     "f1_at_5": lambda truth, scores: metrics.scores_at_k(truth, scores).f1,
 }
-_OF_SETS = {
+_OF_SETS: dict[str, Callable[..., float]] = {
     "hierarchical_precision": lambda truth, sets, _: metrics.hierarchical_scores(truth, sets).precision,
     "hierarchical_recall": lambda truth, sets, _: metrics.hierarchical_scores(truth, sets).recall,
     "hierarchical_f1": lambda truth, sets, _: metrics.hierarchical_scores(truth, sets).f1,
@@ -91,7 +92,8 @@ class HMLCForestClassifier(ClassifierMixin, BaseEstimator):
     def preset(cls, name: str, hierarchy: Hierarchy | None = None, **overrides: Any) -> Self:
         """An estimator with the parameters of `HMLCForest.preset`."""
         settings = HMLCForest.preset(name, Hierarchy.flat(["any"])).settings()
-        return cls(**settings | {"hierarchy": hierarchy} | overrides)
+        settings.update(overrides, hierarchy=hierarchy)
+        return cls(**settings)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if y is None:
@@ -107,7 +109,8 @@ class HMLCForestClassifier(ClassifierMixin, BaseEstimator):
             check_classification_targets(y)
             self.classes_ = np.unique(y)
             hierarchy = self.hierarchy or Hierarchy.flat(map(str, self.classes_))
-        settings = module_settings(self, without="nominal") | {"hierarchy": hierarchy}
+        settings = module_settings(self, without="nominal")
+        settings["hierarchy"] = hierarchy
         if isinstance(self.random_state, np.random.RandomState | None):
             settings["random_state"] = check_random_state(self.random_state).randint(2**31 - 1)
         forest = HMLCForest(**settings).to(self.device)
@@ -205,8 +208,8 @@ def scorer(name: str = "pooled_auprc", leaves: bool = False) -> Scorer:
 
 def _is_multilabel(y: Any, hierarchy: Hierarchy | None) -> bool:
     """Whether rows of `y` are sets of labels. One column is classes, unless it is the hierarchy's width."""
-    if len(shape := getattr(y, "shape", ())) == 2:
-        return shape[1] > 1 or (hierarchy is not None and len(hierarchy) == 1)
+    if len(getattr(y, "shape", ())) == 2:
+        return y.shape[1] > 1 or (hierarchy is not None and len(hierarchy) == 1)
     return isinstance(next(iter(y), None), list | tuple | set | frozenset | np.ndarray)
 
 

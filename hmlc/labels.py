@@ -6,6 +6,7 @@ A (row, label) pair travels as the single key row·L + label, so sorting keys so
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -50,9 +51,7 @@ def add_ancestors(hierarchy: Hierarchy, keys: Integers) -> Integers:
     keys, width = _distinct(keys), len(hierarchy)
     if not hierarchy.edges or not len(keys):
         return keys
-    parent, child = np.array(hierarchy.edges).T
-    first_edge = np.searchsorted(child, np.arange(width + 1))
-    step_up = parent - child
+    first_edge, step_up = _edges_up(hierarchy)
     # Whole rows go through in pieces that stay in cache while they are sorted and searched.
     cuts = np.unique(np.searchsorted(keys, keys[::_KEYS_AT_ONCE] // width * width))[1:]
     pieces = []
@@ -67,6 +66,13 @@ def add_ancestors(hierarchy: Hierarchy, keys: Integers) -> Integers:
             known = np.sort(np.concatenate([known, fresh]), kind="stable")
         pieces.append(known)
     return np.concatenate(pieces)
+
+
+@lru_cache(maxsize=8)
+def _edges_up(hierarchy: Hierarchy) -> tuple[Integers, Integers]:
+    """Where each label's edges start, and for each edge the parent's index less the child's."""
+    parent, child = np.array(hierarchy.edges).T
+    return np.searchsorted(child, np.arange(len(hierarchy) + 1)), parent - child
 
 
 def spans(starts: Integers, stops: Integers) -> tuple[Integers, Integers]:

@@ -13,7 +13,7 @@ from pcanet_torch.threads import parallel_ranges
 
 
 class Ranking(NamedTuple):
-    """One entry for each distinct score that a positive has, from the top down within each label.
+    """One entry for each distinct score that a positive has, by label and then by rising score.
 
     The counts are float64. `true_above` and `false_above` count the higher scores of that label, and
     `true_at` and `false_at` the equal ones. `next_score` is the next lower one, or `score` at the bottom.
@@ -31,6 +31,8 @@ class Ranking(NamedTuple):
 
     def mean(self, terms: Tensor, label: Tensor | None = None) -> Tensor:
         """(L,): each label's sum of `terms` over its number of positives, so NaN if it has none."""
+        if len(self.positives) == 1:
+            return terms.sum() / self.positives
         total = torch.zeros_like(self.positives).index_add_(0, self.label if label is None else label, terms)
         return total / self.positives
 
@@ -72,46 +74,48 @@ def rank(truth: Tensor, scores: Tensor, pooled: bool = False) -> Ranking:
     length, labels = scores.shape
     cells = true_cells(truth)
     values = scores.take(cells)
-    positives = torch.bincount(cells % labels, minlength=labels)
+    columns = cells % labels if labels > 1 else torch.zeros_like(cells)
+    positives = torch.bincount(columns, minlength=labels)
     present = positives.nonzero()[:, 0]
-    lines = (positives > 0).cumsum(0)[cells % labels] - 1  # among the labels that are present
-    ranked = _sorted_columns(scores, present)
-    if len(present) == 1:
-        values = _sorted_columns(values[:, None], present * 0)[0]
+    ranked = _sorted_rows((scores if len(present) == labels else scores.index_select(1, present)).T)
 
     # Equal scores of a label land on the same place in `ranked`, so places name the groups of ties.
-    places = _sorted_columns(_search(ranked, lines, values, right=False)[:, None], present[:1] * 0).view(-1)
+    if len(present) <= 1:
+        places = _search(ranked, cells, _sorted_rows(values[None])[0], right=False)
+    else:
+        lines = ((positives > 0).cumsum(0) - 1).take(columns)
+        places = _sorted_rows(_search(ranked, lines, values, right=False)[None])[0]
     places, true_at = places.unique_consecutive(return_counts=True)
-    lines = places // max(length, 1)
-    score = ranked.take(places)
-    ends = _search(ranked, lines, score, right=True)
-    true_above = positives[present].cumsum(0)[lines] - true_at.cumsum(0)
-    false_above = (lines + 1) * length - ends - true_above
-    counts = true_above, true_at, false_above, ends - places - true_at
+    lines, score, ends = places // max(length, 1), ranked.take(places), places + 1
+    tied = true_cells(ranked.take(ends.clamp(max=ranked.numel() - 1)) == score)
+    ends[tied] = _search(ranked, lines[tied], score[tied], right=True)
+    true_above = positives[present].cumsum(0).take(lines) - true_at.cumsum(0)
     return Ranking(
-        present[lines].flip(0),
-        score.flip(0),
-        ranked.take(torch.maximum(places - 1, lines * length)).flip(0),
-        *(count.flip(0).double() for count in counts),
+        label=present.take(lines),
+        score=score,
+        next_score=ranked.take(torch.maximum(places - 1, lines * length)),
+        true_above=true_above.double(),
+        true_at=true_at.double(),
+        false_above=((lines + 1) * length - ends - true_above).double(),
+        false_at=(ends - places - true_at).double(),
         positives=positives.double(),
         negatives=length - positives.double(),
     )
 
 
 def true_cells(indicators: Tensor) -> Tensor:
-    """The flat positions of the True cells. On the CPU NumPy finds them ten times as fast as torch."""
+    """The flat positions of the True cells. On the CPU NumPy finds them faster than torch."""
     flat = indicators.reshape(-1)
     return torch.from_numpy(flat.numpy().nonzero()[0]) if flat.is_cpu else flat.nonzero()[:, 0]
 
 
-def _sorted_columns(matrix: Tensor, columns: Tensor) -> Tensor:
-    """The chosen columns as rising rows. NumPy's vectorised sort is thirty times torch's on the CPU."""
-    rows = (matrix if len(columns) == matrix.shape[1] else matrix.index_select(1, columns)).T
+def _sorted_rows(rows: Tensor) -> Tensor:
+    """A copy with each row rising. NumPy's vectorised sort is many times faster than torch's on the CPU."""
     if not rows.is_cpu:
         return rows.sort().values.contiguous()
     rows = rows.clone(memory_format=torch.contiguous_format)
     array = rows.numpy()
-    parallel_ranges(lambda start, stop: array[start:stop].sort(), len(rows), 1 + 2**16 // (1 + len(matrix)))
+    parallel_ranges(lambda start, stop: array[start:stop].sort(), len(rows), 1 + 2**16 // (1 + rows.shape[1]))
     return rows
 
 

@@ -107,6 +107,6 @@ def _indicators(declared: str, rows: list[str]) -> Any:
     for name in parents:
         implied(name)
     listed = list(map(row_columns, rows))
-    matrix = np.zeros((len(rows), len(columns)), bool)
+    matrix = np.zeros((len(rows), len(columns)), np.bool_)
     matrix[np.repeat(np.arange(len(rows)), list(map(len, listed))), list(chain.from_iterable(listed))] = True
     return matrix

@@ -39,7 +39,7 @@ def run(bench: Bench) -> None:
             if find_spec("torchmetrics"):
                 from torchmetrics.functional import classification
 
-                peer = classification.multilabel_auroc
+                peer: Any = classification.multilabel_auroc
                 peer = classification.multilabel_average_precision if average == "micro" else peer
                 contenders["torchmetrics"] = partial(
                     peer, here[1], here[0].long(), labels, average=average, validate_args=False

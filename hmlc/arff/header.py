@@ -87,7 +87,7 @@ def unquote(text: str) -> str:
 
 def _statements(header: str) -> Iterator[tuple[int, str]]:
     """The attribute lines, with lists that run over several lines joined. A title is passed over."""
-    start, parts = 0, []
+    start, parts = 0, list[str]()
     for line, text in enumerate(header.split("\n"), 1):
         text = _COMMENT.sub(r"\1", text) if "%" in text else text
         text = text.strip()

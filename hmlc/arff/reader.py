@@ -258,10 +258,10 @@ def _sparse_matrix(pieces: Sequence[tuple[_Matched, Piece]], starts: list[int], 
     counts, columns, values = map(
         np.concatenate, zip(*parallel_map(compress, range(len(pieces))), strict=True)
     )
-    parts = map(torch.from_numpy, (np.append(0, np.cumsum(counts)), columns, values))
+    offsets, indices, cells = map(torch.from_numpy, (np.append(0, np.cumsum(counts)), columns, values))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
-        return torch.sparse_csr_tensor(*parts, size=(starts[-1], width), check_invariants=False)
+        return torch.sparse_csr_tensor(offsets, indices, cells, (starts[-1], width), check_invariants=False)
 
 
 def _texts(pieces: Sequence[tuple[_Matched, Piece]], starts: list[int]) -> dict[str, list[str]]:

@@ -85,7 +85,7 @@ def read_rows(file: ArffFile, codes: Mapping[int, Sequence[float]]) -> Rows:
     if len(valid) == 1:
         return valid[0]
     labelled = [
-        sum(np.count_nonzero(p.cells(len(file.attributes))[1] == file.label_column) for p in pieces)
+        sum(int((p.cells(len(file.attributes))[1] == file.label_column).sum()) for p in pieces)
         for pieces, _ in valid
     ]
     if labelled.count(sum(map(len, valid[0].pieces))) == 1:

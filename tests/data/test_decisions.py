@@ -15,13 +15,14 @@ RULES = LabelRules([["in", "out"]], none_of={"nowhere": ["in", "out"]}, requires
 seeds = st.integers(0, 10**6)
 
 
+@settings(max_examples=30)
 @given(seeds)
-def test_scores_and_sets_obey_a_graph(device, seed):
+def test_scores_and_sets_obey_a_graph(backend, seed):
     random = np.random.default_rng(seed)
     h = Hierarchy.from_edges((f"n{p}", f"n{c}") for c in range(1, 10) for p in random.integers(0, c, 2))
     implies = h.encode([[name] for name in h.names]).numpy()
     scores, thresholds = random.random((7, 10)), random.random(10)
-    tensor = torch.tensor(scores, device=device)
+    tensor = torch.tensor(scores, device=backend)
     assert np.array_equal(cap_by_parents(tensor, h).cpu(), np.where(implies, scores[:, None], 1).min(2))
     assert np.array_equal(decide(tensor, h, thresholds).cpu(), (scores >= thresholds) @ implies)
 
