@@ -6,10 +6,14 @@ from pcanet_torch.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from .base import describe_all as describe_all
+    from .fisher import FisherVector as FisherVector
     from .gist import GIST as GIST
     from .histograms import LBP as LBP
+    from .histograms import HSVHistogram as HSVHistogram
     from .histograms import RGBHistogram as RGBHistogram
     from .kmeans import KMeans as KMeans
+    from .networks import ModuleDescriptor as ModuleDescriptor
+    from .networks import PCANetDescriptor as PCANetDescriptor
     from .points import DenseGrid as DenseGrid
     from .points import HarrisLaplace as HarrisLaplace
     from .sift import SIFT as SIFT
@@ -18,10 +22,14 @@ if TYPE_CHECKING:
 _HOMES = {
     "BagOfWords": ".words",
     "DenseGrid": ".points",
+    "FisherVector": ".fisher",
     "GIST": ".gist",
+    "HSVHistogram": ".histograms",
     "HarrisLaplace": ".points",
     "KMeans": ".kmeans",
     "LBP": ".histograms",
+    "ModuleDescriptor": ".networks",
+    "PCANetDescriptor": ".networks",
     "RGBHistogram": ".histograms",
     "SIFT": ".sift",
     "describe_all": ".base",

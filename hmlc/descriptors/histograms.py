@@ -1,5 +1,6 @@
 """Descriptors that count a code per pixel: colours and local binary patterns."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .base import Batch, Descriptor, as_pair, positive
+from .planes import plane
 
 _PATTERNS = 59
 # Counter-clockwise from the right, as (rows down, columns right).
@@ -27,6 +29,26 @@ class RGBHistogram(Descriptor):
     def describe(self, batch: Batch) -> Tensor:
         red, green, blue = (batch.pixels.int() * self.bins >> 8).unbind(1)
         return region_histograms((red * self.bins + green) * self.bins + blue, self.bins**3, self.grid)
+
+
+class HSVHistogram(Descriptor):
+    """The share of pixels in joint bins of hue, saturation and value, in three bands: 1,728 values.
+
+    Order, slowest first: region row, region column, hue, saturation, value. Each region sums to 1.
+    """
+
+    def __init__(self, bins: Sequence[int] = (16, 6, 6), grid: int | Sequence[int] = (3, 1)) -> None:
+        super().__init__()
+        hues, saturations, values = (positive("bins", count, 64) for count in bins)
+        self.bins = hues, saturations, values
+        self.grid = as_pair("grid", grid)
+
+    def describe(self, batch: Batch) -> Tensor:
+        codes = torch.zeros_like(batch.pixels[:, 0], dtype=torch.int32)
+        for name, count in zip(("hue", "saturation", "value"), self.bins, strict=True):
+            # Many 8-bit colours lie exactly on an edge, and rounding must not pick their bin.
+            codes.mul_(count).add_((batch.shared(plane, name, 0) * count + 1e-4).int().clamp_(max=count - 1))
+        return region_histograms(codes, math.prod(self.bins), self.grid)
 
 
 class LBP(Descriptor):

@@ -117,13 +117,17 @@ def nearest_bytes(points: Tensor, centers: Tensor) -> Tensor:
         return NotImplemented  # the product misreads the strides of a single column
     signed = (centers ^ 128).view(torch.int8)
     squares = signed.int().square_().sum(1, dtype=torch.int32).numpy()
-    at_once = max(64, (1 << 20) * torch.get_num_threads() // len(centers))
-    products = torch.empty(min(at_once, len(points)), len(centers), dtype=torch.int32, device="cpu")
     nearest = np.empty(len(points), np.int64)
-    for start in range(0, len(points), at_once):
-        part = (points[start : start + at_once] ^ 128).view(torch.int8)
-        tile = torch._int_mm(part, signed.T, out=products[: len(part)]).numpy()
-        _first_smallest(tile, squares, nearest[start:])
+    at_once = max(64, (1 << 20) // len(centers))
+
+    def work(start: int, stop: int) -> None:
+        products = torch.empty(min(at_once, stop - start), len(centers), dtype=torch.int32, device="cpu")
+        for first in range(start, stop, at_once):
+            part = (points[first : min(first + at_once, stop)] ^ 128).view(torch.int8)
+            tile = torch._int_mm(part, signed.T, out=products[: len(part)])
+            _first_smallest(tile.numpy(), squares, nearest[first:])
+
+    parallel_ranges(work, len(points), at_once)
     return torch.from_numpy(nearest)
 
 

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from pcanet_torch.model import Model
 
-from .base import Batch, checked_batch, floats, positive
+from .base import Batch, checked_batch, positive
+from .planes import plane
 from .smoothing import blur, differences
 
 Points = dict[float, Tensor]
@@ -56,11 +57,6 @@ def checked_scale(scale: float) -> float:
     return float(scale)
 
 
-def luma(batch: Batch) -> Tensor:
-    red, green, blue = batch.shared(floats).unbind(1)
-    return 0.299 * red + 0.587 * green + 0.114 * blue
-
-
 def grid_points(batch: Batch, step: int = 6, scales: tuple[float, ...] = (1.2, 2.0)) -> Points:
     photos, _, rows, columns = batch.pixels.shape
     device = batch.pixels.device
@@ -78,7 +74,7 @@ def grid_points(batch: Batch, step: int = 6, scales: tuple[float, ...] = (1.2, 2
 
 
 def corner_points(batch: Batch, k: float = 0.06, threshold: float = 1e-10) -> Points:
-    smooth = [blur(batch.shared(luma), scale) for scale in _SCALES]
+    smooth = [blur(batch.shared(plane, "luma", 0), scale) for scale in _SCALES]
     points = {}
     for level, scale in enumerate(_SCALES[1:-1], 1):
         # Derivatives are taken one level down, at 0.7 of the scale over which they are averaged.
@@ -108,3 +104,6 @@ def _laplacian(smooth: Tensor, points: Tensor, scale: float) -> Tensor:
     at = (points[:, 0] * rows + points[:, 1]) * columns + points[:, 2]
     around = smooth.take(torch.stack([at - 1, at + 1, at - columns, at + columns]))
     return (around - smooth.take(at)).sum(0).abs_() * scale**2
+
+
+SAMPLINGS = {"dense": grid_points, "harris": corner_points}

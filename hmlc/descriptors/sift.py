@@ -11,8 +11,9 @@ from torch.nn import functional
 from pcanet_torch.backend import kernel, operator
 from pcanet_torch.model import Model, as_tensor
 
-from .base import Batch, checked_batch, floats
-from .points import CELL_PER_SCALE, Points, checked_scale, grid_points, luma
+from .base import Batch, checked_batch
+from .planes import plane
+from .points import CELL_PER_SCALE, SAMPLINGS, Points, checked_scale, grid_points
 from .smoothing import blur, differences
 
 # Each colour space is a list of parts: SIFT on one plane, or the histogram of hues.
@@ -70,14 +71,23 @@ def describe_part(batch: Batch, part: str, points: Points) -> Tensor:
         cell = CELL_PER_SCALE * scale
         if part == "hues":
             # As a vector, the two opponent colours have the hue for angle and the saturation for length.
-            x, y = (batch.shared(_plane, name, octave) for name in ("red-green", "yellow-blue"))
+            x, y = (batch.shared(plane, name, octave) for name in ("red-green", "yellow-blue"))
             weights, bins, clip, gain = _cell_weights(1, 2.5 * cell, where.device), _HUE_BINS, 1.0, 255.0
         else:
-            x, y = differences(blur(batch.shared(_plane, part, octave), scale))
+            x, y = differences(blur(batch.shared(plane, part, octave), scale))
             weights, bins, clip, gain = _cell_weights(4, cell, where.device), 8, 0.2, 512.0
         lengths, angles = (x * x).addcmul_(y, y).sqrt_(), torch.atan2(y, x)
         rows.append(angle_histograms(lengths, angles, where, weights, bins, clip, gain))
     return torch.cat(rows)
+
+
+def sampled_sift(batch: Batch, color: str, sampling: str) -> Tensor:
+    """SIFT at all the points of one of `SAMPLINGS`. Colour spaces share the parts that they have in common."""
+    return torch.cat([batch.shared(_sampled_part, part, sampling) for part in COLORS[color]], 1)
+
+
+def _sampled_part(batch: Batch, part: str, sampling: str) -> Tensor:
+    return describe_part(batch, part, batch.shared(SAMPLINGS[sampling]))
 
 
 def _histograms_shape(
@@ -125,39 +135,6 @@ def _cell_weights(cells: int, width: float, device: torch.device) -> Tensor:
     offsets = torch.arange(-radius, radius + 1, dtype=torch.float32, device=device) / width
     centres = torch.arange(cells, dtype=torch.float32, device=device) - (cells - 1) / 2
     return (1 - (offsets - centres[:, None]).abs()).clamp_(min=0) * torch.exp(-2 * (offsets / cells) ** 2)
-
-
-def _plane(batch: Batch, name: str, octave: int) -> Tensor:
-    """One channel of a colour space, (N, H, W), halved `octave` times."""
-    if octave:
-        return functional.avg_pool2d(batch.shared(_plane, name, octave - 1)[:, None], 2, ceil_mode=True)[:, 0]
-
-    def plane(other: str) -> Tensor:
-        return batch.shared(_plane, other, 0)
-
-    red, green, blue = batch.shared(floats).unbind(1)
-    match name:
-        case "luma":
-            return batch.shared(luma)
-        case "red" | "green" | "blue":
-            return {"red": red, "green": green, "blue": blue}[name]
-        case "red-green":
-            return (red - green) / math.sqrt(2)
-        case "yellow-blue":
-            return (red + green - 2 * blue) / math.sqrt(6)
-        case "intensity":
-            return (red + green + blue) / math.sqrt(3)
-        case "red-green/intensity" | "yellow-blue/intensity":
-            return plane(name.partition("/")[0]) / plane("intensity").clamp(min=1e-6)
-        case "value":
-            return torch.maximum(torch.maximum(red, green), blue)
-        case "chroma":
-            return plane("value") - torch.minimum(torch.minimum(red, green), blue)
-        case "saturation":
-            return plane("chroma") / plane("value").clamp(min=1e-6)
-    value, chroma = plane("value"), plane("chroma").clamp(min=1e-6)
-    sixths = torch.where(value == green, (blue - red) / chroma + 2, (red - green) / chroma + 4)
-    return torch.where(value == red, (green - blue) / chroma, sixths).remainder_(6) / 6
 
 
 def _checked_points(points: Mapping[float, Any], batch: Batch) -> Points:

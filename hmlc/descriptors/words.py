@@ -10,10 +10,8 @@ from pcanet_torch import ranks
 from .base import Batch, Descriptor, as_pair, positive
 from .histograms import shares
 from .kmeans import KMeans
-from .points import corner_points, grid_points
-from .sift import COLORS, checked_color, describe_part, descriptor_length
-
-SAMPLINGS = {"dense": grid_points, "harris": corner_points}
+from .points import SAMPLINGS
+from .sift import COLORS, checked_color, describe_part, descriptor_length, sampled_sift
 
 
 class BagOfWords(Descriptor):
@@ -70,18 +68,14 @@ class BagOfWords(Descriptor):
         self.codebook.fit(samples)
 
     def describe(self, batch: Batch) -> Tensor:
-        parts = [batch.shared(_all_part, part, self.sampling) for part in COLORS[self.color]]
-        words, size = self.codebook(torch.cat(parts, 1)), len(self.codebook.centers)
+        words = self.codebook(sampled_sift(batch, self.color, self.sampling))
+        size = len(self.codebook.centers)
         regions = batch.shared(_regions, self.sampling, self.pyramid)
         per_photo = sum(rows * columns for rows, columns in self.pyramid)
         index = (regions * size + words).flatten()
         counts = words.new_zeros(len(batch) * per_photo * size, dtype=torch.int32)
         counts.scatter_add_(0, index, counts.new_ones(1).expand_as(index))
         return shares(counts.view(len(batch), per_photo, size))
-
-
-def _all_part(batch: Batch, part: str, sampling: str) -> Tensor:
-    return describe_part(batch, part, batch.shared(SAMPLINGS[sampling]))
 
 
 def _drawn_part(batch: Batch, part: str, sampling: str, count: int, seed: int) -> Tensor:

@@ -1,0 +1,22 @@
+"""Photo annotation: descriptors, a forest for each, and their fusion."""
+
+from typing import TYPE_CHECKING
+
+from pcanet_torch.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from .annotator import ImageAnnotator as ImageAnnotator
+    from .cache import default_cache as default_cache
+    from .evaluation import evaluate_photos as evaluate_photos
+    from .exif import read_exif as read_exif
+    from .table import read_photos as read_photos
+
+_HOMES = {
+    "ImageAnnotator": ".annotator",
+    "default_cache": ".cache",
+    "evaluate_photos": ".evaluation",
+    "read_exif": ".exif",
+    "read_photos": ".table",
+}
+__all__ = list(_HOMES)
+__getattr__, __dir__ = lazy_exports(__name__, _HOMES)

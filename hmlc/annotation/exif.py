@@ -1,0 +1,178 @@
+"""Camera settings as features, from a photo's EXIF or from a text file beside it.
+
+Only the tags listed here are ever read, so places, owners and serial numbers cannot reach a model.
+"""
+
+import math
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from PIL import ExifTags, Image
+from torch import Tensor
+
+from pcanet_torch.images import FORMATS, ImageSource
+from pcanet_torch.tables import clean_name, read_text
+
+Tags = dict[str, float | str]
+
+_MOST_VALUES = 255
+_ABSENT = ("", "?", "-", "na", "n/a", "nan", "inf", "undef", "unknown", "null")
+_NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?"
+# Programs spell out EXIF's metering codes in these ways, among others.
+_METERING = {"cent": 2, "multispot": 4, "spot": 3, "pattern": 5, "multi": 5, "matrix": 5, "evaluative": 5}
+_METERING |= {"partial": 6, "average": 1, "other": 255}
+
+
+def _real(text: str) -> float:
+    """Read "1/250 s", "f/5.6", "5,6" or "18.0 mm (35 mm equivalent: 27.0 mm)"."""
+    found = re.match(rf"(?:f/?|iso)?\s*({_NUMBER})(?:\s*/\s*({_NUMBER}))?(?![.,]?\d)", text.replace("−", "-"))
+    if not found:
+        raise ValueError("expected a number or a fraction, such as 5.6 or 1/250")
+    above, below = (float(part.replace(",", ".")) for part in found.groups("1"))
+    return above / below if below else math.nan
+
+
+def _whole(text: str) -> float:
+    return _real(re.sub(r"(?<=\d)[.,' ](?=\d{3}\b)", "", text))
+
+
+def _metering(text: str) -> str:
+    codes = (code for word, code in _METERING.items() if word in _key(text))
+    code = int(_real(text)) if text[0].isdigit() else next(codes, text)
+    return str(code or "")
+
+
+def _flash_fired(text: str) -> float:
+    if text[0].isdigit():
+        return _real(text) % 2
+    return float(not re.search(r"\b(no|not|off|false)\b", text.split("return")[0].replace("fired, no", "")))
+
+
+def _date_part(index: int) -> Callable[[str], float]:
+    def read(text: str) -> float:
+        if not text.strip("0: "):  # a camera whose clock was never set
+            return math.nan
+        found = re.match(r"(\d{4})[-:/.](\d\d?)[-:/.]\d\d?(?:[ t]+(\d\d?):(\d\d)[:\d.]*\s*([ap]m)?)?", text)
+        if not found:
+            raise ValueError("write the date with the year first, as in 2024:02:01 13:30:00")
+        year, month, hour, minute = (float(part or "nan") for part in found.groups()[:4])
+        if found[5]:
+            hour = hour % 12 + 12 * (found[5] == "pm")
+        return (year, month, hour + minute / 60)[index]
+
+    return read
+
+
+class _Feature(NamedTuple):
+    tag: str
+    read: Callable[[str], float | str]
+    aliases: tuple[str, ...] = ()
+    nominal: bool = False
+
+
+_TAKEN = ("Date and Time (Original)",)
+FEATURES = {
+    "exposure_time": _Feature("ExposureTime", _real, ("Exposure",)),
+    "exposure_bias": _Feature("ExposureBiasValue", _real, ("Exposure Bias", "Exposure Compensation")),
+    "f_number": _Feature("FNumber", _real, ("Aperture",)),
+    "focal_length": _Feature("FocalLength", _real),
+    "iso": _Feature("ISOSpeedRatings", _whole, ("ISO", "ISO Speed", "Photographic Sensitivity")),
+    "flash_fired": _Feature("Flash", _flash_fired),
+    "width": _Feature("ExifImageWidth", _whole, ("PixelXDimension",)),
+    "height": _Feature("ExifImageHeight", _whole, ("PixelYDimension", "Exif Image Length")),
+    "year": _Feature("DateTimeOriginal", _date_part(0), _TAKEN),
+    "month": _Feature("DateTimeOriginal", _date_part(1), _TAKEN),
+    "hour": _Feature("DateTimeOriginal", _date_part(2), _TAKEN),
+    "metering_mode": _Feature("MeteringMode", _metering, nominal=True),
+    "make": _Feature("Make", str, ("Manufacturer",), nominal=True),
+    "model": _Feature("Model", str, ("Camera Model Name", "Camera Model"), nominal=True),
+    "software": _Feature("Software", str, nominal=True),
+}
+
+
+def read_exif(source: ImageSource) -> Tags:
+    """Return the features that a photo has, by name: numbers, or lower-case text for nominal ones.
+
+    Lines of `tag: value` in "photo.jpg.txt" or "photo.txt" take precedence over the photo's own EXIF.
+    Broken EXIF counts as absent, but a value in a text file that cannot be read is an error.
+    """
+    tags: Tags = {}
+    embedded = _embedded(source)
+    for name, feature in FEATURES.items():
+        with suppress(ValueError):
+            tags |= _parsed(name, embedded.get(feature.tag, ""))
+    if isinstance(source, str | os.PathLike):
+        stems = os.fspath(source), os.path.splitext(source)[0]
+        beside = (Path(stem + suffix) for stem in stems for suffix in (".txt", ".TXT"))
+        if path := next(filter(Path.is_file, beside), None):
+            tags |= _from_text(path)
+    return tags
+
+
+def common_values(photos: Sequence[Tags]) -> list[list[str] | None]:
+    """For each nominal feature the values that two photos or more share, and None for the others."""
+    categories: list[list[str] | None] = []
+    for name, feature in FEATURES.items():
+        counts = Counter(sorted(str(tags[name]) for tags in photos if feature.nominal and name in tags))
+        common = [value for value, count in counts.most_common(_MOST_VALUES) if count > 1]
+        categories.append(common if feature.nominal else None)
+    return categories
+
+
+def exif_matrix(photos: Sequence[Tags], categories: Sequence[Sequence[str] | None]) -> Tensor:
+    """(N, features) float32, with NaN for an absent tag and for a value outside `categories`."""
+    columns = []
+    for name, values in zip(FEATURES, categories, strict=True):
+        found: list[Any] = [tags.get(name, math.nan) for tags in photos]
+        codes = {value: code for code, value in enumerate(values or ())}
+        columns.append(found if values is None else [codes.get(value, math.nan) for value in found])
+    return torch.tensor(columns, dtype=torch.float32, device="cpu").T
+
+
+def _parsed(name: str, text: str) -> Tags:
+    text = clean_name(text.split("\0")[0]).strip('" ').casefold()[:200]
+    value = "" if text in _ABSENT else FEATURES[name].read(text)
+    return {name: value} if (value if isinstance(value, str) else abs(value) < 1e30) else {}
+
+
+def _embedded(source: ImageSource) -> dict[str, str]:
+    def listed(image: Image.Image) -> dict[str, str]:
+        exif = image.getexif()
+        values = {**exif, **exif.get_ifd(ExifTags.IFD.Exif)}
+        wanted = {feature.tag: values.get(ExifTags.Base[feature.tag], "") for feature in FEATURES.values()}
+        firsts = {tag: value[0] if isinstance(value, tuple) else value for tag, value in wanted.items()}
+        return {tag: str(value) for tag, value in firsts.items() if not isinstance(value, bytes)}
+
+    with suppress(Exception):  # parsers report damage with exceptions of many types
+        if isinstance(source, Image.Image):
+            return listed(source)
+        if isinstance(source, str | os.PathLike):
+            with Image.open(source, formats=FORMATS) as image:
+                return listed(image)
+    return {}
+
+
+def _key(text: str) -> str:
+    return re.sub(r"[\W_]", "", text.casefold())
+
+
+def _from_text(path: Path) -> Tags:
+    lines: dict[str, tuple[int, str, str]] = {}
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        tag, *value = re.split("[:=\t]", line, maxsplit=1)
+        lines.setdefault(_key(tag), (number, tag.strip(), "".join(value).lstrip(": \t")))
+    tags: Tags = {}
+    for name, feature in FEATURES.items():
+        for key in [key for key in map(_key, (feature.tag, *feature.aliases)) if key in lines][:1]:
+            number, tag, value = lines[key]
+            try:
+                tags |= _parsed(name, value)
+            except ValueError as error:
+                raise ValueError(f"{path}, line {number}: {tag} is {value[:60]!r}; {error}") from None
+    return tags

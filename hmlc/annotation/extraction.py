@@ -1,0 +1,201 @@
+"""From photos of any size to their descriptors, decoding each photo once per pass."""
+
+import hashlib
+import json
+import os
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from safetensors.torch import load, save
+from torch import Tensor
+
+from pcanet_torch import ranks
+from pcanet_torch.backend import exact_float32
+from pcanet_torch.images import Failure, ImageSource, load_image, open_image, read_ahead
+from pcanet_torch.model import json_value
+from pcanet_torch.progress import notice, task, track
+
+from ..descriptors.base import Batch, Descriptor, photos_at_once
+from .cache import Cache, digest
+from .exif import Tags, read_exif
+
+_MOST_WAITING_BYTES = 1 << 28
+_ENTRY = np.dtype([("column", "<i4"), ("value", "<f4")])
+
+
+class Photo(NamedTuple):
+    """A photo that is known to decode, and the hash of its contents."""
+
+    source: ImageSource
+    key: str
+    tags: Tags
+
+
+class Rows(NamedTuple):
+    """One descriptor of many photos, packed as in the cache: all its values, or just those that are not 0."""
+
+    packed: list[bytes]
+    width: int
+    sparse: bool
+
+    def dense(self, rows: slice = slice(None)) -> Tensor:
+        chosen = self._replace(packed=self.packed[rows]).matrix()
+        return chosen.to_dense() if self.sparse else chosen
+
+    def matrix(self) -> Tensor:
+        """(N, width), as CSR if sparse."""
+        joined = bytearray().join(self.packed)
+        if not self.sparse:
+            return torch.from_numpy(np.frombuffer(joined, "<f4").reshape(-1, self.width))
+        entries = np.frombuffer(joined, _ENTRY)
+        offsets = np.cumsum([0, *map(len, self.packed)]) // _ENTRY.itemsize
+        parts = offsets, entries["column"].astype(np.int64), entries["value"].copy()
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # "CSR support is in beta"
+            return torch.sparse_csr_tensor(*map(torch.from_numpy, parts), (len(self.packed), self.width))
+
+
+def inspect(
+    sources: Sequence[ImageSource], exif: bool, cache: Cache
+) -> tuple[dict[int, Photo], list[Failure]]:
+    """Try every photo before the long work starts. Returns those that can be read, by row, and the others."""
+
+    def read(source: ImageSource) -> Photo:
+        if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
+            image = open_image(source)
+            key = digest(image.tobytes(), f"{image.mode}{image.size}")
+        else:
+            with open(source, "rb") as file:
+                key = hashlib.file_digest(file, "sha256").hexdigest()[:32]
+            if cache.get("readable", key) is None:
+                open_image(source, at_least=1)
+                cache.put("readable", key, b"")
+        return Photo(source, key, read_exif(source) if exif else {})
+
+    own = ranks.share(len(sources))
+    failures: list[Failure] = []
+    photos = read_ahead(read, sources[own.start : own.stop], failures)
+    found = {own[row]: photo[1:] for row, photo in track(photos, "Checking photos", len(own))}
+    failures = [Failure(own[row], message) for row, message in failures]
+    return (
+        {row: Photo(sources[row], *rest) for part in ranks.gather(found) for row, rest in part.items()},
+        [failure for part in ranks.gather(failures) for failure in part],
+    )
+
+
+def fit_descriptors(
+    descriptors: Sequence[Descriptor], photos: Sequence[Photo], longest: int, cache: Cache
+) -> None:
+    """Fit codebooks and the like in one pass. Every rank passes all the photos, and works on its share."""
+    key = digest(*(photo.key for photo in photos))
+    unknown = {}
+    for descriptor in descriptors:
+        shelf = digest("fitted", _settings(descriptor, longest))
+        kept = cache.get(shelf, key)
+        if all(ranks.gather(kept is not None)) and kept is not None:
+            descriptor.load_state_dict(load(kept))
+        else:
+            unknown[descriptor] = shelf
+    if not unknown:
+        return
+    device, own = descriptors[0].device, [photos[row].source for row in ranks.share(len(photos))]
+    samples: dict[Descriptor, dict[int, Tensor]] = {descriptor: {} for descriptor in unknown}
+    with exact_float32(device):
+        for rows, batch in photo_batches(own, longest, device, "Sampling points"):
+            for descriptor, found in samples.items():
+                found.update(zip(rows, descriptor.sample(batch), strict=True))
+        for descriptor, shelf in track(unknown.items(), "Learning codebooks"):
+            found = samples.pop(descriptor)
+            descriptor.learn(torch.cat([found.pop(row) for row in range(len(own))]))
+            cache.put(shelf, key, _state(descriptor))
+
+
+def extract(
+    descriptors: Sequence[Descriptor], photos: Sequence[Photo], longest: int, cache: Cache
+) -> list[Rows]:
+    """Each descriptor of each photo, from the cache where it is there."""
+    if not descriptors:
+        return []
+    device = descriptors[0].device
+    # A module's code cannot be hashed, so its answer for a made-up photo stands in for it.
+    probe = Batch((torch.arange(3 * 64 * 64, device=device) ** 2 // 97).byte().view(1, 3, 64, 64))
+    with exact_float32(device):
+        answers = [descriptor.describe(probe).cpu().numpy() for descriptor in descriptors]
+    shelves = [
+        digest(_settings(descriptor, longest), _state(descriptor), answer.tobytes())
+        for descriptor, answer in zip(descriptors, answers, strict=True)
+    ]
+    kept = [[cache.get(shelf, photo.key) for photo in photos] for shelf in shelves]
+    missing = [row for row in range(len(photos)) if any(packed[row] is None for packed in kept)]
+    if len(missing) < len(photos):
+        notice(f"The descriptors of {len(photos) - len(missing):,} photos are in the cache")
+    sources = [photos[row].source for row in missing]
+    for places, batch in photo_batches(sources, longest, device, "Describing photos"):
+        rows = [missing[place] for place in places]
+        for descriptor, shelf, packed, answer in zip(descriptors, shelves, kept, answers, strict=True):
+            if any(packed[row] is None for row in rows):
+                with exact_float32(device):
+                    values = descriptor.describe(batch)
+                if values.shape[1] != answer.shape[1] or not values.isfinite().all():
+                    raise ValueError(
+                        f"{type(descriptor).__name__} must give {answer.shape[1]} finite values for every photo"
+                    )
+                for row, entry in zip(rows, _packed(values, descriptor.sparse), strict=True):
+                    packed[row] = entry
+                    cache.put(shelf, photos[row].key, entry)
+    return [
+        Rows([entry or b"" for entry in packed], answer.shape[1], descriptor.sparse)
+        for descriptor, packed, answer in zip(descriptors, kept, answers, strict=True)
+    ]
+
+
+def photo_batches(
+    sources: Sequence[ImageSource],
+    longest: int,
+    device: torch.device,
+    doing: str,
+    failures: list[Failure] | None = None,
+) -> Iterator[tuple[list[int], Batch]]:
+    """Yield the photos in batches of one size, each with their positions in `sources`."""
+    waiting: dict[torch.Size, dict[int, Tensor]] = defaultdict(dict)
+    held = 0
+
+    def release(shape: torch.Size) -> tuple[list[int], Batch]:
+        nonlocal held
+        group = waiting.pop(shape)
+        held -= len(group) * shape.numel()
+        advance(len(group))
+        return list(group), Batch(torch.stack(list(group.values())).to(device))
+
+    with task(doing, len(sources)) as advance:
+        for row, pixels in read_ahead(lambda source: load_image(source, longest=longest), sources, failures):
+            waiting[pixels.shape][row] = pixels
+            held += pixels.numel()
+            if len(waiting[pixels.shape]) >= photos_at_once(pixels.shape[1], pixels.shape[2], device):
+                yield release(pixels.shape)
+            elif held > _MOST_WAITING_BYTES:
+                yield release(max(waiting, key=lambda shape: len(waiting[shape])))
+        while waiting:
+            yield release(next(iter(waiting)))
+
+
+def _packed(values: Tensor, sparse: bool) -> list[bytes]:
+    if not sparse:
+        return [row.tobytes() for row in values.cpu().numpy().astype("<f4", copy=False)]
+    rows, columns = values.nonzero().unbind(1)
+    entries = np.empty(len(rows), _ENTRY)
+    entries["column"], entries["value"] = columns.cpu().numpy(), values[rows, columns].cpu().numpy()
+    ends = rows.bincount(minlength=len(values)).cumsum(0).tolist()
+    return [part.tobytes() for part in np.split(entries, ends[:-1])]
+
+
+def _settings(descriptor: Descriptor, longest: int) -> str:
+    return json.dumps([type(descriptor).__name__, descriptor.settings(), longest], default=json_value)
+
+
+def _state(descriptor: Descriptor) -> bytes:
+    state = descriptor.state_dict().items()
+    return save({name: tensor.to("cpu", copy=True).contiguous() for name, tensor in state})

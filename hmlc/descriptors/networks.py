@@ -1,0 +1,112 @@
+"""Networks as descriptors: PCANet, and any module from images to vectors."""
+
+import copy
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from pcanet_torch.pcanet.network import PCANet
+
+from .base import Batch, Descriptor, as_pair, floats, resized
+
+
+class PCANetDescriptor(Descriptor):
+    """PCANet features of photos stretched to `size`, in RGB or, for a net of one channel, in grey.
+
+    The default net has 8 and 8 filters of 5×5 and 2×2 blocks: 8,192 values.
+    """
+
+    learns = True
+
+    def __init__(self, net: PCANet | None = None, size: int | Sequence[int] = 96) -> None:
+        super().__init__()
+        self.size = as_pair("size", size)
+        blocks = max(1, self.size[0] // 2), max(1, self.size[1] // 2)
+        self.net = PCANet(3, (8, 8), 5, blocks, per_channel=False) if net is None else net
+        if self.net.in_channels not in (1, 3):
+            raise ValueError(f"a net for photos must have in_channels 1 or 3, got {self.net.in_channels}")
+        self.net.num_features(*self.size)
+
+    @property
+    def fitted(self) -> bool:
+        return bool(self.net.stages[0].weight.numel())
+
+    def sample(self, batch: Batch) -> Sequence[Tensor]:
+        pixels = batch.shared(resized, self.size)
+        pixels = pixels if self.net.in_channels == 3 else pixels.mean(1, keepdim=True)
+        return (pixels * 255).round_().byte().split(1)
+
+    def learn(self, samples: Tensor) -> None:
+        self.net.fit(samples)
+
+    def describe(self, batch: Batch) -> Tensor:
+        return self.net(torch.cat(list(self.sample(batch)))).float()
+
+    def settings(self) -> dict[str, Any]:
+        return {"net": self.net.settings(), "size": self.size}
+
+    @classmethod
+    def from_settings(cls, settings: dict[str, Any]) -> Self:
+        return cls(PCANet.from_settings(settings["net"]), settings["size"])
+
+
+class ModuleDescriptor(Descriptor):
+    """A frozen copy of any module from (N, 3, H, W) floats in [0, 1] to a vector for each photo.
+
+    Photos are stretched to `size`; None leaves them as they are. A saved file holds the module's
+    weights but not its code, so after loading, `attach` a module of the same architecture.
+    """
+
+    def __init__(self, module: nn.Module | None, size: int | Sequence[int] | None = 224) -> None:
+        super().__init__()
+        self.size = None if size is None else as_pair("size", size)
+        self.module = None if module is None else copy.deepcopy(module).eval().requires_grad_(False)
+        self._waiting: dict[str, Tensor] = {}
+        if self.module is not None:
+            self.module.to(self.device)
+
+    def attach(self, module: nn.Module) -> Self:
+        """Give the saved weights to a copy of `module`, and use that from now on."""
+        module = copy.deepcopy(module).eval().requires_grad_(False)
+        module.load_state_dict(self._waiting if self.module is None else self.module.state_dict())
+        self.module, self._waiting = module.to(self.device), {}
+        return self
+
+    def describe(self, batch: Batch) -> Tensor:
+        if self.module is None:
+            raise RuntimeError(
+                "this model was trained with a module of your own, whose code is not in the file: "
+                "load it in Python and call attach(module)"
+            )
+        pixels = batch.shared(resized, self.size) if self.size else batch.shared(floats)
+        dtype = next((p.dtype for p in self.module.parameters() if p.is_floating_point()), torch.float32)
+        with (
+            torch.no_grad()
+        ):  # the copy is for modules that work in place: other descriptors share the pixels
+            vectors = self.module(pixels.to(dtype, copy=True))
+        if not isinstance(vectors, Tensor) or vectors.shape[:1] != (len(batch),):
+            got = tuple(vectors.shape) if isinstance(vectors, Tensor) else type(vectors).__name__
+            raise ValueError(f"{type(self.module).__name__} must return ({len(batch)}, D), got {got}")
+        return vectors.reshape(len(batch), -1).float()
+
+    def train(self, mode: bool = True) -> Self:
+        """Stay in evaluation mode, where a photo's vector does not depend on its batch."""
+        return super().train(False)
+
+    def settings(self) -> dict[str, Any]:
+        return {"module": None, "size": self.size}
+
+    def extra_repr(self) -> str:
+        return f"size={self.size}"
+
+    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        destination.update({f"{prefix}module.{name}": tensor for name, tensor in self._waiting.items()})
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        if self.module is None:
+            start = prefix + "module."
+            keys = [key for key in state_dict if key.startswith(start)]
+            self._waiting = {key.removeprefix(start): state_dict.pop(key).clone() for key in keys}
+        super()._load_from_state_dict(state_dict, prefix, *args)
