@@ -20,13 +20,14 @@ def patch_moment(maps: Tensor, rows: int, columns: int) -> Tensor:
     """
     _, groups, _, channels, height, width = maps.shape
     taps = channels * rows * columns
+    maps = maps - maps.mean((4, 5), keepdim=True)  # spares float32 the cancellation, and changes nothing else
     patches = maps.transpose(0, 1).flatten(1, 2).unfold(3, rows, 1).unfold(4, columns, 1)
     lines = max(1, _VALUES_AT_ONCE // (groups * taps * width))
     moment = maps.new_zeros(groups, taps, taps, dtype=torch.float64)
     for some_maps in patches.split(max(1, lines // height), 1):
         for some in some_maps.split(lines, 3):
-            flat = some.permute(0, 1, 3, 4, 2, 5, 6).reshape(groups, -1, taps).double()
-            moment.baddbmm_(flat.mT, flat)
+            flat = some.permute(0, 2, 5, 6, 1, 3, 4).reshape(groups, taps, -1)
+            moment += flat @ flat.mT
     return without_means(moment, channels)
 
 

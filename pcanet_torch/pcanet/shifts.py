@@ -24,8 +24,7 @@ def moment_from_shifts(
 
     That returns float64 `(groups, channel a, channel b, band, dy, dx, x)`: the sum over maps, and over
     the rows `y` from `edges[band]` to `edges[band + 1]`, of `a[y, x] · b[y + dy, x + dx - columns + 1]`.
-    Each channel has its mean taken off first, which spares float32 the cancellation and changes
-    nothing else. A sum that reaches outside the map is never read.
+    Each channel has its mean taken off first. A sum that reaches outside the map is never read.
     """
     _, groups, _, channels, height, width = maps.shape
     if channels > _MOST_CHANNELS:

@@ -14,11 +14,21 @@ from ..progress import task
 from ..threads import parallel_map
 from .gram import gram_matrix
 from .matrix import FeatureMatrix
-from .objective import Problems, Solution, objective, slacks, solve_positive, step_lengths
+from .objective import (
+    Problems,
+    Solution,
+    first_cost,
+    next_costs,
+    objective,
+    slacks,
+    solve_positive,
+    step_lengths,
+)
 
 MOST_ROWS = 1 << 15  # of a Gram matrix, which then takes 8.6 GB
 
-_BOLD_STEPS = 30  # whole steps usually end in a dozen, but can cycle; searched ones cannot
+# Whole steps usually end in a dozen, but can cycle. Problems left after these start again with searched ones.
+_BOLD_STEPS = 30
 _NEAR = 0.03  # rows this close to a margin stay in the working set
 
 
@@ -101,27 +111,31 @@ def _newton(gram: Tensor, solved: Tensor, problems: Problems) -> tuple[Tensor, i
     C, lengths = problems.C, gram.diagonal().sqrt()
     unsolved = torch.arange(len(solved), device=gram.device)
     targets, coefficients, outputs = problems.targets, solved, solved @ gram
+    costs = gram.new_full((len(solved),), C)
     with task("Solving the SVM", len(solved)) as advance:
         for step in range(problems.max_iter):
             # Half the tolerance is left for the rows outside the working set.
-            going = _gaps(coefficients, targets, outputs, lengths, C) > problems.tol / 2
-            unsolved, targets, coefficients, outputs = (
-                x[going] for x in (unsolved, targets, coefficients, outputs)
+            going = (_gaps(coefficients, targets, outputs, lengths, C) > problems.tol / 2).nonzero()[:, 0]
+            advance(len(unsolved) - len(going))
+            unsolved, costs, targets, coefficients, outputs = (
+                each[going] for each in (unsolved, costs, targets, coefficients, outputs)
             )
-            advance(len(going) - len(unsolved))
             if not len(unsolved):
                 return solved, step
+            if step == _BOLD_STEPS:
+                coefficients, outputs = 0 * coefficients, 0 * outputs
+                costs[:] = first_cost(gram.diagonal().mean(), C)
             slack = slacks(targets, outputs)
-            inside = _next_guess(coefficients, targets, slack) if step < _BOLD_STEPS else slack > 0
-            proposal = _fit_rows(gram, targets, inside, 1 / (2 * C))
             if step < _BOLD_STEPS:
-                coefficients, outputs = proposal, proposal @ gram
+                coefficients = _fit_rows(gram, targets, _next_guess(coefficients, targets, slack), costs)
+                outputs = coefficients @ gram
             else:
-                direction = proposal - coefficients
+                direction = _fit_rows(gram, targets, slack > 0, costs) - coefficients
                 change = direction @ gram
                 slope, curvature = (direction * outputs).sum(1), (direction * change).sum(1)
-                length = step_lengths(slope, curvature, slack, targets * change, C)
-                coefficients, outputs = coefficients + length * direction, outputs + length * change
+                taken = step_lengths(slope, curvature, slack, targets * change, costs)
+                coefficients, outputs = coefficients + taken * direction, outputs + taken * change
+                costs = next_costs(costs, slack, slacks(targets, outputs), C)
             # A system that rounding has made singular gives NaN, which ends that problem where it was.
             solved[unsolved] = torch.where(
                 coefficients.isfinite().all(1, keepdim=True), coefficients, solved[unsolved]
@@ -142,8 +156,8 @@ def _next_guess(coefficients: Tensor, targets: Tensor, slack: Tensor) -> Tensor:
     return inside
 
 
-def _fit_rows(gram: Tensor, targets: Tensor, inside: Tensor, ridge: float) -> Tensor:
-    """Solve (K_SS + ridge·I)·β = y_S for each problem's rows S, in batches of systems of like size."""
+def _fit_rows(gram: Tensor, targets: Tensor, inside: Tensor, costs: Tensor) -> Tensor:
+    """Solve (K_SS + I/2C)·β = y_S for each problem's rows S, in batches of systems of like size."""
     sizes, order = inside.sum(1).sort(descending=True)
     rows = inside.byte().argsort(dim=1, descending=True, stable=True)
     solved = torch.zeros_like(targets, dtype=torch.float64)
@@ -159,7 +173,7 @@ def _fit_rows(gram: Tensor, targets: Tensor, inside: Tensor, ridge: float) -> Te
         real = inside[members, chosen]
         systems = gram[chosen[:, :, None], chosen[:, None, :]]
         # A vast diagonal cuts the rows that pad a smaller system off from the others.
-        systems.diagonal(dim1=1, dim2=2).add_(real.double() * ridge + (~real).double() * 1e200)
+        systems.diagonal(dim1=1, dim2=2).add_(torch.where(real, 0.5 / costs[members], 1e200))
         return members, chosen, solve_positive(systems, targets[members, chosen].double()) * real
 
     # Side by side on a CPU, unless the systems are large enough to keep its threads busy one at a time.

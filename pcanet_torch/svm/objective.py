@@ -35,8 +35,23 @@ def objective(squared_norms: Tensor, slack: Tensor, C: float) -> Tensor:
     return squared_norms / 2 + C * slack.clamp(min=0).square().sum(1) + torch.finfo(slack.dtype).tiny
 
 
-def step_lengths(slope: Tensor, curvature: Tensor, slack: Tensor, gain: Tensor, C: float) -> Tensor:
-    """Return the `(problems, 1)` lengths t that minimise the objective along `w + t·d`.
+def first_cost(mean_square: Tensor, C: float) -> Tensor:
+    """Return a cost at which rows of this mean squared length pose an easy problem.
+
+    Where classes are all but separable, searched Newton steps at the true C are tiny and number in the
+    hundreds. Raising the cost as they go takes a few dozen.
+    """
+    return (100 / mean_square).clamp(max=C)
+
+
+def next_costs(costs: Tensor, before: Tensor, after: Tensor, C: float) -> Tensor:
+    """Raise the cost of each problem whose step, going by the slacks, took hardly a row across the margin."""
+    settled = 200 * ((before > 0) != (after > 0)).sum(1) <= (before > 0).sum(1)
+    return torch.where(settled, 10 * costs, costs).clamp(max=C)
+
+
+def step_lengths(slope: Tensor, curvature: Tensor, slack: Tensor, gain: Tensor, C: Tensor) -> Tensor:
+    """Return the `(problems, 1)` lengths t that minimise the objective along `w + t·d`, at a C each.
 
     `slope` is w·d, `curvature` is d·d, and `gain` is what a unit step adds to each row's margin.
     The derivative is piecewise linear, so Newton steps inside a shrinking bracket end on its root.

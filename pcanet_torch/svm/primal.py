@@ -5,7 +5,16 @@ from torch import Tensor
 
 from ..progress import task
 from .matrix import FeatureMatrix
-from .objective import Problems, Solution, objective, slacks, solve_positive, step_lengths
+from .objective import (
+    Problems,
+    Solution,
+    first_cost,
+    next_costs,
+    objective,
+    slacks,
+    solve_positive,
+    step_lengths,
+)
 
 MOST_DIRECT_COLUMNS = 2048  # up to here, factoring each Hessian beats conjugate gradients
 
@@ -13,6 +22,7 @@ _MOST_INNER_STEPS = 250
 
 
 def solve_primal(matrix: FeatureMatrix, problems: Problems, start: Tensor | None = None) -> Solution:
+    """Solve from zero, or from the weights `start`."""
     C, count = problems.C, len(problems.targets)
     every_row = torch.arange(matrix.rows, device=matrix.device)
     weights = (
@@ -21,38 +31,40 @@ def solve_primal(matrix: FeatureMatrix, problems: Problems, start: Tensor | None
     outputs = matrix.times(weights)
     whole = matrix.scatter(every_row) if matrix.columns <= MOST_DIRECT_COLUMNS else None
     gaps = weights.new_zeros(count)
+    costs = gaps + (C if start is not None or whole is None else first_cost(whole.trace() / matrix.rows, C))
     unsolved = torch.arange(count, device=matrix.device)
     with task("Solving the SVM", count) as advance:
         for step in range(problems.max_iter + 1):
             targets, current = problems.targets[unsolved], weights[unsolved]
             slack = slacks(targets, outputs[unsolved])
-            gradient = current - 2 * C * matrix.weighted_sum(targets * slack.clamp(min=0), every_row)
+            pull = 2 * matrix.weighted_sum(targets * slack.clamp(min=0), every_row)
             # With the multipliers 2C·slack, the duality gap is half the gradient's squared length.
-            gaps[unsolved] = gradient.square().sum(1) / 2 / objective(current.square().sum(1), slack, C)
-            going = gaps[unsolved] > problems.tol
-            unsolved, targets, current, slack, gradient = (
-                x[going] for x in (unsolved, targets, current, slack, gradient)
+            gap = (current - C * pull).square().sum(1) / 2
+            gaps[unsolved] = gap / objective(current.square().sum(1), slack, C)
+            going = (gaps[unsolved] > problems.tol).nonzero()[:, 0]
+            advance(len(unsolved) - len(going))
+            unsolved, costs, targets, current, slack, pull = (
+                each[going] for each in (unsolved, costs, targets, current, slack, pull)
             )
-            advance(len(going) - len(unsolved))
             if not len(unsolved) or step == problems.max_iter:
                 break
+            descent = costs[:, None] * pull - current
             if whole is None:
-                direction = _conjugate_gradients(matrix, slack > 0, -gradient, C)
+                direction = _conjugate_gradients(matrix, slack > 0, descent, C)
             else:
-                direction = torch.stack(
-                    [_factor(matrix, whole, *one, C) for one in zip(slack > 0, -gradient, strict=True)]
-                )
-                direction = torch.where(direction.isnan(), -gradient, direction)
+                systems = zip(slack > 0, descent, costs, strict=True)
+                direction = torch.stack([_factor(matrix, whole, *system) for system in systems])
+                direction = torch.where(direction.isnan(), descent, direction)
             change = matrix.times(direction)
-            length = step_lengths(
-                (current * direction).sum(1), direction.square().sum(1), slack, targets * change, C
-            )
-            weights[unsolved] += length * direction
-            outputs[unsolved] += length * change
+            slope, curvature = (current * direction).sum(1), direction.square().sum(1)
+            lengths = step_lengths(slope, curvature, slack, targets * change, costs)
+            weights[unsolved] += lengths * direction
+            outputs[unsolved] += lengths * change
+            costs = next_costs(costs, slack, slacks(targets, outputs[unsolved]), C)
     return Solution(weights, outputs, float(gaps.max()), step)
 
 
-def _factor(matrix: FeatureMatrix, whole: Tensor, inside: Tensor, right: Tensor, C: float) -> Tensor:
+def _factor(matrix: FeatureMatrix, whole: Tensor, inside: Tensor, right: Tensor, C: Tensor) -> Tensor:
     """Solve one Newton system, (I + 2C·XᵀX)·d = right over the rows `inside` the margin."""
     rows = inside.nonzero()[:, 0]
     hessian = (
