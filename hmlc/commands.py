@@ -104,11 +104,9 @@ def predict(
     answers = (_answer_rows if isinstance(model, HMLCForest) else _answer_photos)(model, paths)
     if ranks.rank() != 0:
         return
-    among = metrics.scored_labels(model.hierarchy, leaves=True) if leaves else None
-    chosen = _decide(model, answers.scores, threshold, top, among)
     if scores_path is not None:
         listing.write_scores(answers, scores_path)
-    listing.print_labels(answers, chosen if among is None else chosen & among.to(device), style)
+    listing.print_labels(answers, _listed_labels(model, answers.scores, threshold, top, leaves), style)
     if answers.failures:
         summary = f"{len(answers.failures)} of {len(answers.names)} photos could not be read:"
         raise ValueError("\n".join([summary, *answers.failures.values()]))
@@ -203,7 +201,8 @@ def _evaluate_forest(forest: HMLCForest, paths: list[Path], leaves: bool, folder
     rows = _labelled_rows(data.labelled, paths)
     truth, scores, hierarchy = _take(data.Y, rows), _score(forest, data.X, rows), forest.hierarchy
     among = metrics.scored_labels(hierarchy, leaves)
-    result = evaluation.evaluate(truth, scores, hierarchy, _decide(forest, scores), among)
+    predicted = decide(scores, hierarchy, forest.thresholds_, rules=forest.rules)
+    result = evaluation.evaluate(truth, scores, hierarchy, predicted, among)
     if folder is not None and ranks.rank() == 0:
         report = Report(f"Evaluation on {', '.join(path.name for path in paths)}")
         evaluation.add_sections(report, result, truth, scores, hierarchy)
@@ -225,15 +224,19 @@ def _load(path: Path, device: torch.device) -> Any:
     return model
 
 
-def _decide(
-    model: Any,
-    scores: Tensor,
-    threshold: float | None = None,
-    top: int | None = None,
-    among: Tensor | None = None,
+def _listed_labels(
+    model: Any, scores: Tensor, threshold: float | None, top: int | None, leaves: bool
 ) -> Tensor:
-    cutoff = getattr(model, "thresholds_", 0.5) if threshold is None else threshold
-    return decide(scores, model.hierarchy, cutoff, top, model.rules, among)
+    among = torch.ones(len(model.hierarchy), dtype=torch.bool, device=scores.device)
+    if leaves:
+        among &= metrics.scored_labels(model.hierarchy, leaves=True).to(scores.device)
+    if isinstance(model, HMLCForest):
+        cutoff = model.thresholds_ if threshold is None else threshold
+        return decide(scores, model.hierarchy, cutoff, top, model.rules, among) & among
+    if top is None:
+        return model.decide(scores, threshold) & among
+    among &= model.fusion.tags  # or the list would fill with broad groups, which outscore their members
+    return decide(scores, model.hierarchy, top=top, rules=model.rules, among=among) & among
 
 
 def _score(forest: HMLCForest, X: Tensor, rows: Tensor) -> Tensor:

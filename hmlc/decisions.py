@@ -68,12 +68,16 @@ class LabelRules:
         return broken & chosen
 
 
-def cap_by_parents(scores: Tensor, hierarchy: Hierarchy) -> Tensor:
-    """Lower each score to the least of its ancestors'. Of indicators, drop labels that lack a parent."""
+def cap_by_parents(scores: Tensor, hierarchy: Hierarchy, steps: Sequence[Tensor] | None = None) -> Tensor:
+    """Lower each score to the least of its ancestors'. Of indicators, drop labels that lack a parent.
+
+    A caller that must not wait for the device passes `steps_down` as tensors that are already there.
+    """
     _check_width(scores, hierarchy)
     by_label = scores.T.clone(memory_format=torch.contiguous_format)
-    for step in _steps_down(hierarchy):
-        parents, children = torch.tensor(step, device=scores.device)
+    if steps is None:
+        steps = [torch.tensor(step, device=scores.device) for step in steps_down(hierarchy)]
+    for parents, children in (step.unbind() for step in steps):
         by_label[children] = torch.minimum(
             by_label.index_select(0, children), by_label.index_select(0, parents)
         )
@@ -85,7 +89,7 @@ def with_ancestors(chosen: Tensor, hierarchy: Hierarchy) -> Tensor:
     """(N, L) bool indicators with the ancestors of each label set."""
     _check_width(chosen, hierarchy)
     votes = chosen.T.to(torch.float32, memory_format=torch.contiguous_format)
-    for step in reversed(_steps_down(hierarchy)):
+    for step in reversed(steps_down(hierarchy)):
         parents, children = torch.tensor(step, device=chosen.device)
         votes.index_add_(0, parents, votes[children].clamp_(max=1))
     return (votes.T > 0).contiguous()
@@ -200,7 +204,7 @@ def _best_thresholds(ranking: Ranking) -> Tensor:
 
 
 @lru_cache(maxsize=8)
-def _steps_down(hierarchy: Hierarchy) -> list[NDArray[np.int64]]:
+def steps_down(hierarchy: Hierarchy) -> list[NDArray[np.int64]]:
     """The edges as (parents, children) batches from the top down, with no child twice in a batch."""
     steps = defaultdict(list)
     for child, parents in enumerate(hierarchy.parents):

@@ -1,6 +1,6 @@
 """The forest as a scikit-learn estimator, and the metrics as scorers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -57,13 +57,15 @@ class HMLCForestClassifier(ClassifierMixin, BaseEstimator):
         n_estimators: int = 100,
         *,
         max_features: float | str | None = 0.1,
-        min_samples_leaf: int = 1,
+        min_samples_leaf: int | Sequence[int] = 1,
         max_depth: int | None = None,
         bootstrap: bool = True,
-        splitter: str = "best",
+        splitter: str | Sequence[str] = "best",
         f_test: float | None = None,
         w0: float = 0.75,
         aggregate: str = "mean",
+        projections: bool | Sequence[bool] = False,
+        calibrate: bool = False,
         oob: bool = False,
         thresholds: str | None = None,
         rules: LabelRules | None = None,
@@ -81,6 +83,8 @@ class HMLCForestClassifier(ClassifierMixin, BaseEstimator):
         self.f_test = f_test
         self.w0 = w0
         self.aggregate = aggregate
+        self.projections = projections
+        self.calibrate = calibrate
         self.oob = oob
         self.thresholds = thresholds
         self.rules = rules

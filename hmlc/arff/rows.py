@@ -116,8 +116,10 @@ class _Reading:
 
     def read(self) -> Rows:
         body, ranges, start = self.file.text, [], self.file.start
+        # Each piece costs Python a look at its distinct words, so a large file gets larger pieces.
+        size = max(_PIECE_BYTES, min(len(body) // 16, 8 * _PIECE_BYTES), len(self.domains))
         while start < len(body):
-            stop = body.find(b"\n", start + max(_PIECE_BYTES, len(self.domains))) + 1 or len(body)
+            stop = body.find(b"\n", start + size) + 1 or len(body)
             ranges.append((start, stop))
             start = stop
         pieces = []

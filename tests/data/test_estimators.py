@@ -104,6 +104,11 @@ def test_the_forest_estimator_is_the_module(device):
         np.testing.assert_allclose(estimator.predict_proba(features), expected, atol=1e-6)
 
 
+def test_a_preset_is_the_modules():
+    estimator = HMLCForestClassifier.preset("accurate", PARITY, n_estimators=16).fit(X, Y)
+    assert estimator.forest_.settings() == HMLCForest.preset("accurate", PARITY, n_estimators=16).settings()
+
+
 def test_a_class_may_lie_above_another():
     frame = pd.DataFrame({"colour": ["red"] * 4 + ["blue"] * 2})
     estimator = HMLCForestClassifier(PARITY, 1, bootstrap=False).fit(frame, ["odd", "1", "1", "1", "2", "2"])

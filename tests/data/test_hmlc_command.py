@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import hmlc
 from hmlc.cli import main
@@ -85,15 +86,44 @@ def test_a_row_without_labels_keeps_its_line_and_its_key(command):
     Path("new.arff").write_text(
         "@attribute id key\n@attribute noise real\n@attribute colour {x}\n@data\nq7,1,x\n"
     )
-    Path("rules.json").write_text('{"none_of": {"plant": ["animal"]}}')
-    command("train train.arff -o ruled --rules rules.json --recipe paper")
-    assert "plant" in command("predict ruled test.ARFF --threshold 1 --format csv")[1].splitlines()[-1]
-    Path("train.arff").write_text(arff(60).replace("green,0", "red,0").replace("blue,0", "red,0"))
-    command("train train.arff -o model")
-    assert (
-        command("predict model new.arff --threshold 1 --leaves --format csv")[1]
-        == "row,rank,label,score\nq7,,,\n"
+    command("train train.arff -o model --recipe paper")
+    assert command("predict model new.arff --threshold 1 --format csv")[1] == "row,rank,label,score\nq7,,,\n"
+
+
+def test_rules_and_a_hierarchy_come_from_files(command):
+    Path("rules.json").write_text('{"none_of": {"fungus": ["animal", "plant"]}}')
+    Path("tree.txt").write_text("\n".join([*LABELS, "fungus"]))
+    command("train train.arff -o model --hierarchy tree.txt --rules rules.json --recipe paper")
+    assert "fungus" not in command("predict model test.ARFF")[1]
+    assert "fungus" in command("predict model test.ARFF --threshold 1")[1]
+
+
+def test_photos_from_a_table_to_labels(command):
+    Path("photos").mkdir()
+    noise = np.random.default_rng(0).integers(0, 80, (18, 32, 32, 3))
+    for n, pixels in enumerate(noise):
+        Image.fromarray((pixels + 170 * np.eye(3)[n % 3]).astype(np.uint8)).save(f"photos/{n:02}.png")
+    Path("photos.csv").write_text(
+        "image,labels\n" + "".join(f"photos/{n:02}.png,{LABELS[n % 3]}\n" for n in range(18))
     )
+    Path("tree.txt").write_text("\n".join(LABELS))
+    assert (
+        command("train photos.csv -o tagger --hierarchy tree.txt --descriptors rgb --trees 20 --no-cache")[0]
+        == 0
+    )
+    assert json.loads(command("evaluate tagger photos.csv --json --leaves")[1])["mean_auc"] == pytest.approx(
+        1
+    )
+    assert "kernel" in command("evaluate tagger photos.csv")[1]
+
+    Path("photos/01.png").write_text("not a picture")
+    status, output, errors = command("predict tagger photos --top 1 --format csv --scores scores.csv")
+    assert [row[2] for row in csv.reader(io.StringIO(output))][1:5] == [LABELS[0], "", LABELS[2], LABELS[0]]
+    assert status == 1 and "01.png" in errors
+    assert Path("scores.csv").read_text().splitlines()[2] == "photos/01.png,,,,"
+    entries = json.loads(command("predict tagger photos.csv --format json")[1])
+    assert [bool(entry["labels"]) + 2 * ("error" in entry) for entry in entries[:3]] == [1, 2, 1]
+    assert "cannot read ARFF" in command("predict tagger test.ARFF")[2]
 
 
 def test_rows_with_missing_labels_are_left_out(command):
