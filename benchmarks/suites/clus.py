@@ -48,7 +48,10 @@ WriteOOBFile = No
 
 def run(bench: Bench) -> None:
     package = find_spec("clus")
-    if not (bench.data and package and package.origin and shutil.which("java")):
+    jars = (
+        [Path(folder, "clus.jar") for folder in package.submodule_search_locations or ()] if package else []
+    )
+    if not (bench.data and jars and shutil.which("java")):
         print("clus: skipped; it needs --data, Java and `pip install pyclus`")
         return
     for name, (trees, leaf) in SETS.items():
@@ -71,7 +74,7 @@ def run(bench: Bench) -> None:
         settings = _SETTINGS.format(
             shape=shape, leaf=leaf, trees=trees, tried=tried, threads=torch.get_num_threads()
         )
-        clus_seconds, clus_auprc = _run_clus(Path(package.origin).with_name("clus.jar"), settings, paths)
+        clus_seconds, clus_auprc = _run_clus(jars[0], settings, paths)
         bench.record(
             case,
             seconds=seconds,
