@@ -182,7 +182,8 @@ def demo(device: Device = None) -> None:
     ]
     training, test = validation_split(photos[:800])
     with job(device) as chosen:
-        model = PlantIdentifier().to(chosen).fit(training)
+        # The default recipe takes a mirror image for the same plant, and a mirrored 2 is a 5.
+        model = PlantIdentifier("paper").to(chosen).fit(training)
         result = evaluation.evaluate(model, test)
     names = [f"a handwritten {photo.species}" for photo in test[:3]]
     _print_answers(

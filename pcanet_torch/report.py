@@ -39,12 +39,17 @@ def plot(target: io.BytesIO, size: tuple[float, float]) -> Iterator["Figure"]:
     """
     from matplotlib import rc_context
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogFormatter
 
     settings = {"text.parse_math": False, "text.usetex": False, "font.size": 9}
     with rc_context(settings), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=size, dpi=100, layout="constrained")
         yield figure
+        for axis in (axis for axes in figure.axes for axis in (axes.xaxis, axes.yaxis)):
+            if axis.get_scale() == "log":  # whose usual labels are written as mathematics
+                axis.set_major_formatter("{x:g}")
+                axis.set_minor_formatter(LogFormatter())
         figure.savefig(target, format="png")
 
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 FUSIONS = ("borda", "mean")
-# The paper gives neither. Both were chosen on observations made from the Kew training images.
+# The paper gives neither. On pairs of held-out Kew training images, nearby values score the same.
 LIST_LENGTH = 10
 GENUS_SHARE = 0.1
 

@@ -95,12 +95,11 @@ class OrganModel(Model):
             self.nets, recipe.views, pictures.split(recipe.picture_bytes, 1), strict=True
         ):
             images = view.images(pixels)
-            counts, total = net.counts(images), math.prod(net.block_size)
-            if recipe.mirrors:
-                counts = sum((net.counts(images.flip(dims)) for dims in ([2], [3], [2, 3])), counts.int())
-                total *= 4
+            counts = net.counts(images)
+            for dims in ([3], [2], [2, 3])[: view.mirrors]:
+                counts = counts.int() + net.counts(images.flip(dims))
             if recipe.roots:
-                counts = counts.float().sqrt_().mul_(255 / math.sqrt(total)).round_()
+                counts = counts.float().sqrt_().mul_(255 / math.sqrt(view.block_total)).round_()
             parts.append(counts.to(recipe.feature_type))
         return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
 

@@ -1,5 +1,6 @@
 """What a recipe settles: how a photo is framed, which networks look at it, and what the SVM is given."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -23,7 +24,11 @@ LARGEST_SIZE = 2048
 
 @dataclass(frozen=True)
 class View:
-    """One PCANet's look at a photo: a square of `size` pixels in one of the colour spaces of `CHANNELS`."""
+    """One PCANet's look at a photo: a square of `size` pixels in one of the colour spaces of `CHANNELS`.
+
+    The counts of `mirrors` mirror images are added to the photo's own: 1 swaps left and right, and 3
+    also turns both upside down.
+    """
 
     size: int
     colors: str
@@ -32,6 +37,7 @@ class View:
     block_size: tuple[int, ...]
     block_overlap: float
     per_channel: bool
+    mirrors: int
 
     def __post_init__(self) -> None:
         if self.colors not in CHANNELS or not 0 < self.size <= LARGEST_SIZE:
@@ -43,6 +49,11 @@ class View:
     @property
     def shape(self) -> tuple[int, int, int]:
         return len(CHANNELS[self.colors]), self.size, self.size
+
+    @property
+    def block_total(self) -> int:
+        """What one block's counts add up to."""
+        return math.prod(self.block_size) * (1 + self.mirrors)
 
     def network(self) -> PCANet:
         settings = self.filters, self.kernel_size, self.block_size, self.block_overlap, self.per_channel
@@ -70,7 +81,6 @@ class Recipe:
 
     Attributes:
         crop: frame a leaf that lies on a plain background.
-        mirrors: add up the counts of the photo and its three mirror images.
         roots: give the SVM the square root of each bin's share of its block, in steps of 1/255.
         filter_images: learn the filters from about this many images at most; None takes them all.
         fusion: how an observation's photos are combined unless the caller says.
@@ -79,7 +89,6 @@ class Recipe:
     name: str
     views: tuple[View, ...]
     crop: bool
-    mirrors: bool
     roots: bool
     filter_images: int | None
     C: float
@@ -104,8 +113,9 @@ class Recipe:
 
     @property
     def feature_type(self) -> torch.dtype:
-        area = max(view.block_size[0] * view.block_size[-1] for view in self.views)
-        return torch.uint8 if self.roots or area * (4 if self.mirrors else 1) < 256 else torch.int32
+        return (
+            torch.uint8 if self.roots or all(view.block_total < 256 for view in self.views) else torch.int32
+        )
 
     def picture(self, source: ImageSource, upright: bool) -> np.ndarray:
         """Decode a photo into one row of bytes that holds every view's pixels."""
@@ -118,11 +128,10 @@ RECIPES = {
     "default": Recipe(
         name="default",
         views=(
-            View(256, "grey", (8, 8), 5, (128, 128), block_overlap=0.5, per_channel=False),
-            View(128, "opponent", (8, 8), 5, (64, 64), block_overlap=0.5, per_channel=False),
+            View(256, "grey", (8, 10), 5, (128, 128), block_overlap=0.5, per_channel=False, mirrors=1),
+            View(128, "opponent", (8, 10), 5, (64, 64), block_overlap=0.5, per_channel=False, mirrors=3),
         ),
         crop=True,
-        mirrors=True,
         roots=True,
         filter_images=128,
         C=1e-3,
@@ -130,9 +139,8 @@ RECIPES = {
     ),
     "paper": Recipe(
         name="paper",
-        views=(View(128, "hsy", (10, 8), 7, (20, 10), block_overlap=0.0, per_channel=True),),
+        views=(View(128, "hsy", (10, 8), 7, (20, 10), block_overlap=0.0, per_channel=True, mirrors=0),),
         crop=False,
-        mirrors=False,
         roots=False,
         filter_images=None,
         C=1.0,
