@@ -4,6 +4,7 @@ Whatever a picture was saved as, it leaves here upright, opaque and with 8 bits 
 """
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,6 +30,8 @@ SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
     *(".pgm", ".ppm", ".pbm", ".pnm", ".heic", ".heif", ".avif"),
 )
+# A PIL image reads its file on first use, and may stand twice in a list that threads are working on.
+_LOCKS = [threading.Lock() for _ in range(61)]
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -115,7 +118,8 @@ def open_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
         return _plain(_from_array(source), at_least)
     try:
         if isinstance(source, Image.Image):
-            return _plain(source, at_least)
+            with _LOCKS[id(source) % len(_LOCKS)]:
+                return _plain(source, at_least)
         with open(source, "rb") as file:
             image = Image.open(file, formats=FORMATS)
             _check_size(*image.size)

@@ -1,4 +1,4 @@
-"""Reading a folder of pictures at 128×128, against Pillow's usual open, convert and resize on as many threads."""
+"""Reading a folder at 128×128, against Pillow's usual open, convert and resize on as many threads."""
 
 import tempfile
 from concurrent.futures import ThreadPoolExecutor

@@ -66,9 +66,11 @@ def evaluate(
     scores, failures = model.scores(photos)
     rows = readable_rows(len(photos), failures, skip_unreadable)
     photos = [photos[row] for row in rows]
-    by_id = {class_id: column for column, class_id in enumerate(model.class_ids_)}
-    by_name = {name_key(name): column for column, name in enumerate(model.species_)}
-    truth = [by_name.get(name_key(photo.species), by_id.get(photo.class_id, -1)) for photo in photos]
+    # A photo that has only a ClassId carries it as its species.
+    columns = {
+        name_key(name): n for names in (model.class_ids_, model.species_) for n, name in enumerate(names)
+    }
+    truth = [columns.get(name_key(photo.species), -1) for photo in photos]
     result = Evaluation(model, photos, scores.cpu()[rows], torch.tensor(truth))
     if unseen := result.unseen_species():
         names = ", ".join(f"{name!r}{suggestion(name, model.species_)}" for name in unseen[:5])

@@ -245,7 +245,7 @@ class PlantIdentifier(Model):
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> Self:
-        return cls(**settings | {"recipe": Recipe.from_json(settings["recipe"])})
+        return super().from_settings(settings | {"recipe": Recipe.from_json(settings["recipe"])})
 
     def facts(self) -> dict[str, Any]:
         return {

@@ -51,16 +51,22 @@ def frame_leaf(source: ImageSource, size: int, upright: bool = False) -> Image.I
     if leaf is None:
         return image.resize((size, size), Image.Resampling.BILINEAR)
     if upright:
-        turned = image.rotate(_tilt(leaf.mask), Image.Resampling.BICUBIC, True, fillcolor=leaf.background)
+        turned = image.reduce(1 + max(image.size) // (8 * size))  # a long strip would turn into a vast square
+        turned = turned.rotate(_tilt(leaf.mask), Image.Resampling.BICUBIC, True, fillcolor=leaf.background)
         if found := find_leaf(turned):
             image, leaf = turned, found
-    left, top, right, bottom = _square(leaf.mask, image.size)
-    if right - left < size <= min(image.size) and not upright:
-        image = open_image(source, math.ceil(size * min(image.size) / (right - left)))
-        left, top, right, bottom = _square(leaf.mask, image.size)
-    frame = Image.new(image.mode, (right - left, bottom - top), leaf.background)
-    frame.paste(image, (-left, -top))
-    return frame.resize((size, size), Image.Resampling.BILINEAR)
+    corner, side = _square(leaf.mask, image.size)
+    if side < size <= min(image.size) and not upright:  # a small leaf, in a picture that was shrunk
+        image = open_image(source, math.ceil(size * min(image.size) / side))
+        corner, side = _square(leaf.mask, image.size)
+    # The square may reach far outside a narrow picture, so only the part inside it is resized.
+    start = np.ceil(-corner * size / side).clip(0, size - 1).astype(int)
+    stop = np.floor((image.size - corner) * size / side).clip(start + 1, size).astype(int)
+    box = (corner + np.stack([start, stop]) * side / size).clip(0, image.size)
+    part = image.resize(tuple(stop - start), Image.Resampling.BILINEAR, tuple(box.flat))
+    frame = Image.new(image.mode, (size, size), leaf.background)
+    frame.paste(part, tuple(start))
+    return frame
 
 
 def _border(planes: np.ndarray) -> np.ndarray:
@@ -68,15 +74,14 @@ def _border(planes: np.ndarray) -> np.ndarray:
     return np.concatenate(sides, axis=-1)
 
 
-def _square(mask: np.ndarray, size: tuple[int, int]) -> tuple[int, int, int, int]:
-    """The square around the mask as (left, top, right, bottom), in a picture of (width, height)."""
+def _square(mask: np.ndarray, size: tuple[int, int]) -> tuple[np.ndarray, float]:
+    """The (left, top) corner and the side of the square around the mask, in a picture of (width, height)."""
     spans = []
     for axis, length in enumerate(size):
         used = np.flatnonzero(mask.any(axis=axis))
         spans.append(np.array([used[0], used[-1] + 1]) * length / mask.shape[1 - axis])
-    side = math.ceil(max(stop - start for start, stop in spans) / (1 - 2 * _MARGIN))
-    left, top = (round(span.mean() - side / 2) for span in spans)
-    return left, top, left + side, top + side
+    side = max(stop - start for start, stop in spans) / (1 - 2 * _MARGIN)
+    return np.mean(spans, axis=1) - side / 2, side
 
 
 def _tilt(mask: np.ndarray) -> float:

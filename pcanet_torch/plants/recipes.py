@@ -1,7 +1,7 @@
 """What a recipe settles: how a photo is framed, which networks look at it, and what the SVM is given."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -96,11 +96,11 @@ class Recipe:
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Self:
-        views = tuple(
-            View(**{name: tuple(value) if isinstance(value, list) else value for name, value in view.items()})
-            for view in values["views"]
-        )
-        return cls(**values | {"views": views})
+        views = [View(**view) for view in values["views"]]
+        views = [
+            replace(view, filters=tuple(view.filters), block_size=tuple(view.block_size)) for view in views
+        ]
+        return replace(cls(**values), views=tuple(views))
 
     @property
     def picture_bytes(self) -> list[int]:

@@ -49,7 +49,7 @@ def run_study(photos: Sequence[Photo], device: torch.device, seed: int, memory: 
             raise ValueError("no image can be held out: the study needs a species with two observations")
         top1 = sum(count * share for count, share in organs) / sum(count for count, _ in organs)
         results[view] = top1, sum(recipe.feature_lengths), time.perf_counter() - start
-    return [Trial(*setting, *results[view]) for setting, view in views.items()]
+    return [Trial(name, value, *results[view]) for (name, value), view in views.items()]
 
 
 def plot_study(trials: Sequence[Trial], path: PathLike) -> None:

@@ -142,3 +142,10 @@ def test_outside_samples(shared_data):
         assert load_image(path).float().mean() < 250
     for path in (folder / "png").glob("tb*"):
         assert load_image(path)[:, 0, 0].tolist() == [255] * 3, path
+
+
+def test_one_unread_pil_image_may_stand_many_times_in_a_list(tmp_path):
+    Image.fromarray(COLOR).resize((900, 900)).save(tmp_path / "a.png")
+    with Image.open(tmp_path / "a.png") as image:
+        found = [picture for _, picture in read_ahead(load_image, [image] * 4)]
+    assert all(torch.equal(picture, load_image(tmp_path / "a.png")) for picture in found)

@@ -62,7 +62,7 @@ def test_unknown_and_untrained_organs_are_judged_from_the_picture(model, device)
     assert model.organs_ == ["Flower", "Leaf", "Stem"]
     assert best(model.identify(QUERIES)) == truth
     assert best(model.identify([photo.image for photo in QUERIES])) == truth
-    with pytest.warns(UserWarning, match="'Flowr' .*did you mean 'Flower'"):
+    with pytest.warns(UserWarning, match=r"'Flowr' .*did you mean 'Flower'"):
         assert best(model.identify([photo.image for photo in QUERIES], organ="Flowr")) == truth
     assert model.identify(QUERIES[0].image, organ="stem") == [[("Salix alba", 1.0)]]
 
@@ -82,7 +82,7 @@ def test_few_images_and_unseen_species():
     assert best(lone.identify(leaf("Salix alba"))) == ["Salix alba"]
     with pytest.raises(ValueError, match="at least two species"):
         PlantIdentifier(SMALL).fit(photos()[:6])
-    with pytest.warns(UserWarning, match="'Acer monno' .*did you mean 'Acer mono'"):
+    with pytest.warns(UserWarning, match=r"'Acer monno' .*did you mean 'Acer mono'"):
         summary = evaluate(lone, [leaf("Acer mono")] * 2, ["acer_mono", "Acer monno"]).summary()
     assert (summary["top1"], summary["image_score"], summary["unseen_species"]) == (0.5, 0.5, ["Acer monno"])
     with pytest.raises(RuntimeError, match="not fitted"):
@@ -107,7 +107,7 @@ def test_unreadable_images_are_all_listed_and_shift_no_label(tmp_path):
 
 def test_a_tight_budget_spills_to_disk_with_the_same_result(monkeypatch, capsys):
     data = photos(organs=ORGANS)
-    with pytest.raises(MemoryError, match="memory budget is 0.1 GB"):
+    with pytest.raises(MemoryError, match=r"memory budget is 0\.1 GB"):
         PlantIdentifier(SMALL, memory=0.1).fit(data)
     expected = PlantIdentifier(SMALL).fit(data)(QUERIES)
     monkeypatch.setattr(storage, "_solver_bytes", lambda *sizes: 0)
@@ -150,7 +150,7 @@ def test_classes_from_a_file_are_checked(model, tmp_path):
     altered = copy.deepcopy(model)
     altered.models[1].classes[0] = 99
     altered.save(tmp_path / "m")
-    with pytest.raises(ValueError, match="cannot load .*classes of model 1"):
+    with pytest.raises(ValueError, match=r"cannot load .*classes of model 1"):
         pcanet_torch.load(tmp_path / "m").identify(QUERIES)
 
 

@@ -50,3 +50,12 @@ def test_cluttered_and_blank_pictures_are_only_resized(upright):
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8))
     for image in noise.resize((100, 80)), Image.new("RGB", (50, 1), "white"), Image.new("L", (1, 1)):
         assert frame_leaf(image, 64, upright).tobytes() == image.resize((64, 64), 2).tobytes()
+
+
+@pytest.mark.parametrize("upright", [False, True])
+@pytest.mark.parametrize("rows", [1, 30])
+def test_a_long_strip_is_never_padded_to_a_square_at_full_size(rows, upright):
+    strip = Image.new("L", (1_000_000, rows), 255)
+    strip.paste(0, (450_000, 0, 550_000, rows))
+    frame = frame_leaf(strip, 32, upright)
+    assert frame.size == (32, 32) and frame.getextrema() == (0, 255)

@@ -13,7 +13,7 @@ def test_species_folders_merge_spellings_and_pass_over_leftovers(tmp_path):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).touch()
     (tmp_path / "Salix alba/0.xml").write_text("<annotation><object/></annotation>")
-    with pytest.warns(UserWarning, match="cover.jpg"):
+    with pytest.warns(UserWarning, match=r"cover\.jpg"):
         counts = Counter(photo.species for photo in read_photos(tmp_path))
     assert counts == {"Acer rubrum": 6, "Acer mono": 5, "Salix alba": 5}
 
@@ -21,7 +21,7 @@ def test_species_folders_merge_spellings_and_pass_over_leftovers(tmp_path):
 def test_a_folder_of_splits_is_not_two_species(tmp_path):
     write_folders(tmp_path / "train")
     write_folders(tmp_path / "test")
-    with pytest.raises(ValueError, match="did you mean .*train"):
+    with pytest.raises(ValueError, match=r"did you mean .*train"):
         read_photos(tmp_path)
 
 
