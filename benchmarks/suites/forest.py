@@ -47,7 +47,7 @@ def splits(bench: Bench, case: str, names: Any = SETS) -> Iterator[tuple[str, Sp
 
 
 def peer(forest: HMLCForest, X: Any, Y: Any) -> RandomForestRegressor:
-    """scikit-learn's forest with the same criterion: squared error on labels times the root of their weight."""
+    """scikit-learn's forest with our criterion: squared error on labels times the root of their weight."""
     return RandomForestRegressor(
         forest.n_estimators,
         max_features=forest.max_features,

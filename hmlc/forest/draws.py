@@ -8,7 +8,7 @@ from torch import Tensor
 from .matrix import add_by
 
 KEYS = 1 << 32
-_BOOTSTRAP, _NODES, _ORDERS = range(3)
+_BOOTSTRAP, _NODES, _ORDERS, _SIGNS, _SAMPLE = range(5)
 _ORDERED_COLUMNS = 1 << 15
 
 
@@ -44,11 +44,21 @@ def bootstrap_counts(seed: int, trees: Tensor, weights: Tensor) -> Tensor:
     return add_by(picks.view(-1), once, len(trees) * rows).view(-1, rows)
 
 
-def column_orders(seed: int, width: int, device: torch.device) -> Tensor:
-    """(orders, width): shuffled columns. A node's key picks one order and a window in it.
+def column_orders(seed: int, width: int, multiple: int, device: torch.device) -> Tensor:
+    """Some `multiple` of shuffles of the columns. A node's key picks one of them and a window in it.
 
     A window is cheap both to list and to test a column against, which is what sparse rows need.
     """
-    orders = torch.arange(min(max(_ORDERED_COLUMNS // width, 4), 256), device=device)
+    count = min(max(_ORDERED_COLUMNS // width, 4), 256)
+    orders = torch.arange(-(-count // multiple) * multiple, device=device)
     keys = derive(_stream(seed, _ORDERS, orders)[:, None], torch.arange(width, device=device))
     return keys.argsort(dim=1, stable=True)
+
+
+def signs(seed: int, rows: Tensor, columns: Tensor) -> Tensor:
+    """±1 for each pair of indices, which broadcast against each other."""
+    return derive(_stream(seed, _SIGNS, rows), columns) % 2 * 2 - 1
+
+
+def shuffle(seed: int, count: int, device: torch.device) -> Tensor:
+    return _stream(seed, _SAMPLE, torch.arange(count, device=device)).argsort(stable=True)

@@ -1,5 +1,6 @@
-"""From examples to a forest: bags of rows, batches of trees, and the trees of other ranks."""
+"""From examples to trees: bags of rows, batches of trees, and the trees of other ranks."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -7,29 +8,31 @@ import torch
 from torch import Tensor
 
 from pcanet_torch import ranks
-from pcanet_torch.progress import task
 
 from . import draws
 from .grow import Stopping, f_quantiles, grow
 from .inputs import Examples
-from .search import Search
+from .projections import Projections, fit_projections, no_projections, stand_count
+from .search import NOWHERE, Search
+from .settings import columns_tried
 from .table import Table, build_table, fixed_row_weights
 from .trees import Trees, join, no_trees
 
 _CPU_ENTRIES = 1 << 22
 _GPU_ENTRIES, _GPU_BYTES_PER_ENTRY = 1 << 27, 400
+_FIRST_STAND_BAG = 1 << 30
 
 
 @dataclass(frozen=True)
 class Bags:
-    """The weight of each row in each tree. Any tree's can be drawn again from the seed."""
+    """The weight of each row in each bag. Any bag can be drawn again from its number and the seed."""
 
     examples: Examples
     bootstrap: bool
     seed: int
 
     @cached_property
-    def _weights(self) -> Tensor:
+    def weights(self) -> Tensor:
         features, given = self.examples.features, self.examples.weights
         if given is None:
             return torch.ones(features.height, dtype=torch.int64, device=features.cells.device)
@@ -37,56 +40,109 @@ class Bags:
 
     @property
     def total(self) -> int:
-        """The weight of one tree's rows."""
-        return int(self._weights.count_nonzero() if self.bootstrap else self._weights.sum())
+        """The weight of one bag."""
+        return int(self.weights.count_nonzero() if self.bootstrap else self.weights.sum())
 
-    def of(self, trees: Tensor) -> Tensor:
-        """(trees, rows) integer weights."""
+    def of(self, numbers: Tensor) -> Tensor:
+        """(bags, rows) integer weights."""
         if self.bootstrap:
-            return draws.bootstrap_counts(self.seed, trees, self._weights)
-        return self._weights.expand(len(trees), -1)
+            return draws.bootstrap_counts(self.seed, numbers.long(), self.weights)
+        return self.weights.expand(len(numbers), -1)
 
-    def left_out(self, count: int) -> Tensor:
-        """(rows, trees) bool: whether each of the first `count` trees has not seen each row."""
-        trees = torch.arange(count, device=self._weights.device)
+    def left_out(self, trees: Trees) -> Tensor:
+        """(rows, trees) bool: whether a tree has not seen a row."""
         return torch.cat(
-            [self.of(some) == 0 for some in trees.split(1 + _CPU_ENTRIES // len(self._weights))]
+            [self.of(some) == 0 for some in trees.bags.split(1 + _CPU_ENTRIES // len(self.weights))]
         ).T
+
+    def sample(self, most: int) -> Tensor:
+        """At most `most` rows on which to choose settings, repeated in proportion to their weights."""
+        counts = self.weights
+        if (counts[counts > 0] != counts.max()).any():
+            counts = self.of(counts.new_full((1,), _FIRST_STAND_BAG - 1))[0]
+        else:
+            counts = counts.sign()
+        rows = torch.repeat_interleave(counts.long())
+        return rows if len(rows) <= most else rows[draws.shuffle(self.seed, len(rows), rows.device)[:most]]
 
 
 @dataclass(frozen=True)
-class Growth:
-    """The settings of `HMLCForest` that shape a tree, with the number of columns `tried` per node."""
+class Kind:
+    """One choice among the settings of `HMLCForest` that may be blended."""
 
-    tried: int
-    min_leaf: int
+    min_samples_leaf: int
+    splitter: str
+    projections: bool
+
+
+@dataclass(frozen=True)
+class Nursery:
+    """Grows trees of any `Kind` on the same examples.
+
+    Trees that split on projections grow in stands, each with one bag and the projections fitted on it,
+    so that a row which is out of the bag is unknown to the projections too.
+    """
+
+    bags: Bags
+    label_weights: Tensor
+    projected: bool
+    max_features: float | str | None
     max_depth: int | None
-    random: bool
     f_test: float | None
 
+    @cached_property
+    def projections(self) -> Projections:
+        examples = self.bags.examples
+        if not self.projected:
+            return no_projections(examples.nominal.device)
+        stands = torch.arange(stand_count(examples.features.height), device=examples.nominal.device)
+        return fit_projections(
+            examples, self.bags.of(stands + _FIRST_STAND_BAG), self.label_weights, self.bags.seed
+        )
 
-def grow_forest(bags: Bags, label_weights: Tensor, growth: Growth, count: int) -> tuple[Trees, int]:
-    """Grow `count` trees, shared out among the ranks. Return them all, and their depth."""
-    features, nominal, labels, _ = bags.examples
-    table = build_table(features, nominal, labels, label_weights, bags.total)
-    orders = draws.column_orders(bags.seed, features.width, table.device)
-    positions = torch.empty_like(orders).scatter_(1, orders, orders.new_ones(orders.shape).cumsum(1) - 1)
-    budget = _budget(table.device)
-    search = Search(orders.int(), positions.int(), growth.tried, 0, growth.min_leaf, growth.random, budget)
-    quantiles = (
-        None if growth.f_test is None else f_quantiles(growth.f_test, features.height).to(table.device)
-    )
+    @cached_property
+    def _table(self) -> Table:
+        features, nominal, labels, _ = self.bags.examples
+        features = self.projections.append(features)
+        nominal = torch.nn.functional.pad(nominal, (0, features.width - len(nominal)))
+        return build_table(features, nominal, labels, self.label_weights, self.bags.total, self.projected)
 
-    waiting, batches, depth = ranks.share(count), [], 0
-    with task("Growing trees", len(waiting)) as advance:
+    @cached_property
+    def _stopping(self) -> Stopping:
+        if self.f_test is None or self.f_test == 1:
+            return Stopping(self.max_depth, None)
+        return Stopping(
+            self.max_depth, f_quantiles(self.f_test, self._table.codes.height).to(self._table.device)
+        )
+
+    def _search(self, kind: Kind) -> Search:
+        own, device = self.bags.examples.features.width, self._table.device
+        stands, extra = self.projections.projection_weights.shape[1:] if kind.projections else (1, 0)
+        # Constant columns would use up a node's tries. If all are constant, the first stands in.
+        varying = self._table.varying[:own].clone()
+        varying[0] |= ~varying.any()
+        columns = torch.cat([varying.nonzero()[:, 0], torch.arange(own, own + extra, device=device)])
+        orders = columns[draws.column_orders(self.bags.seed, len(columns), stands, device)]
+        positions = orders.new_full((len(orders), own + extra), NOWHERE)
+        positions.scatter_(1, orders, torch.arange(len(columns), device=device).expand_as(orders))
+        orders += (orders >= own) * (torch.arange(len(orders), device=device)[:, None] % stands * extra)
+        tried, random = columns_tried(self.max_features, len(columns)), kind.splitter == "random"
+        return Search(
+            orders.int(), positions.int(), tried, 0, kind.min_samples_leaf, random, stands, _budget(device)
+        )
+
+    def grow(self, kind: Kind, numbers: range, advance: Callable[[float], None]) -> tuple[Trees, int]:
+        """Grow the trees with these `numbers`, shared out among the ranks. Return all, and their depth."""
+        table, search, share = self._table, self._search(kind), ranks.share(len(numbers))
+        waiting, batches, depth = numbers[share.start : share.stop], [], 0
         while waiting:
             taken = waiting[: _batch_size(table, search, len(waiting))]
-            trees = torch.arange(taken.start, taken.stop, device=table.device)
-            keys = draws.root_keys(bags.seed, trees)
+            trees = torch.arange(taken.start, taken.stop, taken.step, device=table.device)
+            keys, stands = draws.root_keys(self.bags.seed, trees), trees % search.stands
+            keys += stands - keys % search.stands
+            bags = stands + _FIRST_STAND_BAG if kind.projections else trees
             try:
-                batch, levels = grow(
-                    table, bags.of(trees), keys, search, Stopping(growth.max_depth, quantiles)
-                )
+                batch, levels = grow(table, self.bags.of(bags), bags, keys, search, self._stopping)
             except torch.OutOfMemoryError:
                 if search.budget < _CPU_ENTRIES >> 6:
                     raise
@@ -94,8 +150,8 @@ def grow_forest(bags: Bags, label_weights: Tensor, growth: Growth, count: int) -
                 continue
             batches.append(batch)
             waiting, depth = waiting[len(taken) :], max(depth, levels)
-            advance(len(taken))
-    return _from_all_ranks(join(batches) if batches else no_trees(table.device)), max(ranks.gather(depth))
+            advance(len(taken) * ranks.size())
+        return _from_all_ranks(join(batches) if batches else no_trees(table.device)), max(ranks.gather(depth))
 
 
 def _budget(device: torch.device) -> int:

@@ -10,13 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .codes import FAR
 from .draws import KEYS, derive
 from .leaves import label_shares
 from .matrix import offsets_of
 from .partition import partition
 from .search import Search, best_thresholds
 from .subsets import best_subsets
-from .table import FAR, Table
+from .table import Table
 from .trees import LEFT, MISSING_TO, RIGHT, Trees, pack_subsets
 
 _ROUNDING = 1 + 2.0**-44  # a split that scores less than this times its node's has reduced no variance
@@ -49,9 +50,9 @@ def f_quantiles(significance: float, rows: int) -> Tensor:
 
 
 def grow(
-    table: Table, weights: Tensor, keys: Tensor, search: Search, stopping: Stopping
+    table: Table, weights: Tensor, bags: Tensor, keys: Tensor, search: Search, stopping: Stopping
 ) -> tuple[Trees, int]:
-    """Grow a tree for each row of `weights` (trees, rows) and root key. Return them and their depth."""
+    """Grow a tree for each row of `weights` (trees, rows), bag number and key. Return their depth too."""
     trees, rows = weights.nonzero().unbind(1)
     bag = torch.stack([rows.int(), weights[trees, rows].int()], 1)
     bounds = offsets_of(weights.count_nonzero(1))
@@ -66,11 +67,15 @@ def grow(
         levels.append(_Level(nodes, origins, scores, tests, subsets, children, sides))
         children = children.view(-1, 3)
         kept = (children[:, 1] - children[:, 0] >= 2 * search.min_leaf).nonzero()[:, 0]
+        if search.stands > 1:
+            children[:, 2] += (nodes[:, 2] % search.stands).repeat_interleave(2) - children[
+                :, 2
+            ] % search.stands
         nodes, origins = children.index_select(0, kept), kept + born
         born += len(children)
     grown = _Level(*map(torch.cat, zip(*levels, strict=True)))
     depth = len(levels) - bool((levels[-1].tests[:, 0] < 0).all())
-    return _assemble(table, bag, bounds, grown, search.random), depth
+    return _assemble(table, bag, bags, bounds, grown, search.random), depth
 
 
 def _best_tests(table: Table, bag: Tensor, nodes: Tensor, search: Search) -> tuple[Tensor, Tensor, Tensor]:
@@ -96,7 +101,7 @@ def _too_weak(nodes: Tensor, scores: Tensor, stopping: Stopping) -> Tensor:
     return weak
 
 
-def _assemble(table: Table, bag: Tensor, bounds: Tensor, grown: _Level, random: bool) -> Trees:
+def _assemble(table: Table, bag: Tensor, bags: Tensor, bounds: Tensor, grown: _Level, random: bool) -> Trees:
     """Number splits and leaves from left to right, which does not depend on how trees were batched."""
     split = (grown.tests[:, 0] >= 0).nonzero()[:, 0]
     middles = grown.children[:, 0, 1].index_select(0, split)
@@ -128,6 +133,7 @@ def _assemble(table: Table, bag: Tensor, bounds: Tensor, grown: _Level, random: 
     lengths, labels, shares = label_shares(table, bag, torch.stack([edges[:-1], edges[1:]], 1))
     return Trees(
         links[:count].int(),
+        bags.int(),
         splits,
         thresholds,
         (grown.scores[:, 0] - grown.scores[:, 1]).float().index_select(0, split),
@@ -140,7 +146,7 @@ def _assemble(table: Table, bag: Tensor, bounds: Tensor, grown: _Level, random: 
 
 
 def _between(table: Table, columns: Tensor, low: Tensor, high: Tensor, fraction: Tensor | float) -> Tensor:
-    """A float32 from the value of code `low` up to, but not at, that of `high`. Beyond the codes it is ±inf."""
+    """A float32 from the value of code `low` up to, but not at, that of `high`; ±inf beyond the codes."""
     zeros, no_left, no_right = table.zeros[columns], low == -FAR, high == FAR
     below = table.values[zeros + low.masked_fill(no_left, 0)]
     above = table.values[zeros + high.masked_fill(no_right, 0)]

@@ -1,5 +1,6 @@
 """From what users pass as X and as sample weights to checked tensors."""
 
+import zlib
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any, NamedTuple
@@ -12,8 +13,9 @@ from pcanet_torch import ranks
 from pcanet_torch.model import as_tensor
 
 from ..hierarchy import Hierarchy
+from .codes import MAX_ROWS
 from .matrix import Matrix, offsets_of
-from .table import MAX_CATEGORIES, MAX_ROWS
+from .table import MAX_CATEGORIES
 
 MAX_COLUMNS = 1 << 24
 
@@ -21,12 +23,21 @@ Categories = Sequence[Sequence[str] | None]
 
 
 class Examples(NamedTuple):
-    """Training rows. `labels` holds only the places of the ones, and `weights` is None if all weigh the same."""
+    """Training rows. `labels` is in compressed rows, and `weights` is None if all weigh the same."""
 
     features: Matrix
     nominal: Tensor
     labels: Matrix
     weights: Tensor | None
+
+    def checksum(self) -> int:
+        """Of the labels and weights, to tell the training rows from others."""
+        checksum = 0
+        for part in self.labels.offsets, self.labels.columns, self.weights:
+            checksum = (
+                checksum if part is None else zlib.crc32(part.cpu().contiguous().numpy().data, checksum)
+            )
+        return checksum
 
 
 def is_frame(X: Any) -> bool:
@@ -36,7 +47,7 @@ def is_frame(X: Any) -> bool:
 def describe_frame(frame: Any) -> tuple[list[str], Categories]:
     """A DataFrame's column names, and the values of the columns that are not numeric."""
     categories: list[list[str] | None] = []
-    for name, column in frame.items():
+    for name, column in frame.infer_objects().items():
         if column.dtype.kind in "mM":
             raise TypeError(f"column {name!r} of X holds times: turn them into numbers")
         values = None if column.dtype.kind in "buif" else {_text(value) for value in column.dropna().unique()}
@@ -46,8 +57,8 @@ def describe_frame(frame: Any) -> tuple[list[str], Categories]:
             categories[index] = joined = sorted({value for share in shares for value in share or ()})
             if len(joined) > MAX_CATEGORIES:
                 raise ValueError(
-                    f"column {frame.columns[index]!r} of X has {len(joined):,} different values, past the limit "
-                    f"of {MAX_CATEGORIES:,} for a nominal column: drop it, or make it numeric"
+                    f"column {frame.columns[index]!r} of X has {len(joined):,} different values, past "
+                    f"the limit of {MAX_CATEGORIES:,} for a nominal column: drop it, or make it numeric"
                 )
     return [str(name) for name in frame.columns], categories
 
@@ -90,6 +101,7 @@ def examples(
     device: torch.device,
 ) -> Examples:
     """Check the arguments of `fit` against each other, and join those of all ranks."""
+    _check_rows(features.height, least=0)  # a rank may have none
     offsets, columns = hierarchy.label_rows(Y)
     if len(offsets) - 1 != features.height:
         raise ValueError(f"X has {features.height:,} rows but Y has {len(offsets) - 1:,}")
@@ -104,8 +116,7 @@ def examples(
         weights = ranks.gather_rows(weights.to(device))
         if not (weights.isfinite() & (weights >= 0)).all() or not weights.any():
             raise ValueError("sample_weight must be finite and not negative, and not all zero")
-    if not 0 < features.height <= MAX_ROWS:
-        raise ValueError(f"X has {features.height:,} rows: a forest takes from 1 to {MAX_ROWS:,}")
+    _check_rows(features.height, least=1)
     if (
         features.cells.numel()
         and torch.stack(features.cells.nan_to_num(0, torch.inf, -torch.inf).aminmax()).isinf().any()
@@ -114,6 +125,11 @@ def examples(
             "X holds infinity, or a value too large for float32: clip it, or make it NaN for missing"
         )
     return Examples(features, _nominal_mask(nominal, categories, features.width).to(device), labels, weights)
+
+
+def _check_rows(rows: int, least: int) -> None:
+    if not least <= rows <= MAX_ROWS:
+        raise ValueError(f"X has {rows:,} rows: a forest takes from 1 to {MAX_ROWS:,}")
 
 
 def _check_shape(shape: Sequence[int]) -> None:
@@ -194,7 +210,7 @@ def _frame_values(frame: Any, names: Sequence[str] | None, categories: Categorie
             raise ValueError(f"X lacks the column {absent[0]!r}, which the forest was fitted on")
         frame = frame.iloc[:, [places[name] for name in names]]
     values = np.empty(frame.shape[::-1], np.float32)
-    for index, (name, column) in enumerate(frame.items()):
+    for index, (name, column) in enumerate(frame.infer_objects().items()):
         if categories and (known := categories[index]) is not None:
             codes = {value: code for code, value in enumerate(known)}
             which, distinct = column.factorize()

@@ -13,8 +13,9 @@ from .trees import WHOLE
 
 @kernel(cpu="hmlc.forest.leaves_numba:label_shares")
 def label_shares(table: Table, bag: Tensor, leaves: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """For (leaves, 2) slot ranges that follow each other, return how many labels each has, those labels in rising
-    order, and their shares of the leaf's weight in parts of `WHOLE`, rounded up. All are int32.
+    """Return how many labels each leaf has, those labels in rising order, and their shares, all int32.
+
+    `leaves` are (leaves, 2) ranges of slots that follow each other. Shares are parts of `WHOLE`, rounded up.
     """
     owners, slots = spread(leaves[:, 0], leaves[:, 1])
     rows, weights = bag[slots].long().unbind(1)

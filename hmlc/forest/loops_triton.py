@@ -9,9 +9,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from . import table
+from . import codes
 
-FAR, MISSING = tl.constexpr(table.FAR), tl.constexpr(table.MISSING)
+FAR, MISSING = tl.constexpr(codes.FAR), tl.constexpr(codes.MISSING)
 
 
 def launchable(function: Callable[..., None]) -> Any:
@@ -29,7 +29,7 @@ def compressed_rows(cells: Tensor, offsets: Tensor | None, columns: Tensor | Non
 
 @triton.jit
 def first_at_least(rising: tl.tensor, low: tl.tensor, high: tl.tensor, wanted: tl.tensor) -> tl.tensor:
-    """For a block of searches, the first index in low:high whose value is `wanted` or more, or else `high`."""
+    """For each search, the first index in low:high whose value is `wanted` or more, or else `high`."""
     while tl.max(high - low) > 0:
         middle, searching = (low + high) >> 1, low < high
         below = tl.load(rising + middle, searching, other=0) < wanted

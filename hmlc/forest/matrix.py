@@ -36,6 +36,13 @@ class Matrix(NamedTuple):
             return Matrix.dense(self.cells[start:stop])
         return self._replace(offsets=self.offsets[start : stop + 1])
 
+    def take(self, rows: Tensor) -> "Matrix":
+        if self.offsets is None or self.columns is None:
+            return Matrix.dense(self.cells[rows])
+        starts, stops = self.offsets[rows], self.offsets[rows + 1]
+        places = spread(starts, stops)[1]
+        return Matrix(self.cells[places], offsets_of(stops - starts), self.columns[places], self.width)
+
     def compressed(self) -> "Matrix":
         """The same matrix in compressed rows."""
         if self.offsets is not None:

@@ -1,6 +1,5 @@
 """The twins of `search.list_members` and `search.list_entries`. A program takes a block of members."""
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
@@ -93,11 +92,11 @@ def list_entries(table: Table, nodes: Tensor, members: Members, search: Search) 
     codes, count = table.codes, len(members.rows)
     sparse = codes.offsets is not None
     block = (8, 64) if sparse else (64, 8)
-    given = (
-        *(codes.cells if sparse else codes.cells.T.contiguous(), *compressed_rows(*codes[:3])),
-        *(codes.height, codes.width, table.gaps, table.nominal, nodes, members.nodes, members.rows, count),
-        *(search.positions if sparse else search.orders, len(search.orders), search.tried, search.skipped),
-    )
+    shuffles = search.positions if sparse else search.orders
+    matrix = codes.cells if sparse else codes.cells.T.contiguous(), *compressed_rows(*codes[:3]), codes.height
+    columns = search.orders.shape[1], table.gaps, table.nominal
+    window = shuffles, *shuffles.shape, search.tried, search.skipped
+    given = *matrix, *columns, nodes, members.nodes, members.rows, count, *window
     room = int(2 * count * search.tried * table.density) + 1024
     while True:  # twice at most: a pass that runs out of room still counts
         keys, entries, listed = nodes.new_empty(room), search.orders.new_empty(room), nodes.new_zeros(1)
@@ -122,6 +121,7 @@ def _emit(
     count: int,
     shuffles: tl.tensor,
     shuffle_count: int,
+    shuffle_stride: int,
     tried: int,
     skipped: int,
     keys: tl.tensor,
@@ -137,10 +137,8 @@ def _emit(
     real = member < count
     node, row = tl.load(owners + member, real, other=0), tl.load(rows + member, real, other=0)
     key = tl.load(nodes + 3 * node + 2)
-    shuffle, first = (
-        shuffles + key % shuffle_count * width,
-        ((key // shuffle_count + skipped) % width).to(tl.int32),
-    )
+    shuffle = shuffles + key % shuffle_count * shuffle_stride
+    first = ((key // shuffle_count + skipped) % width).to(tl.int32)
     if SPARSE:
         start = tl.load(offsets + row)
         length = tl.where(real, tl.load(offsets + row + 1) - start, 0).to(tl.int32)

@@ -1,6 +1,9 @@
 """The forest as a torch module."""
 
+import itertools
+import zlib
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -9,14 +12,21 @@ from torch import Tensor
 from pcanet_torch import ranks
 from pcanet_torch.model import Model
 
-from ..decisions import LabelRules, choose_thresholds, decide
+from ..decisions import LabelRules, cap_by_parents, choose_thresholds, decide, steps_down
 from ..hierarchy import Hierarchy
 from . import inputs
-from .ensemble import Bags, Growth, grow_forest
-from .matrix import Matrix, add_by
-from .predict import Predictor
-from .settings import PRESETS, check_settings, columns_tried
-from .trees import COLUMN, Trees, check_trees, depth_of, no_trees
+from .blend import grow_forest
+from .calibration import TERMS, calibrate, fit_calibration
+from .describe import describe
+from .ensemble import Bags, Kind, Nursery
+from .importances import genie3, permutation_importances
+from .matrix import Matrix
+from .predict import Predictor, predictor_of
+from .projections import MAX_INPUTS, Projections, can_project, no_projections
+from .settings import BLENDED, PRESETS, check_settings, choices
+from .trees import Trees, check_trees, depth_of, no_trees
+
+_JUDGED_CELLS = 1 << 25  # rows times labels on which calibration and thresholds are chosen
 
 
 class HMLCForest(Model):
@@ -27,6 +37,9 @@ class HMLCForest(Model):
     >>> h.decode(forest.predict([[0.9]]))
     [['animal', 'animal/owl']]
 
+    `min_samples_leaf`, `splitter` and `projections` each take a list as well. The forest then blends trees
+    of every combination, in the proportions that do best out of bag.
+
     Args:
         max_features: The columns that a node tries: a fraction, a number, "sqrt", "log2" (⌊log₂⌋ + 1) or
             None for all. A node that none of them splits is a leaf.
@@ -35,13 +48,19 @@ class HMLCForest(Model):
         splitter: "random" tries one random test per column, for extremely randomised trees.
         f_test: The significance level that a split must reach, if any.
         w0, aggregate: The weights of the labels: see `Hierarchy.weights`.
+        projections: Whether trees may also split on linear projections that are fitted to the labels.
+        calibrate: Whether scores are corrected by a small model that is fitted out of bag.
         oob: Whether `fit` leaves `oob_scores_`, (N, L) with NaN for a row that every tree has seen.
         thresholds: "global" or "per_label" has `fit` choose those of `predict` out of bag. Otherwise 0.5.
         rules: Exclusive and "none of these" labels, which `predict` settles.
         random_state: One seed gives one forest on every device, back end and number of threads.
     """
 
+    roots: Tensor
     thresholds_: Tensor
+    frequencies: Tensor
+    calibration: Tensor
+    _edges: Tensor
 
     def __init__(
         self,
@@ -49,13 +68,15 @@ class HMLCForest(Model):
         n_estimators: int = 100,
         *,
         max_features: float | str | None = 0.1,
-        min_samples_leaf: int = 1,
+        min_samples_leaf: int | Sequence[int] = 1,
         max_depth: int | None = None,
         bootstrap: bool = True,
-        splitter: str = "best",
+        splitter: str | Sequence[str] = "best",
         f_test: float | None = None,
         w0: float = 0.75,
         aggregate: str = "mean",
+        projections: bool | Sequence[bool] = False,
+        calibrate: bool = False,
         oob: bool = False,
         thresholds: str | None = None,
         rules: LabelRules | None = None,
@@ -76,6 +97,8 @@ class HMLCForest(Model):
         self.f_test = f_test
         self.w0 = w0
         self.aggregate = aggregate
+        self.projections = projections
+        self.calibrate = calibrate
         self.oob = oob
         self.thresholds = thresholds
         self.rules = rules
@@ -86,10 +109,13 @@ class HMLCForest(Model):
         self.feature_names: Sequence[str] | None = None
         self.categories: inputs.Categories | None = None
         self.oob_scores_: Tensor | None = None
-        self._seed = self._rows = self._depth = self._longest = 0
-        for name, tensor in no_trees()._asdict().items():
+        self._seed = self._checksum = self._depth = self._longest = 0
+        self._steps: list[int] = []
+        for name, tensor in (no_trees()._asdict() | no_projections()._asdict()).items():
             self.register_buffer(name, tensor)
-        self.register_buffer("thresholds_", torch.empty(0, dtype=torch.float32))
+        for name in "frequencies", "calibration", "thresholds_":
+            self.register_buffer(name, torch.empty(0, dtype=torch.float32))
+        self.register_buffer("_edges", torch.empty(2, 0, dtype=torch.int64), persistent=False)
 
     @classmethod
     def preset(cls, name: str, hierarchy: Hierarchy, **overrides: Any) -> Self:
@@ -131,42 +157,73 @@ class HMLCForest(Model):
         seed = int(torch.randint(1 << 62, ()) if self.random_state is None else self.random_state)
         bags = Bags(examples, bool(self.bootstrap), ranks.gather(seed)[0])
 
-        tried = columns_tried(self.max_features, features.width)
-        growth = Growth(
-            tried, int(self.min_samples_leaf), self.max_depth, self.splitter == "random", self.f_test
+        kinds = self._kinds(can_project(examples))
+        weights, projected = (
+            self.hierarchy.weights(self.w0, self.aggregate),
+            any(k.projections for k in kinds),
         )
-        weights = self.hierarchy.weights(self.w0, self.aggregate)
-        trees, depth = grow_forest(bags, weights, growth, int(self.n_estimators))
-        predictor = Predictor(trees, len(self.hierarchy), depth, int(trees.leaf_offsets.diff().max()))
-
-        scores, thresholds = (
-            None,
-            torch.full((len(self.hierarchy),), 0.5, dtype=torch.float32, device=self.device),
-        )
-        if self.oob or self.thresholds:
-            scores = predictor.scores(examples.features, bags.left_out(len(trees.roots)))
-        if self.thresholds:
-            thresholds = choose_thresholds(examples.labels.to_dense(), scores, self.thresholds == "per_label")
+        nursery = Nursery(bags, weights, projected, self.max_features, self.max_depth, self.f_test)
+        predictor = grow_forest(nursery, kinds, int(self.n_estimators))
+        chosen, scores = self._choose_out_of_bag(predictor, bags)
 
         # Nothing changes before this point, so a fit that fails leaves the earlier forest whole.
-        for name, tensor in trees._asdict().items():
+        for name, tensor in (predictor.trees._asdict() | predictor.projections._asdict() | chosen).items():
             setattr(self, name, tensor)
-        self.thresholds_, self.oob_scores_ = thresholds.float(), scores if self.oob else None
         self.n_features_in_, self.feature_names, self.categories = features.width, feature_names, categories
-        self._seed, self._rows = bags.seed, examples.features.height
-        self._depth, self._longest = predictor.depth, predictor.longest
+        self._seed, self._checksum, self.oob_scores_ = bags.seed, examples.checksum(), scores
+        self._prepare(predictor)
         return self
+
+    def _kinds(self, narrow: bool) -> list[Kind]:
+        combinations = itertools.product(*(choices(getattr(self, name)) for name in BLENDED))
+        kinds = [Kind(int(leaf), splitter, bool(projected)) for leaf, splitter, projected in combinations]
+        if kinds := [kind for kind in kinds if narrow or not kind.projections]:
+            return kinds
+        raise ValueError(
+            f"X has over {MAX_INPUTS:,} columns, the limit for projections: set projections=False"
+        )
+
+    def _choose_out_of_bag(self, predictor: Predictor, bags: Bags) -> tuple[dict[str, Tensor], Tensor | None]:
+        """Return the buffers for calibration and thresholds, and `oob_scores_`."""
+        features, _, labels, _ = bags.examples
+        thresholds = features.cells.new_full((labels.width,), 0.5)
+        frequencies, weights, finish, scores = thresholds[:0], thresholds[:0], None, None
+        if self.oob or self.calibrate or self.thresholds:
+            left_out = bags.left_out(predictor.trees)
+        if self.calibrate or self.thresholds:
+            rows = bags.sample(max(_JUDGED_CELLS // labels.width, 1))
+            truth, judged = (
+                labels.take(rows).to_dense(),
+                predictor.scores(features.take(rows), left_out[rows]),
+            )
+            if self.calibrate:
+                frequencies = (truth.sum(0).cpu() / len(rows)).to(judged)
+                weights = fit_calibration(truth, judged, frequencies).to(self.device)
+                finish = partial(_calibrated, frequencies, weights, self.hierarchy, None)
+                judged = torch.cat([finish(block) for block in judged.split(1 + (1 << 20) // labels.width)])
+            if self.thresholds:
+                thresholds = choose_thresholds(truth, judged, self.thresholds == "per_label").float()
+        if self.oob:
+            scores = predictor.scores(features, left_out, finish)
+        return {"frequencies": frequencies, "calibration": weights, "thresholds_": thresholds}, scores
+
+    def _prepare(self, predictor: Predictor) -> None:
+        """Keep at hand what `forward` could not otherwise learn without waiting for the device."""
+        self._depth, self._longest = predictor.depth, predictor.longest
+        steps = list(map(torch.tensor, steps_down(self.hierarchy))) if len(self.calibration) else []
+        self._edges = torch.cat([self._edges[:, :0].cpu(), *steps], 1).to(self.device)
+        self._steps = [step.shape[1] for step in steps]
 
     def forward(self, X: Any) -> Tensor:
         """(N, L) probabilities in the order of `hierarchy.names`. No child scores above its parent."""
-        return self._predictor().scores(self._features(X)).to(self.dtype)
+        return self._scores(X).to(self.dtype)
 
     def predict(self, X: Any, threshold: Any = None, *, top: int | None = None) -> Tensor:
         """(N, L) bool: the labels that reach `threshold` (default `thresholds_`), or the `top` best.
 
         The sets obey the hierarchy and the `rules`.
         """
-        scores = self._predictor().scores(self._features(X))
+        scores = self._scores(X)
         return decide(
             scores, self.hierarchy, self.thresholds_ if threshold is None else threshold, top, self.rules
         )
@@ -174,17 +231,54 @@ class HMLCForest(Model):
     @property
     def feature_importances_(self) -> Tensor:
         """(F,) Genie3 importances: each column's share of the variance that all splits remove."""
-        trees = self._predictor().trees
-        gains = add_by(trees.splits[:, COLUMN], trees.split_gains.double(), self.n_features_in_)
-        return (gains / gains.sum()).nan_to_num().float()
+        return genie3(self._predictor(), self.n_features_in_)
 
-    def _trees(self) -> Trees:
-        return Trees(*(getattr(self, name) for name in Trees._fields))
+    def permutation_importances(
+        self, X: Any, Y: Any, sample_weight: Any = None, *, out_of_bag: bool = True
+    ) -> Tensor:
+        """(F,): by what fraction the trees' weighted squared error grows when a column is shuffled.
+
+        Pass what `fit` was given, and each tree is judged on the rows that it has not seen. For other rows,
+        set `out_of_bag=False`.
+        """
+        predictor = self._predictor()
+        examples = inputs.examples(
+            self._features(X), None, None, self.hierarchy, Y, sample_weight, self.device
+        )
+        counted = torch.ones(examples.features.height, len(self.roots), dtype=torch.bool, device=self.device)
+        if out_of_bag:
+            if not self.bootstrap or examples.checksum() != self._checksum:
+                raise ValueError(
+                    "out of bag needs bootstrap=True, and the weights and training rows in their order: "
+                    "pass held-out rows with out_of_bag=False"
+                )
+            counted = Bags(examples, True, self._seed).left_out(predictor.trees)
+        weights = self.hierarchy.weights(self.w0, self.aggregate).to(self.device)
+        return permutation_importances(predictor, examples, counted, weights, self._seed)
+
+    def describe(self, tree: int = 0, max_depth: int | None = None) -> str:
+        """One tree as nested rules. A leaf shows its rows and its likeliest labels."""
+        predictor = self._predictor()
+        if not 0 <= tree < len(self.roots):
+            raise ValueError(f"tree must be from 0 to {len(self.roots) - 1}, got {tree}")
+        names = self.feature_names or [f"x[{column}]" for column in range(self.n_features_in_)]
+        return describe(predictor, tree, max_depth, self.hierarchy, names, self.categories)
+
+    def _scores(self, X: Any) -> Tensor:
+        predictor, finish = self._predictor(), None
+        if self.calibration.shape[0]:
+            steps = self._edges.split(self._steps, 1) if self._steps else []
+            finish = partial(_calibrated, self.frequencies, self.calibration, self.hierarchy, steps)
+        return predictor.scores(self._features(X), None, finish)
+
+    def _parts(self) -> tuple[Trees, Projections]:
+        trees = Trees(*(getattr(self, name) for name in Trees._fields))
+        return trees, Projections(*(getattr(self, name) for name in Projections._fields))
 
     def _predictor(self) -> Predictor:
         if not self.n_features_in_:
             raise RuntimeError("this HMLCForest is not fitted: call fit, or load a saved one")
-        return Predictor(self._trees(), len(self.hierarchy), self._depth, self._longest)
+        return Predictor(*self._parts(), self.thresholds_.shape[0], self._depth, self._longest)
 
     def _features(self, X: Any) -> Matrix:
         features = inputs.feature_matrix(X, self.feature_names, self.categories)
@@ -203,33 +297,49 @@ class HMLCForest(Model):
         rules = None if settings["rules"] is None else LabelRules.from_dict(settings["rules"])
         return cls(**settings | {"hierarchy": Hierarchy.from_dict(settings["hierarchy"]), "rules": rules})
 
+    def _label_checksum(self) -> int:
+        return zlib.crc32("\n".join(self.hierarchy.names).encode(errors="replace"))
+
     def facts(self) -> dict[str, Any]:
         return {
             "columns": self.n_features_in_,
             "feature_names": self.feature_names,
             "categories": self.categories,
-            "rows": self._rows,
+            "labels": self._label_checksum(),
+            "training_rows": self._checksum,
             "seed": self._seed,
         }
 
     def restore(self, facts: dict[str, Any]) -> None:
-        self.n_features_in_, self._rows, self._seed = (
-            int(facts[name]) for name in ("columns", "rows", "seed")
-        )
+        if facts["labels"] != self._label_checksum():
+            raise ValueError("the saved forest has other labels than this one's hierarchy, or another order")
+        columns = int(facts["columns"])
         self.feature_names, self.categories = inputs.checked_names(
-            facts["feature_names"], facts["categories"], self.n_features_in_
+            facts["feature_names"], facts["categories"], columns
         )
+        self.n_features_in_, self._checksum, self._seed = columns, facts["training_rows"], int(facts["seed"])
         self.oob_scores_ = None
 
     def check(self) -> None:
         columns, self.n_features_in_ = self.n_features_in_, 0  # so that refused tensors are never followed
-        trees, labels = self._trees(), len(self.hierarchy)
+        (trees, projections), labels = self._parts(), len(self.hierarchy)
         if not columns and not trees.roots.numel():
             return
         if self.thresholds_.shape != (labels,):
             raise ValueError(
                 f"the trees were grown for {self.thresholds_.numel()} labels, not these {labels}"
             )
-        check_trees(trees, columns, labels)
-        self._depth, self._longest = depth_of(trees), int(trees.leaf_offsets.diff().max())
+        if (self.calibration.shape, self.frequencies.shape) not in (((0,), (0,)), ((TERMS,), (labels,))):
+            raise ValueError("the forest is damaged: its calibration has the wrong shape")
+        if {part.dtype for part in (self.calibration, self.frequencies, self.thresholds_)} != {torch.float32}:
+            raise ValueError("the forest is damaged: its calibration or thresholds have the wrong type")
+        projections.check(columns)
+        check_trees(trees, columns + projections.width, labels)
+        self._prepare(predictor_of(trees, projections, labels, depth_of(trees)))
         self.n_features_in_ = columns
+
+
+def _calibrated(
+    frequencies: Tensor, weights: Tensor, hierarchy: Hierarchy, steps: Sequence[Tensor] | None, scores: Tensor
+) -> Tensor:
+    return cap_by_parents(calibrate(scores, frequencies, weights), hierarchy, steps)

@@ -5,9 +5,10 @@ from torch import Tensor
 
 from pcanet_torch.backend import kernel
 
+from .codes import FAR, MISSING
 from .draws import derive
 from .matrix import add_by, extreme_by, spread
-from .table import FAR, MISSING, Table
+from .table import Table
 
 
 @kernel(cpu="hmlc.forest.partition_numba:partition", cuda="hmlc.forest.partition_triton:partition")

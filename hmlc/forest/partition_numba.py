@@ -4,8 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .codes import FAR, MISSING
 from .loops_numba import Array, at, code_arrays, code_at, derive, loop, over_nodes
-from .table import FAR, MISSING, Table
+from .table import Table
 
 
 def partition(

@@ -1,5 +1,6 @@
 """Scores from fitted trees: find each row's leaves, then average them. The sums are integers."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -8,41 +9,60 @@ from torch import Tensor
 from pcanet_torch.backend import compiler_for, kernel, operator
 
 from .matrix import Matrix
+from .projections import Projections
 from .trees import COLUMN, LEFT, MISSING_TO, RIGHT, SUBSET, WHOLE, Trees
 
-_CELLS_AT_ONCE = 1 << 25
+_CELLS_AT_ONCE = 1 << 23
 
 
 class Predictor(NamedTuple):
     """Trees over `width` labels, with their `depth` and the `longest` list of labels in a leaf."""
 
     trees: Trees
+    projections: Projections
     width: int
     depth: int
     longest: int
 
     def leaves(self, features: Matrix) -> Tensor:
-        trees = self.trees
-        tests = trees.splits, trees.split_thresholds, trees.subsets
-        return find_leaves(*features[:3], trees.roots, *tests, features.width, self.depth)
+        cells, offsets, columns, width = self.projections.append(features)
+        tests = self.trees.splits, self.trees.split_thresholds, self.trees.subsets
+        return find_leaves(cells, offsets, columns, self.trees.roots, *tests, width, self.depth)
 
-    def scores(self, features: Matrix, counted: Tensor | None = None) -> Tensor:
-        """(rows, labels) float32: the mean over all trees, or over those that `counted` (rows, trees) marks."""
-        trees = self.trees
+    def average(self, leaves: Tensor) -> Tensor:
+        stored = self.trees.leaf_offsets, self.trees.leaf_labels, self.trees.leaf_shares
+        return average_leaves(leaves, *stored, self.width, self.longest)
+
+    def scores(
+        self,
+        features: Matrix,
+        counted: Tensor | None = None,
+        finish: Callable[[Tensor], Tensor] | None = None,
+    ) -> Tensor:
+        """(rows, labels) float32: the mean over all trees, or over those that `counted` (rows, trees) marks.
+
+        Many rows go a block at a time, and so does `finish`, which changes scores row by row.
+        """
         if not torch.compiler.is_compiling():
-            per_tree = 1 if compiler_for(trees.roots.device) else 16 + 8 * self.longest
-            most = max(_CELLS_AT_ONCE // (len(trees.roots) * per_tree + self.width), 1)
+            per_tree = 1 if compiler_for(self.trees.roots.device) else 16 + 8 * self.longest
+            per_row = len(self.trees.roots) * per_tree + 8 * self.width + 2 * self.projections.width
+            most = max((_CELLS_AT_ONCE << (0 if features.cells.is_cpu else 5)) // per_row, 1)
             if features.height > most:
                 scores = features.cells.new_empty(features.height, self.width)
                 for start in range(0, features.height, most):
                     some = None if counted is None else counted[start : start + most]
-                    scores[start : start + most] = self.scores(features.rows(start, start + most), some)
+                    scores[start : start + most] = self.scores(
+                        features.rows(start, start + most), some, finish
+                    )
                 return scores
         leaves = self.leaves(features)
         if counted is not None:
             leaves.masked_fill_(~counted, -1)
-        stored = trees.leaf_offsets, trees.leaf_labels, trees.leaf_shares
-        return average_leaves(leaves, *stored, self.width, self.longest)
+        return self.average(leaves) if finish is None else finish(self.average(leaves))
+
+
+def predictor_of(trees: Trees, projections: Projections, width: int, depth: int) -> Predictor:
+    return Predictor(trees, projections, width, depth, int(trees.leaf_offsets.diff().max()))
 
 
 def step(links: Tensor, values: Tensor, splits: Tensor, thresholds: Tensor, subsets: Tensor) -> Tensor:

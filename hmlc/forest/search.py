@@ -18,22 +18,25 @@ from torch import Tensor
 
 from pcanet_torch.backend import compiler_for, kernel
 
+from .codes import FAR, MISSING
 from .draws import KEYS, derive
 from .matrix import add_by, extreme_by, first_best, pieces, running_sums, spread
-from .table import FAR, MISSING, Table
+from .table import Table
 
 PLACE_BITS = FAR.bit_length()
+NOWHERE = 1 << 30
 
 
 class Search(NamedTuple):
     """How a node looks for its test.
 
     Attributes:
-        orders, positions: int32 shuffles of the columns, and their inverses.
+        orders, positions: int32 shuffles of some columns, and where each column is in them, or `NOWHERE`.
         tried: How many columns a node tries: a window of one shuffle, which its key picks.
         skipped: How many columns the window is moved on by.
         min_leaf: The fewest rows on a side.
         random: Whether a column offers one random threshold instead of all.
+        stands: A node's key modulo this is its tree's stand, and so is the index of its shuffle.
         budget: About how many (row, column) pairs the definitions may hold at once.
     """
 
@@ -43,6 +46,7 @@ class Search(NamedTuple):
     skipped: int
     min_leaf: int
     random: bool
+    stands: int
     budget: int
 
     def column(self, keys: Tensor, places: Tensor) -> Tensor:
@@ -53,7 +57,8 @@ class Search(NamedTuple):
     def place(self, keys: Tensor, columns: Tensor) -> Tensor:
         """The inverse of `column`. A place of `tried` or more is outside the window."""
         count, width = self.orders.shape
-        return (self.positions[keys % count, columns] - keys // count - self.skipped) % width
+        places = self.positions[keys % count, columns] - (keys // count + self.skipped) % width
+        return torch.where(places < 0, places + width, places)
 
 
 class Members(NamedTuple):

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .codes import MISSING
 from .draws import KEYS
 from .loops_numba import (
     BUCKETS,
@@ -30,7 +31,7 @@ from .members_numba import (
     score_fraction,
 )
 from .search import Search
-from .table import MISSING, Table
+from .table import Table
 
 _NEARLY = 1 - 1e-12  # lets a product stand in for the division wherever a split is clearly not the best
 
@@ -88,7 +89,7 @@ def _search(
         best, order, first = -np.inf, key % len(orders), (key // len(orders) + skipped) % width
         pure = totals.perfect == totals.common * totals.weight
         if sparse and not pure:
-            _group_by_place(codes, positions[order], first, bag[start:stop], grouping)
+            _group_by_place(codes, positions[order], first, width, bag[start:stop], grouping)
 
         for place in range(0 if pure else tried):
             if sparse and ends[place] == ends[place + 1]:
@@ -191,13 +192,14 @@ def _group_by_place(
     codes: tuple[Array, Array, Array, int],
     positions: Array,
     first: int,
+    width: int,
     slots: Array,
     space: tuple[Array, ...],
 ) -> None:
-    """Collect the non-zeros of sparse rows in a window. Those at place p go to grouped[ends[p]:ends[p + 1]]."""
+    """Collect the non-zeros in a window. Those at place p go to grouped[ends[p]:ends[p + 1]]."""
     cells, offsets, columns, _ = codes
     hits, places, grouped, ends = space
-    count, width, tried = 0, len(positions), len(ends) - 2
+    count, tried = 0, len(ends) - 2
     for place in range(tried + 2):
         ends[place] = 0
     for member in range(len(slots)):

@@ -103,7 +103,7 @@ def _score(
     prefixes: tl.tensor,
     bounds: tl.tensor,
 ) -> None:
-    """Score every prefix. Note where each node's entries lie, as (count - start, stop) so that 0 is neutral."""
+    """Score every prefix. Note where a node's entries lie, as (count - start, stop) so that 0 is neutral."""
     warp, end = tl.program_id(0).to(tl.int64), tl.arange(0, 2)
     share = (warp + end) * count // tl.num_programs(0)
     following = (tl.load(keys + share - 1, share > 0, other=-1) >> PLACE_BITS) + 1 << PLACE_BITS

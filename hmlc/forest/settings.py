@@ -8,10 +8,19 @@ from typing import Any
 from ..decisions import LabelRules
 
 MAX_TREES = 100_000
+BLENDED = ("min_samples_leaf", "splitter", "projections")
 
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {"n_estimators": 100, "max_features": 0.1, "w0": 1.0},
-    "accurate": {"n_estimators": 300, "thresholds": "global"},
+    "accurate": {
+        "n_estimators": 384,
+        "max_features": "sqrt",
+        "min_samples_leaf": (1, 6),
+        "splitter": ("best", "random"),
+        "projections": (False, True),
+        "calibrate": True,
+        "thresholds": "global",
+    },
 }
 
 
@@ -33,23 +42,29 @@ _ALLOWED: dict[str, tuple[Callable[[Any], bool], str]] = {
     "max_depth": (lambda v: v is None or _whole(v, 1), "None or a whole number, 1 or more"),
     "bootstrap": (lambda v: v in (True, False), "True or False"),
     "splitter": (lambda v: v in ("best", "random"), '"best" or "random"'),
-    "f_test": (lambda v: v is None or _fraction(v), "None or a significance level such as 0.05"),
+    "f_test": (lambda v: v in (None, 1) or _fraction(v), "None or a significance level such as 0.05"),
     "oob": (lambda v: v in (True, False), "True or False"),
+    "projections": (lambda v: v in (True, False), "True or False"),
+    "calibrate": (lambda v: v in (True, False), "True or False"),
     "thresholds": (lambda v: v in (None, "global", "per_label"), 'None, "global" or "per_label"'),
     "rules": (lambda v: v is None or isinstance(v, LabelRules), "None or a LabelRules"),
     "random_state": (lambda v: v is None or _whole(v, 0, 2**64 - 1), "None or a whole number, 0 or more"),
 }
 
 
+def choices(value: Any) -> list[Any]:
+    """The values of a parameter that can be blended."""
+    return list(dict.fromkeys(value)) if isinstance(value, list | tuple) and value else [value]
+
+
 def check_settings(forest: Any) -> None:
     for name, (allowed, wanted) in _ALLOWED.items():
-        if not allowed(value := getattr(forest, name)):
+        value = getattr(forest, name)
+        if not all(map(allowed, choices(value) if name in BLENDED else [value])):
             raise ValueError(f"{name} must be {wanted}, got {value!r}")
-    if not forest.bootstrap and (forest.oob or forest.thresholds):
-        name = "oob" if forest.oob else "thresholds"
-        raise ValueError(
-            f"{name}={getattr(forest, name)!r} needs rows that are out of bag: set bootstrap=True"
-        )
+        judged = value if name in ("oob", "calibrate", "thresholds") else len(choices(value)) > 1
+        if judged and not forest.bootstrap:
+            raise ValueError(f"{name}={value!r} needs rows that are out of bag: set bootstrap=True")
     forest.hierarchy.weights(forest.w0, forest.aggregate)
     if forest.rules is not None:
         forest.rules.check(forest.hierarchy)

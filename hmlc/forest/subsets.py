@@ -10,10 +10,11 @@ from torch import Tensor
 
 from pcanet_torch.backend import kernel
 
+from .codes import MISSING
 from .draws import KEYS, derive
 from .matrix import add_by, extreme_by, first_best, offsets_of, pieces, spread
 from .search import Search, labels_of, large_enough, list_members, split_scores
-from .table import MISSING, Table
+from .table import Table
 
 
 @kernel(cpu="hmlc.forest.subsets_numba:best_subsets")

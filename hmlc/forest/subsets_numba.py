@@ -1,12 +1,12 @@
 """The twin of `subsets.best_subsets`."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
 
-from .loops_numba import Array, at, code_arrays, code_at, inner, label_arrays, loop, over_nodes
+from .codes import MISSING
+from .draws import KEYS
+from .loops_numba import Array, at, code_arrays, code_at, derive, inner, label_arrays, loop, over_nodes
 from .members_numba import (
     FIRST,
     OVERLAP,
@@ -21,21 +21,19 @@ from .members_numba import (
     score_fraction,
 )
 from .search import Search
-from .table import MISSING, Table
+from .table import Table
 
 # What is kept for each value that a node has. Its members are ordered[_END - _ROWS:_END].
 _VALUE, _ROWS, _END, _WEIGHT, _SQUARES, _OVERLAP, _JOINED = range(7)
 _NEVER = 1 << 30
 
 
-def best_subsets(table: Table, bag: Tensor, nodes: Tensor, search: Search) -> Any:
-    if search.random:
-        return NotImplemented
+def best_subsets(table: Table, bag: Tensor, nodes: Tensor, search: Search) -> tuple[Tensor, Tensor, Tensor]:
     spans, slots = nodes.numpy(), bag.numpy()
     scores, columns = np.full(len(spans), -np.inf), np.zeros(len(spans), np.int32)
     left = np.zeros((len(spans), table.categories), np.bool_)
     codes, labels, nominal = code_arrays(table), label_arrays(table), table.nominal.numpy()
-    given = codes, labels, nominal, search.orders.numpy(), search.tried, search.min_leaf, slots
+    given = codes, labels, nominal, search.orders.numpy(), search.tried, search.min_leaf, search.random, slots
 
     def work(run: slice) -> None:
         node = node_space(labels, slots, spans[run])
@@ -60,6 +58,7 @@ def _search(
     orders: Array,
     tried: int,
     min_leaf: int,
+    random: bool,
     bag: Array,
     nodes: Array,
     scores: Array,
@@ -87,6 +86,8 @@ def _search(
             for member in range(totals.rows):
                 code = code_at(codes, bag[start + member, 0], column)
                 values[member] = gap if code == MISSING else code
+            if random:
+                _halve(values, totals.rows, gap, derive(key, column + 2))
             present = _order_by_value(values, totals.rows, counts, ordered, groups)
             score, last, heavier = _grow(node, totals, ordered, groups[:present], min_leaf)
             if score > scores[index]:
@@ -96,7 +97,22 @@ def _search(
                 for value in range(gap):
                     left[index, value] = False
                 for group in range(present - seen_missing):
-                    left[index, groups[group, _VALUE]] = (groups[group, _JOINED] <= last) != missing_inside
+                    goes_left, end = (groups[group, _JOINED] <= last) != missing_inside, groups[group, _END]
+                    for i in range(end - groups[group, _ROWS] if random else end - 1, end):
+                        left[index, code_at(codes, bag[start + ordered[i], 0], column)] = goes_left
+
+
+@inner
+def _halve(values: Array, rows: int, gap: int, key: int) -> None:
+    """`subsets._halve_at_random`, in place."""
+    low, high = KEYS, 0
+    for member in range(rows):
+        if values[member] != gap:
+            draw = derive(key, values[member])
+            low, high = min(low, draw), max(high, draw)
+    for member in range(rows):
+        if values[member] != gap:
+            values[member] = 2 * derive(key, values[member]) > low + high
 
 
 @inner

@@ -6,16 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from .codes import MISSING, rank_columns
+from .matrix import Matrix, add_by
 
-from .matrix import Matrix, add_by, offsets_of
-
-MAX_ROWS = (1 << 24) - 1
 MAX_CATEGORIES = 1024
-FAR = MAX_ROWS + 1  # beyond every code
-MISSING = -FAR
 
 _SPARSE_BELOW = 0.2  # dense input with a smaller share of non-zeros is walked as sparse
-_CELLS_AT_ONCE = 1 << 23
 
 
 class Table(NamedTuple):
@@ -25,7 +21,7 @@ class Table(NamedTuple):
         codes: int32. A numeric value's rank in its column, counted from the value 0; a nominal value
             itself; or `MISSING`. Dense codes are stored column by column.
         values, zeros: Code c of numeric column j stands for `values[zeros[j] + c]`.
-        gaps, nominal: Whether each column has missing values, and whether it is nominal.
+        gaps, varying, nominal: Whether each column has missing values, is not constant, and is nominal.
         categories: One more than the highest nominal value, or 0 without nominal columns.
         density: The share of cells that are not 0.
         label_offsets, labels: Each row's labels, in compressed rows.
@@ -36,6 +32,7 @@ class Table(NamedTuple):
     values: Tensor
     zeros: Tensor
     gaps: Tensor
+    varying: Tensor
     nominal: Tensor
     categories: int
     density: float
@@ -48,13 +45,15 @@ class Table(NamedTuple):
         return self.values.device
 
 
-def build_table(features: Matrix, nominal: Tensor, labels: Matrix, weights: Tensor, bag_weight: int) -> Table:
+def build_table(
+    features: Matrix, nominal: Tensor, labels: Matrix, weights: Tensor, bag_weight: int, keep_dense: bool
+) -> Table:
     """Code the data for trees whose rows weigh `bag_weight` in all. `weights` are the labels' own."""
     assert labels.offsets is not None and labels.columns is not None
     density = int(features.cells.count_nonzero()) / (features.height * features.width)
-    if density < _SPARSE_BELOW:
+    if density < _SPARSE_BELOW and not keep_dense:
         features = features.compressed()
-    cells, values, zeros, gaps = rank_columns(features.cells, features.columns, features.width)
+    cells, (values, zeros, gaps, varying) = rank_columns(features)
     categories = 0
     if nominal.any():
         chosen = nominal if features.columns is None else nominal[features.columns]
@@ -67,6 +66,7 @@ def build_table(features: Matrix, nominal: Tensor, labels: Matrix, weights: Tens
         values,
         zeros,
         gaps,
+        varying,
         nominal,
         categories,
         density,
@@ -74,23 +74,6 @@ def build_table(features: Matrix, nominal: Tensor, labels: Matrix, weights: Tens
         labels.columns,
         _fixed_label_weights(weights, labels, bag_weight).to(cells.device),
     )
-
-
-def rank_columns(cells: Tensor, columns: Tensor | None, width: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Return the `codes`, `values`, `zeros` and `gaps` of a `Table` for the cells of a `Matrix`."""
-    every = torch.arange(width, device=cells.device)
-    owners = every[:, None].expand(cells.T.shape).flatten() if columns is None else columns.long()
-    flat = cells.T.flatten() if columns is None else cells
-    missing = flat.isnan()
-    bits = flat.masked_fill(missing, 0).view(torch.int32)
-    ordered = torch.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
-    keys, ranks = torch.cat([every << 32, (owners << 32) + ordered]).unique(return_inverse=True)
-    zeros = ranks[:width].clone()
-    codes = (ranks[width:] - zeros[owners]).int().masked_fill_(missing, MISSING)
-    ordered = keys.int()
-    values = ordered.abs().view(torch.float32).copysign(ordered)
-    gaps = torch.zeros_like(every, dtype=torch.bool).index_fill_(0, owners[missing], True)
-    return codes.view(width, -1).T if columns is None else codes, values, zeros, gaps
 
 
 def _check_categories(given: Tensor, chosen: Tensor, features: Matrix) -> None:

@@ -1,4 +1,4 @@
-"""Fitted trees as flat tensors: what a model file holds, how batches are joined, and what is checked on loading."""
+"""Fitted trees as flat tensors: what a model file holds, and what is checked on loading it."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -17,6 +17,7 @@ class Trees(NamedTuple):
 
     Attributes:
         roots: (trees,) int32 links.
+        bags: (trees,) int32: which draw of rows each tree was grown on.
         splits: (splits, 5) int32: the column; links for left, right and missing; the subset, or -1.
         split_thresholds: (splits,) float32. Without a subset, values up to this go left.
         split_gains: (splits,) float32: the variance reduction, in a unit that the trees share.
@@ -27,6 +28,7 @@ class Trees(NamedTuple):
     """
 
     roots: Tensor
+    bags: Tensor
     splits: Tensor
     split_thresholds: Tensor
     split_gains: Tensor
@@ -43,7 +45,7 @@ def no_trees(device: torch.device | None = None) -> Trees:
 
     splits = empty(0, 5), empty(0, dtype=torch.float32), empty(0, dtype=torch.float32)
     leaves = empty(0), empty(1, dtype=torch.int64), empty(0), empty(0)
-    return Trees(empty(0), *splits, empty(0, 0, dtype=torch.uint8), *leaves)
+    return Trees(empty(0), empty(0), *splits, empty(0, 0, dtype=torch.uint8), *leaves)
 
 
 def pack_subsets(subsets: Tensor) -> Tensor:
@@ -92,7 +94,7 @@ def check_trees(trees: Trees, columns: int, labels: int) -> None:
 
     for name, tensor, model in zip(Trees._fields, trees, no_trees(), strict=True):
         require(tensor.dtype == model.dtype and tensor.ndim == model.ndim, f"{name} has the wrong type")
-    require(len(trees.roots) > 0, "it has no trees")
+    require(len(trees.roots) == len(trees.bags) > 0, "it has no trees")
     splits, leaves, cells = len(trees.splits), len(trees.leaf_rows), len(trees.leaf_labels)
     require(trees.splits.shape[1] == 5, "its splits have the wrong shape")
     require(len(trees.split_thresholds) == len(trees.split_gains) == splits, "its splits do not match")

@@ -12,7 +12,7 @@ NOMINAL = torch.tensor([False, False, False, True, True, False, False, False])
 
 
 def problem(rows, seed=0, hierarchy=TREE, missing=0.1):
-    """Columns that are real, tied, half zero, nominal (two), binary, mostly zero and constant. The labels depend on them."""
+    """Columns that are real, tied, half zero, nominal (two), binary, mostly zero and constant."""
     generator = torch.Generator().manual_seed(seed)
     X = torch.randn(rows, 8, generator=generator)
     signal = X @ torch.randn(8, len(hierarchy), generator=generator)

@@ -5,7 +5,7 @@ import torch
 from forest_cases import NOMINAL, TREE, assert_same_forest, problem
 
 from hmlc import Hierarchy, HMLCForest, use_backend
-from hmlc.forest import ensemble
+from hmlc.forest import codes, ensemble
 
 CASES = {
     "dense": ({}, False, False),
@@ -46,6 +46,27 @@ def test_deep_trees_on_many_rows_match_the_definition(device, seed):
         defined = HMLCForest(hierarchy, 2, **settings).fit(X, Y, nominal=NOMINAL)
     given = X.to(device).to_sparse() if seed % 2 else X.to(device)
     assert_same_forest(HMLCForest(hierarchy, 2, **settings).fit(given, Y, nominal=NOMINAL), defined)
+
+
+def test_the_accurate_preset_is_the_same_everywhere(device):
+    X, Y = problem(200)
+    forests = [
+        HMLCForest.preset("accurate", TREE, n_estimators=16, max_depth=3, splitter="best") for _ in "ab"
+    ]
+    with use_backend("torch"):
+        defined = forests[0].fit(X, Y, nominal=NOMINAL)
+    forest = forests[1].fit(X.to(device).to_sparse(), Y, nominal=NOMINAL)
+    assert forest.projection_weights.any()
+    assert_same_forest(forest, defined)
+    torch.testing.assert_close(forest(X).cpu(), defined(X), rtol=0, atol=1e-7)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_ranking_columns_in_pieces_does_not_change_the_forest(monkeypatch, sparse):
+    X, Y = problem(100)
+    whole = HMLCForest(TREE, 3, max_features=4).fit(X, Y)
+    monkeypatch.setattr(codes, "_CELLS_AT_ONCE", 150)
+    assert_same_forest(HMLCForest(TREE, 3, max_features=4).fit(X.to_sparse() if sparse else X, Y), whole)
 
 
 def test_threads_do_not_change_the_forest():

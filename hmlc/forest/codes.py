@@ -1,0 +1,80 @@
+"""Replacing each value by its rank in its column, counted from the value 0, so that zeros stay zeros."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .matrix import Matrix, pieces
+
+MAX_ROWS = (1 << 24) - 1
+FAR = MAX_ROWS + 1  # beyond every code
+MISSING = -FAR
+
+_CELLS_AT_ONCE = 1 << 19
+
+
+class Columns(NamedTuple):
+    """The fields of these names in a `Table`."""
+
+    values: Tensor
+    zeros: Tensor
+    gaps: Tensor
+    varying: Tensor
+
+
+def rank_columns(features: Matrix) -> tuple[Tensor, Columns]:
+    """Return a code for each cell. Columns go a few at a time, which bounds the memory for sorting."""
+    cells, _, columns, width = features
+    if columns is None:
+        lengths = torch.full((width,), features.height, device=cells.device)
+        codes = cells.new_empty(cells.T.shape, dtype=torch.int32)
+    else:
+        lengths, codes = columns.bincount(minlength=width), torch.empty_like(columns)
+    runs = pieces(lengths + 1, _CELLS_AT_ONCE << (0 if cells.is_cpu else 7))
+    places = None if columns is None else _cells_by_run(columns, lengths, runs)
+
+    ranked, known = [], 0
+    for index, run in enumerate(runs):
+        count = run.stop - run.start
+        if columns is None or places is None:
+            owners = torch.arange(count, device=cells.device)[:, None]
+            codes[run], part = _rank(cells.T[run].contiguous(), owners, count, features.height)
+        else:
+            owners = columns[places[index]].long() - run.start
+            codes[places[index]], part = _rank(cells[places[index]], owners, count, features.height)
+        ranked.append(part._replace(zeros=part.zeros + known))
+        known += len(part.values)
+    return codes.T if columns is None else codes, Columns(*map(torch.cat, zip(*ranked, strict=True)))
+
+
+def _cells_by_run(columns: Tensor, lengths: Tensor, runs: list[slice]) -> list[Tensor] | list[slice]:
+    if len(runs) == 1:
+        return [slice(None)]
+    sizes = torch.tensor([run.stop - run.start for run in runs], device=columns.device)
+    run_of = torch.repeat_interleave(sizes).to(torch.uint8 if len(runs) < 256 else torch.int32)
+    order = run_of.index_select(0, columns).argsort(stable=True)
+    return list(order.split([int(lengths[run].sum()) for run in runs]))
+
+
+def _rank(cells: Tensor, owners: Tensor, width: int, height: int) -> tuple[Tensor, Columns]:
+    """Sort keys of column and value, with a 0 added to each column. `owners` broadcast against `cells`."""
+    every = torch.arange(width, device=cells.device)
+    missing = cells.isnan()
+    bits = cells.masked_fill(missing, 0).view(torch.int32)
+    ordered = torch.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+    keys = torch.cat([every << 32, ((owners << 32) + ordered).flatten()])
+    keys, ranks, counts = keys.unique(return_inverse=True, return_counts=True)
+    zeros = ranks[:width].clone()
+    codes = (ranks[width:].view(cells.shape) - zeros[owners]).int().masked_fill_(missing, MISSING)
+    ordered = keys.int()
+    values = ordered.abs().view(torch.float32).copysign(ordered)
+
+    gaps = owners.expand(cells.shape)[missing].bincount(minlength=width)
+    # Columns in which one value other than 0 fills every row.
+    filled = keys[counts.index_fill_(0, zeros, 0) == height] + (1 << 31) >> 32
+    distinct = torch.searchsorted(
+        keys, (torch.arange(width + 1, device=keys.device) << 32) - (1 << 31)
+    ).diff()
+    varying = ((distinct > 1) | (gaps > 0) & (gaps < height)).index_fill_(0, filled, False)
+    return codes, Columns(values, zeros, gaps > 0, varying)

@@ -1,0 +1,76 @@
+"""A tree as rules that people can read."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from pcanet_torch.progress import printable
+
+from ..hierarchy import Hierarchy
+from .inputs import Categories
+from .predict import Predictor
+from .trees import WHOLE, Trees
+
+_SHOWN_LABELS = 5
+
+
+def describe(
+    forest: Predictor,
+    tree: int,
+    max_depth: int | None,
+    hierarchy: Hierarchy,
+    names: Sequence[str],
+    categories: Categories | None,
+) -> str:
+    """Nested "if … else" lines. What lies below `max_depth` is shown as "…"."""
+    trees = Trees(*(part.cpu() for part in forest.trees))
+    sources, weights = forest.projections.projection_columns, forest.projections.projection_weights.flatten(1)
+
+    def projection(index: int) -> str:
+        chief = sources[weights[:, index].abs().argsort(descending=True, stable=True)[:3]].tolist()
+        return f"projection {index} (of {', '.join(names[column] for column in chief)}, …)"
+
+    def condition(split: int) -> str:
+        column, left, _, missing, subset = trees.splits[split].tolist()
+        name = names[column] if column < len(names) else projection(column - len(names))
+        if subset >= 0:
+            known = (categories[column] if categories and column < len(categories) else None) or ()
+            values = np.flatnonzero(np.unpackbits(trees.subsets[subset].numpy(), bitorder="little"))
+            return f"{name} in {{{', '.join(known[v] if v < len(known) else str(v) for v in values)}}}"
+        threshold = trees.split_thresholds.numpy()[split]
+        if np.isinf(threshold):
+            return f"{name} is missing" if threshold < 0 else f"{name} is not missing"
+        return f"{name} <= {threshold!s}" + " or missing" * (missing == left)
+
+    def prediction(leaf: int) -> str:
+        start, stop = trees.leaf_offsets[leaf : leaf + 2].tolist()
+        shares = dict(
+            zip(trees.leaf_labels[start:stop].tolist(), trees.leaf_shares[start:stop].tolist(), strict=True)
+        )
+        implied = {
+            p for label, share in shares.items() for p in hierarchy.parents[label] if shares.get(p) == share
+        }
+        ranked = sorted(shares.keys() - implied, key=lambda label: (-shares[label], label))
+        shown = [
+            f"{hierarchy.short_names[label]} {shares[label] / WHOLE:.2f}" for label in ranked[:_SHOWN_LABELS]
+        ]
+        rows = int(trees.leaf_rows[leaf])
+        text = ", ".join(shown + ["…"] * (len(ranked) > len(shown))) or "no label"
+        return f"{text} ({rows} row{'s' * (rows != 1)})"
+
+    lines = []
+    waiting: list[tuple[int, int | None]] = [(0, int(trees.roots[tree]))]
+    while waiting:
+        depth, link = waiting.pop()
+        if link is None:
+            line = "else:"
+        elif link < 0:
+            line = prediction(~link)
+        elif depth == max_depth:
+            line = "…"
+        else:
+            line = f"if {condition(link)}:"
+            _, left, right, _, _ = trees.splits[link].tolist()
+            waiting += [(depth + 1, right), (depth, None), (depth + 1, left)]
+        lines.append("    " * depth + printable(line))
+    return "\n".join(lines)

@@ -1,0 +1,148 @@
+"""Linear projections of the features, fitted to the labels, as further columns for trees to split on.
+
+Each is a ridge regression on one random ± combination of the labels, so directions that tell much about
+many labels prevail. Inputs and weights are small integers, which makes every float64 product exact.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcanet_torch import ranks
+
+from . import draws
+from .inputs import Examples
+from .matrix import Matrix, spread
+
+MAX_INPUTS = 2048
+
+_PER_STAND = 64
+_UNIT, _CLIP, _INDICATOR = 64, 3, 2  # steps to a standard deviation; then two lengths in deviations
+_PENALTIES = 10.0 ** (np.arange(-6, 4) / 2)
+_LARGEST_WEIGHT = 4095
+_ROWS_AT_ONCE = 4096
+
+
+class Projections(NamedTuple):
+    """Column j of stand s comes after the features, at s·(projections per stand) + j.
+
+    Attributes:
+        projection_columns: (inputs,) int32: the feature that each input is made of.
+        projection_centres, projection_scales: (inputs,) float32: the input is (x - centre)·scale, clipped and
+            rounded, or 0 if x is missing. With a scale of -1 it indicates whether x equals the centre.
+        projection_weights: (inputs, stands, projections per stand) int16.
+    """
+
+    projection_columns: Tensor
+    projection_centres: Tensor
+    projection_scales: Tensor
+    projection_weights: Tensor
+
+    @property
+    def width(self) -> int:
+        return self.projection_weights.shape[1] * self.projection_weights.shape[2]
+
+    def inputs(self, X: Tensor) -> Tensor:
+        """(rows, inputs) whole numbers, as float64."""
+        x, centres, scales = X.index_select(1, self.projection_columns), *self[1:3]
+        scaled = ((x - centres) * scales).clamp(-_CLIP * _UNIT, _CLIP * _UNIT).round()
+        scaled = torch.where(scaled.isnan(), 0.0, scaled)
+        return torch.where(scales < 0, (x == centres).float() * (_INDICATOR * _UNIT), scaled).double()
+
+    def append(self, features: Matrix) -> Matrix:
+        """The features followed by the projections, if there are any."""
+        if not self.width:
+            return features
+        X, weights = features.to_dense(), self.projection_weights.flatten(1).double()
+        parts = [X] if torch.compiler.is_compiling() else X.split(_ROWS_AT_ONCE)
+        joined = [torch.cat([part, (self.inputs(part) @ weights).float()], 1) for part in parts]
+        return Matrix.dense(joined[0] if len(joined) == 1 else torch.cat(joined))
+
+    def check(self, columns: int) -> None:
+        for name, tensor, model in zip(self._fields, self, no_projections(), strict=True):
+            if (tensor.dtype, tensor.ndim, tensor.shape[:1]) != (model.dtype, model.ndim, self[0].shape):
+                raise ValueError(f"the forest is damaged: {name} has the wrong type or shape")
+        if ((self.projection_columns < 0) | (self.projection_columns >= columns)).any():
+            raise ValueError("the forest is damaged: a projection reads a column that does not exist")
+        if self.width and not len(self.projection_columns):
+            raise ValueError("the forest is damaged: its projections have no inputs")
+
+
+def no_projections(device: torch.device | None = None) -> Projections:
+    vectors = (
+        torch.zeros(0, dtype=kind, device=device) for kind in (torch.int32, torch.float32, torch.float32)
+    )
+    return Projections(*vectors, torch.zeros(0, 0, 0, dtype=torch.int16, device=device))  # type: ignore[call-arg]
+
+
+def stand_count(rows: int) -> int:
+    """32 stands, or down to 4 where their columns would take much memory."""
+    return 1 << min(max(20 - (rows - 1).bit_length(), 2), 5)
+
+
+def can_project(examples: Examples) -> bool:
+    return examples.features.width <= MAX_INPUTS
+
+
+def fit_projections(examples: Examples, bags: Tensor, label_weights: Tensor, seed: int) -> Projections:
+    """Fit the projections of each stand on its row of `bags` (stands, rows)."""
+    X, labels, device = examples.features.to_dense(), examples.labels, bags.device
+    assert labels.offsets is not None and labels.columns is not None
+    used = bags.any(0)
+    basis = Projections(
+        *(part.to(device) for part in _choose_inputs(X[used], examples.nominal)), no_projections()[3]
+    )
+    width = len(basis.projection_columns)
+    count = min(_PER_STAND, width)
+    sizes = (label_weights / label_weights.max()).sqrt().mul(_UNIT).round().to(device)
+    weights, penalty = [], None
+    for stand, bag in enumerate(bags):
+        numbers = torch.arange(count, device=device) + stand * count
+        mixing = sizes[:, None] * draws.signs(seed, torch.arange(len(sizes), device=device)[:, None], numbers)
+        moments = X.new_zeros(1 + width + count, 1 + width + count, dtype=torch.float64)
+        for rows in bag.nonzero()[:, 0].split(_ROWS_AT_ONCE):
+            holders, places = spread(labels.offsets[rows], labels.offsets[rows + 1])
+            targets = mixing.new_zeros(len(rows), count).index_add_(
+                0, holders, mixing[labels.columns[places]]
+            )
+            block = torch.cat([targets.new_ones(len(rows), 1), basis.inputs(X[rows]), targets], 1)
+            # The penalty is judged by a formula that takes rows to be independent, which copies are not.
+            moments.addmm_((block if penalty is None else block * bag[rows, None]).T, block)
+        moments = moments.cpu()
+        total, means = float(moments[0, 0]), moments[0, 1:] / moments[0, 0]
+        covariance = moments[1:, 1:] / total - means[:, None] * means
+        if penalty is None:
+            penalty = _best_penalty(covariance, width, total)
+        ridge = covariance[:width, :width] + penalty * torch.eye(width, dtype=torch.float64)
+        solution = torch.cholesky_solve(covariance[:width, width:], torch.linalg.cholesky(ridge))
+        weights.append((solution / solution.abs().amax(0).clamp(min=1e-9) * _LARGEST_WEIGHT).round())
+    return basis._replace(
+        projection_weights=ranks.from_rank(0, torch.stack(weights, 1).to(device, torch.int16))
+    )
+
+
+def _choose_inputs(X: Tensor, nominal: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """One input for each numeric column, and for as many nominal values as fit, the most frequent first."""
+    inputs, indicators = [], []
+    for column, (values, is_nominal) in enumerate(zip(X.T.cpu().numpy(), nominal.tolist(), strict=True)):
+        values = values[~np.isnan(values)].astype(np.float64)
+        if is_nominal:
+            counts = np.bincount(values.astype(np.int64))
+            indicators += [(-counts[value], column, value) for value in np.flatnonzero(counts)]
+        elif len(values) and (deviation := values.std()) > 1e-30:
+            inputs.append((column, values.mean(), _UNIT / deviation))
+    inputs += [(column, value, -1) for _, column, value in sorted(indicators)[: MAX_INPUTS - len(inputs)]]
+    columns, centres, scales = torch.tensor(inputs or [(0, 0, 0)], dtype=torch.float64).unbind(1)
+    return columns.int(), centres.float(), scales.float()
+
+
+def _best_penalty(covariance: Tensor, width: int, rows: float) -> float:
+    """Generalised cross-validation. `covariance` is that of the inputs followed by the targets."""
+    spectrum, directions = torch.linalg.eigh(covariance[:width, :width])
+    power = (directions.T @ covariance[:width, width:]).square().sum(1)
+    penalties = torch.from_numpy(_PENALTIES)[:, None] * _UNIT**2
+    explained = (power * (spectrum + 2 * penalties) / (spectrum + penalties) ** 2).sum(1)
+    freedom = (rows - 1 - (spectrum / (spectrum + penalties)).sum(1)).clamp(min=1e-3)
+    return float(penalties[((covariance[width:, width:].trace() - explained) / freedom**2).argmin()])
