@@ -1,6 +1,7 @@
 """What the two commands share: short errors, the device, torchrun, and output in which names stay text."""
 
 import csv
+import gc
 import os
 import signal
 import sys
@@ -34,6 +35,8 @@ def run(app: typer.Typer, name: str) -> None:
     """Run a command. An error or warning that the user can act on is one line on standard error."""
     # Ending by exception, as Ctrl-C does, lets temporary files be removed.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    # Collecting among torch's objects while it is imported, and again at exit, costs over half a second.
+    gc.set_threshold(200_000)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain(f"{name}: warning: {message}")
@@ -42,6 +45,8 @@ def run(app: typer.Typer, name: str) -> None:
         named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
         complain(f"{name}: {named or str(error) or 'out of memory'}")
         sys.exit(1)
+    finally:
+        gc.freeze()
 
 
 def complain(message: str) -> None:

@@ -14,8 +14,8 @@ from torch import Tensor
 _LANES = 128
 _SUMS_PER_THREAD = 64
 _TALLEST_KERNEL = 21  # the loop over a kernel's rows is unrolled
+_MOST_VOTED_BINS = 128  # a warp's histogram costs in proportion to its bins, and atomic additions do not
 _MOST_PIXELS = 256
-_MOST_BINS = 1024  # a warp holds a block's histogram in registers
 
 
 def filter_maps(maps: Tensor, bank: Tensor) -> Tensor:
@@ -24,7 +24,7 @@ def filter_maps(maps: Tensor, bank: Tensor) -> Tensor:
     images, groups, count, _, height, width = maps.shape
     filters = bank.shape[1]
     out = maps.new_empty(images, groups, count * filters, 1, height, width)
-    _launch(maps, bank, None, out, triton.cdiv(filters, triton.cdiv(filters, 10)))
+    _launch(maps, bank, None, out, (height, width), triton.cdiv(filters, triton.cdiv(filters, 10)))
     return out
 
 
@@ -35,27 +35,41 @@ def hash_and_count(
         return NotImplemented
     *_, block_rows, block_columns, bins = out.shape
     covered = (block_rows - 1) * stride[0] + block[0], (block_columns - 1) * stride[1] + block[1]
-    codes = maps.new_empty(*maps.shape[:3], *covered, dtype=torch.uint8 if bins <= 256 else torch.uint16)
-    _launch(maps, bank, thresholds, codes, bank.shape[1])
+    if bins > _MOST_VOTED_BINS:
+        if out.is_floating_point():
+            out.flatten(2).copy_(0 * thresholds[:, :, None])
+        else:
+            out = out.view(torch.int32).zero_()
+        _launch(maps, bank, thresholds, out, covered, bank.shape[1], (*block, *stride, bins // out.shape[-1]))
+        return None
+    codes = maps.new_empty(*maps.shape[:3], *covered, dtype=torch.uint8)
+    _launch(maps, bank, thresholds, codes, covered, bank.shape[1])
     area = block[0] * block[1]
-    _count[(out.numel() // bins, triton.cdiv(bins, _MOST_BINS))](
+    _count[(out.numel() // bins,)](
         *(codes, thresholds, out, maps.shape[2], *covered, block_rows, block_columns, *stride),
-        *(area, block[1], bins, min(bins, _MOST_BINS)),
-        PIXELS=max(32, min(triton.next_power_of_2(area), _MOST_PIXELS)),
+        *(area, block[1], bins, max(32, min(triton.next_power_of_2(area), _MOST_PIXELS))),
         num_warps=1,
     )
     return None
 
 
-def _launch(maps: Tensor, bank: Tensor, thresholds: Tensor | None, out: Tensor, at_once: int) -> None:
+def _launch(
+    maps: Tensor,
+    bank: Tensor,
+    thresholds: Tensor | None,
+    out: Tensor,
+    size: tuple[int, int],
+    at_once: int,
+    blocks: tuple[int, ...] = (0, 0, 0, 0, 0),
+) -> None:
+    """Write responses over `size`; with `thresholds`, codes instead; with `blocks` too, add to their counts."""
     images, groups, count, channels, height, width = maps.shape
     _, filters, _, rows, columns = bank.shape
     tall = min(8, _SUMS_PER_THREAD // at_once)
-    passes = triton.cdiv(filters, at_once)
-    threads = images * count * triton.cdiv(out.shape[-2], tall) * out.shape[-1]
-    _correlate[(triton.cdiv(threads, _LANES) * groups * passes,)](
-        *(maps, bank, thresholds, out, images, groups, count, height, width, *out.shape[-2:]),
-        *(filters, channels, rows, columns, at_once, tall, _LANES),
+    threads = images * count * triton.cdiv(size[0], tall) * size[1]
+    _correlate[(triton.cdiv(threads, _LANES) * groups * triton.cdiv(filters, at_once),)](
+        *(maps, bank, thresholds, out, images, groups, count, height, width, *size),
+        *(filters, channels, rows, columns, at_once, tall, _LANES, *blocks),
         HASH=thresholds is not None,
         num_warps=_LANES // 32,
     )
@@ -81,6 +95,11 @@ def _correlate(
     AT_ONCE: tl.constexpr,
     TALL: tl.constexpr,
     LANES: tl.constexpr,
+    BLOCK_HEIGHT: tl.constexpr,
+    BLOCK_WIDTH: tl.constexpr,
+    DOWN: tl.constexpr,
+    ACROSS: tl.constexpr,
+    PER_WORD: tl.constexpr,
     HASH: tl.constexpr,
 ) -> None:
     PASSES: tl.constexpr = (FILTERS + AT_ONCE - 1) // AT_ONCE
@@ -130,11 +149,48 @@ def _correlate(
             code = tl.zeros([LANES], tl.int32)
             for bit in tl.static_range(AT_ONCE):
                 code += tl.where(sums[bit * TALL + down] > threshold, 1 << bit, 0)
-            tl.store(out + (index * out_height + top + down) * out_width + x, code, wanted)
+            if PER_WORD:
+                # Narrow counts share a word. None can carry into the next, as each holds a block's area.
+                amount = (1 << code % PER_WORD * (32 // PER_WORD)).to(out.dtype.element_ty)
+                _add_to_blocks(
+                    out + code // PER_WORD, amount, wanted, index, top + down, x, out_height, out_width,
+                    BLOCK_HEIGHT, BLOCK_WIDTH, DOWN, ACROSS, 2**FILTERS // PER_WORD,
+                )  # fmt: skip
+            else:
+                tl.store(out + (index * out_height + top + down) * out_width + x, code, wanted)
         else:
             for member in tl.static_range(AT_ONCE):
                 place = ((index * FILTERS + first + member) * out_height + top + down) * out_width + x
                 tl.store(out + place, sums[member * TALL + down], wanted & (first + member < FILTERS))
+
+
+@triton.jit
+def _add_to_blocks(
+    words: tl.tensor,
+    amount: tl.tensor,
+    wanted: tl.tensor,
+    index: tl.tensor,
+    y: tl.tensor,
+    x: tl.tensor,
+    height: tl.tensor,
+    width: tl.tensor,
+    BLOCK_HEIGHT: tl.constexpr,
+    BLOCK_WIDTH: tl.constexpr,
+    DOWN: tl.constexpr,
+    ACROSS: tl.constexpr,
+    WORDS: tl.constexpr,
+) -> None:
+    """Add to one word of the histogram of every block that holds pixel (y, x) of map `index`."""
+    rows, columns = (height - BLOCK_HEIGHT) // DOWN + 1, (width - BLOCK_WIDTH) // ACROSS + 1
+    for up in range((BLOCK_HEIGHT + DOWN - 1) // DOWN):
+        row = y // DOWN - up
+        in_row = wanted & (row >= 0) & (row < rows) & (y - row * DOWN < BLOCK_HEIGHT)
+        for back in range((BLOCK_WIDTH + ACROSS - 1) // ACROSS):
+            column = x // ACROSS - back
+            inside = in_row & (column >= 0) & (column < columns) & (x - column * ACROSS < BLOCK_WIDTH)
+            tl.atomic_add(
+                words + ((index * rows + row) * columns + column) * WORDS, amount, inside, "relaxed"
+            )
 
 
 @triton.jit(do_not_specialize=["count", "height", "width", "block_rows", "block_columns", "down", "across"])
@@ -152,23 +208,19 @@ def _count(
     AREA: tl.constexpr,
     BLOCK_WIDTH: tl.constexpr,
     BINS: tl.constexpr,
-    OWN_BINS: tl.constexpr,
     PIXELS: tl.constexpr,
 ) -> None:
-    """Count one block's codes, for one range of `OWN_BINS` bins."""
-    block, lowest = tl.program_id(0), tl.program_id(1) * OWN_BINS
+    """Count one block's codes, by the votes of a warp."""
+    block = tl.program_id(0)
     index = block // block_columns // block_rows
     top, left = block // block_columns % block_rows * down, block % block_columns * across
     corner = codes + (index.to(tl.int64) * height + top) * width + left
-    tally = tl.zeros([OWN_BINS], tl.int32)
+    tally = tl.zeros([BINS], tl.int32)
     for start in range(0, AREA, PIXELS):
         pixel = start + tl.arange(0, PIXELS)
         code = tl.load(corner + pixel // BLOCK_WIDTH * width + pixel % BLOCK_WIDTH, pixel < AREA, 0)
-        code = code.to(tl.int32) - lowest
-        tally += tl.histogram(
-            code & (OWN_BINS - 1), OWN_BINS, (pixel < AREA) & (code >= 0) & (code < OWN_BINS)
-        )
-    place = out + block.to(tl.int64) * BINS + lowest + tl.arange(0, OWN_BINS)
+        tally += tl.histogram(code.to(tl.int32), BINS, pixel < AREA)
+    place = out + block.to(tl.int64) * BINS + tl.arange(0, BINS)
     if out.dtype.element_ty == tl.float32:
         tl.store(place, tally + 0 * tl.load(thresholds + index // count))
     else:

@@ -1,6 +1,8 @@
 """Model files: whole when written, and refused with the reason when not."""
 
 import contextlib
+import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -81,3 +83,13 @@ def test_an_unwritable_place_is_named(tmp_path):
         with pytest.raises(OSError, match="cannot write") as caught:
             check_writable(place)
         assert caught.value.filename == str(place)
+
+
+def test_models_of_format_1_give_their_answers():
+    saved = Path(__file__).parent.parent / "saved"
+    net, svm = load(saved / "pcanet-1.safetensors"), load(saved / "svm-1.safetensors")
+    expected = json.loads((saved / "pcanet-svm-1.json").read_text())
+    images = (torch.arange(1200).reshape(6, 2, 10, 10) ** 2 % 251).byte()
+    assert net.counts(images)[0].tolist() == expected["counts"]
+    torch.testing.assert_close(svm(net(images)), torch.tensor(expected["scores"]), atol=1e-3, rtol=0)
+    assert list(svm.predict(net(images))) == list("abcabc")

@@ -22,6 +22,10 @@ SHAPES = {
         (1, 2, 14, 10),
         dict(filters=(11, 2), kernel_size=3, block_size=5, per_channel=False, pyramid=(3, 1)),
     ),
+    "byte codes, overlap": (
+        (2, 1, 11, 12),
+        dict(filters=8, kernel_size=3, block_size=(5, 4), block_overlap=0.6),
+    ),
     "wide codes and counts": ((1, 1, 17, 35), dict(filters=11, kernel_size=5, block_size=(16, 17))),
 }
 
@@ -44,6 +48,7 @@ def test_counts_match_float64(backend, case):
     counts = net.counts(images)
     assert counts.shape == (shape[0], net.num_features(*shape[2:]))
     assert_nearly_all_equal(counts.cpu().numpy(), reference.counts(net, images))
+    assert (counts.cpu().numpy().sum(1) == reference.counts(net, images).sum(1)).all()
 
 
 @pytest.mark.parametrize(
@@ -58,9 +63,13 @@ def test_patch_moment_matches_float64(backend, shape, size):
         np.testing.assert_allclose(found[group], expected, atol=1e-6 * expected.max())
 
 
-def test_every_count_is_written_and_nan_marks_only_its_image(backend):
-    maps, bank = random_images(2, 1, 2, 1, 9, 9).to(backend), random_images(1, 3, 1, 3, 3).to(backend) - 0.5
-    out = torch.full((2, 1, 2, 2, 2, 8), -1.0, device=backend)
+@pytest.mark.parametrize("bits", [3, 8])
+def test_every_count_is_written_and_nan_marks_only_its_image(backend, bits):
+    maps, bank = (
+        random_images(2, 1, 2, 1, 9, 9).to(backend),
+        random_images(1, bits, 1, 3, 3).to(backend) - 0.5,
+    )
+    out = torch.full((2, 1, 2, 2, 2, 2**bits), -1.0, device=backend)
     hash_and_count(maps, bank, torch.tensor([[torch.nan], [0.0]], device=backend), [4, 4], [4, 4], out)
     assert out[0].isnan().all()
     assert (out[1] >= 0).all() and (out[1].sum(-1) == 16).all()
