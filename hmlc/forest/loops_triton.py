@@ -4,14 +4,15 @@ import inspect
 from collections.abc import Callable
 from typing import Any
 
-import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from . import codes
+from .table import Table
 
 FAR, MISSING = tl.constexpr(codes.FAR), tl.constexpr(codes.MISSING)
+LABELS_AT_ONCE = tl.constexpr(8)
 
 
 def launchable(function: Callable[..., None]) -> Any:
@@ -20,11 +21,55 @@ def launchable(function: Callable[..., None]) -> Any:
     return triton.jit(function, do_not_specialize=varying)
 
 
-def compressed_rows(cells: Tensor, offsets: Tensor | None, columns: Tensor | None) -> tuple[Tensor, Tensor]:
-    """The index tensors of a `Matrix`, or stand-ins if it is dense."""
+def code_tensors(table: Table) -> tuple[Tensor, Tensor, Tensor, int]:
+    """The codes as (cells, offsets, columns, rows). Dense cells lie by columns, with unused indices."""
+    cells, offsets, columns, _ = table.codes
     if offsets is None or columns is None:
-        return cells.new_empty(0, dtype=torch.int64), cells.new_empty(0, dtype=torch.int32)
-    return offsets.contiguous(), columns.contiguous()
+        return cells.T.contiguous(), table.label_offsets, table.labels, len(cells)
+    return cells, offsets, columns, len(offsets) - 1
+
+
+@triton.jit
+def derive(key: tl.tensor, index: tl.tensor) -> tl.tensor:
+    """`draws.derive`."""
+    key = (key ^ index * 0x3C6EF35F + 0x1B873593).to(tl.uint32)
+    key = (key ^ key >> 16) * 0x21F0AAAD
+    key = (key ^ key >> 15) * 0x735A2D97
+    return (key ^ key >> 15).to(tl.int64)
+
+
+@triton.jit
+def split_score(
+    allowed: tl.tensor,
+    weight: tl.tensor,
+    squares: tl.tensor,
+    overlap: tl.tensor,
+    node_weight: tl.tensor,
+    node_squares: tl.tensor,
+) -> tl.tensor:
+    """`search.split_scores`, or -inf. The kernel must be launched with `enable_fp_fusion=False`."""
+    near, far = weight.to(tl.float64), (node_weight - weight).to(tl.float64)
+    score = squares.to(tl.float64) * far + (node_squares - 2 * overlap + squares).to(tl.float64) * near
+    return tl.where(allowed, score / tl.where(allowed, near * far, 1), -float("inf"))
+
+
+@triton.jit
+def add_to_labels(
+    sums: tl.tensor,
+    offsets: tl.tensor,
+    labels: tl.tensor,
+    rows: tl.tensor,
+    mask: tl.tensor,
+    amounts: tl.tensor,
+) -> None:
+    """Add each row's amount to `sums[label]` for its labels. `sums` holds a pointer for each row."""
+    start = tl.load(offsets + rows, mask, other=0)
+    length = (tl.load(offsets + rows + 1, mask, other=0) - start).to(tl.int32)
+    for done in range(0, tl.max(length), LABELS_AT_ONCE):
+        index = done + tl.arange(0, LABELS_AT_ONCE)[None, :]
+        held = index < length[:, None]
+        label = tl.load(labels + start[:, None] + index, held, other=0)
+        tl.atomic_add(sums[:, None] + label, amounts[:, None], held, sem="relaxed")
 
 
 @triton.jit
@@ -51,3 +96,20 @@ def sparse_cells(
     stop = tl.load(offsets + rows + 1, mask, other=0)
     place = first_at_least(columns, tl.load(offsets + rows, mask, other=0), stop, wanted)
     return tl.load(cells + place, tl.load(columns + place, place < stop, other=-1) == wanted, other=0)
+
+
+@triton.jit
+def code_at(
+    cells: tl.tensor,
+    offsets: tl.tensor,
+    columns: tl.tensor,
+    height: int,
+    rows: tl.tensor,
+    column: tl.tensor,
+    mask: tl.tensor,
+    SPARSE: tl.constexpr,
+) -> tl.tensor:
+    if SPARSE:
+        return sparse_cells(cells, offsets, columns, rows, column, mask)
+    else:
+        return tl.load(cells + column.to(tl.int64) * height + rows, mask, other=0)

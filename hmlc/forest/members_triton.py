@@ -5,12 +5,20 @@ import triton.language as tl
 from torch import Tensor
 
 from . import search as definition
-from .loops_triton import FAR, MISSING, compressed_rows, first_at_least, launchable
+from .loops_triton import (
+    FAR,
+    LABELS_AT_ONCE,
+    MISSING,
+    add_to_labels,
+    code_tensors,
+    first_at_least,
+    launchable,
+)
 from .search import Members, Search
 from .table import Table
 
 PLACE_BITS = tl.constexpr(definition.PLACE_BITS)
-_MEMBERS, _LABELS = tl.constexpr(64), tl.constexpr(8)
+_MEMBERS = tl.constexpr(64)
 
 
 def list_members(table: Table, bag: Tensor, nodes: Tensor, count: int) -> Members:
@@ -46,12 +54,7 @@ def _tally(
     tl.store(owners + member, node, real)
     tl.store(rows + member, row, real)
     tl.store(weights + member, weight, real)
-    start, stop = tl.load(offsets + row, real, other=0), tl.load(offsets + row + 1, real, other=0)
-    for done in range(0, tl.max(stop - start), _LABELS):
-        place = start[:, None] + done + tl.arange(0, _LABELS)
-        held = place < stop[:, None]
-        label = tl.load(labels + place, held, other=0)
-        tl.atomic_add(tallies + node[:, None] * width + label, weight[:, None], held, sem="relaxed")
+    add_to_labels(tallies + node * width, offsets, labels, row, real, weight)
 
 
 @launchable
@@ -74,8 +77,8 @@ def _total(
     weight = tl.load(weights + member, real, other=0)
     start, stop = tl.load(offsets + row, real, other=0), tl.load(offsets + row + 1, real, other=0)
     overlap, own = tl.zeros_like(member), tl.zeros_like(member)
-    for done in range(0, tl.max(stop - start), _LABELS):
-        place = start[:, None] + done + tl.arange(0, _LABELS)
+    for done in range(0, tl.max(stop - start), LABELS_AT_ONCE):
+        place = start[:, None] + done + tl.arange(0, LABELS_AT_ONCE)
         held = place < stop[:, None]
         label = tl.load(labels + place, held, other=0)
         amount = tl.load(label_weights + label, held, other=0) * weight[:, None]
@@ -89,14 +92,12 @@ def _total(
 
 
 def list_entries(table: Table, nodes: Tensor, members: Members, search: Search) -> tuple[Tensor, Tensor]:
-    codes, count = table.codes, len(members.rows)
-    sparse = codes.offsets is not None
+    sparse, count = table.codes.offsets is not None, len(members.rows)
     block = (8, 64) if sparse else (64, 8)
     shuffles = search.positions if sparse else search.orders
-    matrix = codes.cells if sparse else codes.cells.T.contiguous(), *compressed_rows(*codes[:3]), codes.height
     columns = search.orders.shape[1], table.gaps, table.nominal
     window = shuffles, *shuffles.shape, search.tried, search.skipped
-    given = *matrix, *columns, nodes, members.nodes, members.rows, count, *window
+    given = *code_tensors(table), *columns, nodes, members.nodes, members.rows, count, *window
     room = int(2 * count * search.tried * table.density) + 1024
     while True:  # twice at most: a pass that runs out of room still counts
         keys, entries, listed = nodes.new_empty(room), search.orders.new_empty(room), nodes.new_zeros(1)

@@ -1,10 +1,9 @@
 """The twin of `partition.partition`. A program takes a node, and fills its slots from both ends."""
 
-import triton
 import triton.language as tl
 from torch import Tensor
 
-from .loops_triton import FAR, MISSING, compressed_rows, launchable, sparse_cells
+from .loops_triton import FAR, MISSING, code_at, code_tensors, derive, launchable
 from .table import Table
 
 _SLOTS = tl.constexpr(256)
@@ -13,21 +12,11 @@ _SLOTS = tl.constexpr(256)
 def partition(
     table: Table, bag: Tensor, nodes: Tensor, tests: Tensor, subsets: Tensor
 ) -> tuple[Tensor, Tensor]:
-    codes, sparse = table.codes, table.codes.offsets is not None
+    matrix, sparse = code_tensors(table), table.codes.offsets is not None
     children, sides = nodes.new_empty(len(nodes), 2, 3), nodes.new_empty(len(nodes), 4)
-    matrix = codes.cells if sparse else codes.cells.T.contiguous(), *compressed_rows(*codes[:3]), codes.height
     splits = nodes, tests, table.nominal, subsets, table.categories
     _partition[(len(nodes),)](*matrix, *splits, bag.clone(), bag, children, sides, sparse, num_warps=2)
     return children, sides
-
-
-@triton.jit
-def _derive(key: tl.tensor, index: tl.tensor) -> tl.tensor:
-    """`draws.derive`."""
-    key = (key ^ index * 0x3C6EF35F + 0x1B873593).to(tl.uint32)
-    key = (key ^ key >> 16) * 0x21F0AAAD
-    key = (key ^ key >> 15) * 0x735A2D97
-    return (key ^ key >> 15).to(tl.int64)
 
 
 @launchable
@@ -60,10 +49,7 @@ def _partition(
         slot = first + lane
         real = slot < stop
         row, weight = tl.load(before + 2 * slot, real, other=0), tl.load(before + 2 * slot + 1, real, other=0)
-        if SPARSE:
-            code = sparse_cells(cells, offsets, columns, row, column, real)
-        else:
-            code = tl.load(cells + column.to(tl.int64) * height + row, real, other=0)
+        code = code_at(cells, offsets, columns, height, row, column, real, SPARSE)
         present = real & (code != MISSING)
         inside = tl.load(subsets + node * categories + code, present & by_subset, other=0) != 0
         left = tl.where(present, tl.where(by_subset, inside, code <= cut), real & missing_left)
@@ -80,7 +66,7 @@ def _partition(
     side = tl.arange(0, 2).to(tl.int64)
     tl.store(children + 6 * node + 3 * side, tl.where(side == 0, start, middle))
     tl.store(children + 6 * node + 3 * side + 1, tl.where(side == 0, middle, stop))
-    tl.store(children + 6 * node + 3 * side + 2, _derive(tl.load(nodes + 3 * node + 2), side))
+    tl.store(children + 6 * node + 3 * side + 2, derive(tl.load(nodes + 3 * node + 2), side))
     tl.store(sides + 4 * node, tl.max(low))
     tl.store(sides + 4 * node + 1, tl.min(high))
     tl.store(sides + 4 * node + 2, tl.sum(gaps))

@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from . import trees
-from .loops_triton import compressed_rows, launchable, sparse_cells
+from .loops_triton import launchable, sparse_cells
 
 WHOLE = tl.constexpr(trees.WHOLE)
 COLUMN, LEFT, RIGHT, MISSING_TO, SUBSET = map(
@@ -27,7 +27,10 @@ def find_leaves(
     depth: int,
 ) -> Tensor:
     leaves = roots.new_empty(len(cells) if offsets is None else len(offsets) - 1, len(roots))
-    matrix = cells.contiguous(), *compressed_rows(cells, offsets, columns), width
+    indices = (
+        (roots, roots) if offsets is None or columns is None else (offsets.contiguous(), columns.contiguous())
+    )
+    matrix = cells.contiguous(), *indices, width
     tests = [part.contiguous() for part in (roots, splits, thresholds, subsets)]
     grid = (triton.cdiv(leaves.numel(), _WALKS.value),)
     _walk[grid](*matrix, *tests, subsets.shape[1], leaves, *leaves.shape, offsets is not None)

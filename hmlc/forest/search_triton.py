@@ -10,12 +10,12 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from .loops_triton import FAR, first_at_least, launchable
+from .loops_triton import FAR, LABELS_AT_ONCE, add_to_labels, first_at_least, launchable, split_score
 from .members_triton import PLACE_BITS
 from .search import Members, Search
 from .table import Table
 
-_LANES, _LABELS, _CLEARED, _COMPARED = map(tl.constexpr, (32, 8, 128, 1024))
+_LANES, _CLEARED, _COMPARED = map(tl.constexpr, (32, 128, 1024))
 _MOST_WARPS = 1 << 14
 _MOST_WORDS = 1 << 25
 
@@ -72,18 +72,6 @@ def _clear(words: tl.tensor, width: int) -> None:
     tl.debug_barrier()
 
 
-@triton.jit
-def _add(words: tl.tensor, labels: tl.tensor, length: tl.tensor, amount: tl.tensor) -> None:
-    """Add each lane's `amount` to the words of the `length` labels that its pointer leads to."""
-    for done in range(0, tl.max(length), _LABELS):
-        index = done + tl.arange(0, _LABELS)[None, :]
-        held = index < length[:, None]
-        tl.atomic_add(
-            words + tl.load(labels[:, None] + index, held, other=0), amount[:, None], held, sem="relaxed"
-        )
-    tl.debug_barrier()
-
-
 @launchable
 def _score(
     keys: tl.tensor,
@@ -135,10 +123,11 @@ def _score(
             others |= others >> (1 << shift)
         ahead, head = bit - 1 ^ others >> 1, _bits_set(others >> 1).to(tl.int32)
 
-        _add(words, own_labels, length, bit.to(tl.int64))
+        add_to_labels(words + lane * 0, offsets, labels, row, real, bit.to(tl.int64))
+        tl.debug_barrier()
         growth, heaviest = tl.zeros_like(weight), tl.max(weight)
-        for done in range(0, tl.max(length), _LABELS):
-            index = done + tl.arange(0, _LABELS)[None, :]
+        for done in range(0, tl.max(length), LABELS_AT_ONCE):
+            index = done + tl.arange(0, LABELS_AT_ONCE)[None, :]
             held = index < length[:, None]
             label = tl.load(own_labels[:, None] + index, held, other=0)
             word = tl.load(words + label, held, other=0, volatile=True)
@@ -157,12 +146,9 @@ def _score(
         if openings != 0:
             _clear(words, width)
         in_last = openings >> lane.to(tl.uint32) <= 1
-        _add(
-            words,
-            own_labels,
-            tl.where(in_last, length, 0),
-            (weight << 32) - tl.where(openings == 0, bit.to(tl.int64), 0),
-        )
+        settled = (weight << 32) - tl.where(openings == 0, bit.to(tl.int64), 0)
+        add_to_labels(words + lane * 0, offsets, labels, row, real & in_last, settled)
+        tl.debug_barrier()
 
         sizes = lane + 1 - head + size * carries
         nears = _running(weight, head, near * carries)
@@ -171,11 +157,12 @@ def _score(
         size, near, squares, overlap = _last(sizes), _last(nears), _last(all_squares), _last(all_overlaps)
 
         allowed = (key != after) & (tl.minimum(sizes, tl.load(totals + 4 * node) - sizes) >= min_leaf)
-        here, there = nears.to(tl.float64), (tl.load(totals + 4 * node + 1) - nears).to(tl.float64)
-        far_squares = tl.load(totals + 4 * node + 2) - 2 * all_overlaps + all_squares
-        score = all_squares.to(tl.float64) * there + far_squares.to(tl.float64) * here
-        score /= tl.where(allowed, here * there, 1)
-        tl.store(prefixes + place, tl.where(allowed, score, -float("inf")), real)
+        node_weight, node_squares = tl.load(totals + 4 * node + 1), tl.load(totals + 4 * node + 2)
+        tl.store(
+            prefixes + place,
+            split_score(allowed, nears, all_squares, all_overlaps, node_weight, node_squares),
+            real,
+        )
         closes = real & (key >> PLACE_BITS != after >> PLACE_BITS)
         tl.atomic_max(bounds + 2 * node, count - place, opens, sem="relaxed")
         tl.atomic_max(bounds + 2 * node + 1, place + 1, closes, sem="relaxed")

@@ -17,7 +17,7 @@ from .search import Search, labels_of, large_enough, list_members, split_scores
 from .table import Table
 
 
-@kernel(cpu="hmlc.forest.subsets_numba:best_subsets")
+@kernel(cpu="hmlc.forest.subsets_numba:best_subsets", cuda="hmlc.forest.subsets_triton:best_subsets")
 def best_subsets(table: Table, bag: Tensor, nodes: Tensor, search: Search) -> tuple[Tensor, Tensor, Tensor]:
     """Return each node's score (-inf without a test), its column, and the values that go left.
 
