@@ -110,6 +110,11 @@ class ImageAnnotator(Model):
         """The descriptor sets, and then "kernel" if there is one."""
         return [*self.descriptors, *(["kernel"] if self.ridge else [])]
 
+    @property
+    def thresholds_(self) -> Tensor:
+        """(L,) the score from which each label is given by default: its best for F1, out of bag."""
+        return self.fusion.thresholds
+
     def fit(self, images: Any, labels: Any, *, skip_unreadable: bool = False) -> Self:
         """Learn from photos and their labels, which are anything that `Hierarchy.encode` takes.
 
@@ -180,7 +185,7 @@ class ImageAnnotator(Model):
             threshold = -1.0
             chosen = torch.zeros_like(scores, dtype=torch.bool).scatter_(1, best, True)
             scores = torch.where(chosen, scores, scores - 3)  # still in order, for the rules to compare
-        threshold = self.fusion.thresholds if threshold is None else threshold
+        threshold = self.thresholds_ if threshold is None else threshold
         return decide(scores, self.hierarchy, threshold, rules=self.rules)
 
     def predict(self, images: Any, threshold: Any = None, *, top: int | None = None) -> Tensor:

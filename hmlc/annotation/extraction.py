@@ -141,7 +141,7 @@ def extract(
                     values = descriptor.describe(batch)
                 if values.shape[1] != answer.shape[1] or not values.isfinite().all():
                     raise ValueError(
-                        f"{type(descriptor).__name__} must give {answer.shape[1]} finite values for every photo"
+                        f"a {type(descriptor).__name__} must give each photo {answer.shape[1]} finite values"
                     )
                 for row, entry in zip(rows, _packed(values, descriptor.sparse), strict=True):
                     packed[row] = entry

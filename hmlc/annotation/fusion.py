@@ -1,7 +1,6 @@
 """Joining the members' scores into one, with everything chosen on their out-of-bag scores."""
 
 import itertools
-import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -13,7 +12,6 @@ from pcanet_torch.model import Model
 
 from ..decisions import cap_by_parents, choose_thresholds
 from ..hierarchy import Hierarchy
-from ..metrics import scores_at_k
 
 # A concept's weights are half its own and half the common ones when it has this many photos.
 _POSITIVES_FOR_OWN_WEIGHTS = 100
@@ -62,30 +60,24 @@ class Fusion(Model):
         probabilities = cap_by_parents((rises + self.frequencies).clamp_(0, 1), self.hierarchy)
         if not len(self.scales):
             return probabilities
-        odds = (functional.softplus(rises / self.scales) / self.midpoint).square_()
+        odds = (self._strengths(rises) / self.midpoint).square_()
         leaves = list(self.hierarchy.leaves)
-        probabilities[:, leaves] = (odds / (1 + odds) * (self.frequencies > 0))[:, leaves]
+        probabilities[:, leaves] = (odds / (1 + odds))[:, leaves]
         return _lift_parents(probabilities, self.hierarchy)
 
     def _rises(self, members: Tensor) -> Tensor:
         return (members - self.frequencies).nan_to_num_(0)
 
     def _balance(self, rises: Tensor, labels: Tensor) -> None:
-        """Pick the unit, from a family between none and each label's spread, with the best F1 per label."""
-        leaves = [leaf for leaf in self.hierarchy.leaves if labels[:, leaf].any()]
-        if not leaves:
-            return
-        spreads, frequencies = rises.square().mean(0).sqrt().clamp(min=1e-4), self.frequencies.clamp(min=1e-6)
-        rises, labels = rises[:, leaves], labels[:, leaves]
-        k = min(math.ceil(1.25 * labels.sum() / len(labels)), len(leaves))
-        units = [
-            spreads**power * frequencies**rarity
-            for power, rarity in itertools.product((1, 0.5, 0), (0, 0.1, -0.1, 0.2))
-        ]
-        best = max(units, key=lambda unit: scores_at_k(labels, rises / unit[leaves], k).f1)
-        self.scales = best * (rises / best[leaves]).square().mean().sqrt().clamp(min=1e-4)
-        strengths = functional.softplus(rises / self.scales[leaves])
-        self.midpoint = choose_thresholds(labels, strengths)[:1].float().clone()
+        """Measure each label against its own clearest cases: as many photos as half its positives."""
+        counts = labels.sum(0) // 2 + 1
+        highest = rises.topk(int(counts.max()), dim=0).values.cumsum(0)
+        self.scales = (highest.gather(0, counts[None] - 1)[0] / counts).clamp_(min=1e-3)
+        leaves = list(self.hierarchy.leaves)
+        self.midpoint = choose_thresholds(labels[:, leaves], self._strengths(rises)[:, leaves])[:1].clone()
+
+    def _strengths(self, rises: Tensor) -> Tensor:
+        return functional.softplus(rises / self.scales, beta=10) * (self.frequencies > 0)
 
     def check(self) -> None:
         if len(self.frequencies) not in (0, len(self.hierarchy)):
@@ -114,7 +106,7 @@ def _least_squares(rises: Tensor, labels: Tensor) -> Tensor:
     pull = _POSITIVES_FOR_OWN_WEIGHTS * typical
     own = _non_negative(grams + pull, sums + common @ pull)
     # A little of every member breaks ties, and keeps a handful of photos from giving all-zero weights.
-    return (own + 0.1 / len(rises)).T.to(rises.device, torch.float32).contiguous()
+    return (own + 0.25 / len(rises)).T.to(rises.device, torch.float32).contiguous()
 
 
 def _non_negative(grams: Tensor, sums: Tensor) -> Tensor:

@@ -44,8 +44,10 @@ class Projection(Model):
         basis = basis.to(rows.device)
         for _ in range(_POWER_ROUNDS):
             basis = torch.linalg.qr(rows @ (rows.T @ basis)).Q
-        axes = torch.linalg.svd(rows.T @ basis, full_matrices=False).U[:, : self.n_components]
-        self.axes = (axes * torch.where(axes.sum(0) < 0, -1, 1)).contiguous()
+        axes, sizes, _ = torch.linalg.svd(rows.T @ basis, full_matrices=False)
+        # An axis along which the rows differ only by rounding would have trees split on noise.
+        axes = axes * torch.where(axes.sum(0) < 0, -1, 1) * (sizes > 1e-4 * len(rows) ** 0.5)
+        self.axes = axes[:, : self.n_components].contiguous()
         return self
 
     def forward(self, rows: Tensor) -> Tensor:

@@ -52,12 +52,14 @@ def read_photos(files: PathLike | Sequence[PathLike], hierarchy: Hierarchy | Non
 
 
 def _tagged_rows(table: Table, first_use: dict[str, str]) -> Iterator[tuple[Row, list[str]]]:
-    if column := table.column("labels", "label", "tags", "keywords"):
-        # A 0/1 column may well be called "label".
-        if len(table.header) == 2 or any(row.cells[column].lower() not in _YES + _NO for row in table.rows):
-            for row in table.rows:
-                yield row, list(filter(None, map(clean_name, row.cells[column].split("@"))))
-            return
+    column = table.column("labels", "label", "tags", "keywords")
+    # One of several 0/1 columns may well be called "label".
+    if column and (
+        len(table.header) == 2 or any(r.cells[column].lower() not in _YES + _NO for r in table.rows)
+    ):
+        for row in table.rows:
+            yield row, list(filter(None, map(clean_name, row.cells[column].split("@"))))
+        return
     names = table.header[1:]
     if not names:
         raise ValueError(f"{table.path}: after the image there must be a 'labels' column, or one per label")

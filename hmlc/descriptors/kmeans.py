@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pcanet_torch import ranks
-from pcanet_torch.backend import exact_float32, kernel, operator
+from pcanet_torch.backend import kernel, operator
 from pcanet_torch.model import Model, as_tensor
 from pcanet_torch.progress import track
 
@@ -116,14 +116,22 @@ def _drawn(points: Tensor, rows: Tensor, wide: torch.dtype) -> Tensor:
 
 
 def _nearest(points: Tensor, centers: Tensor) -> Tensor:
-    if points.dtype == torch.uint8:
-        return nearest_bytes(points, centers)
-    with exact_float32(points.device):
-        return _nearest_about(centers.mean(0), points, centers)
+    return (nearest_bytes if points.dtype == torch.uint8 else nearest_floats)(points, centers)
 
 
-@operator(lambda points, centers: points.new_empty(points.shape[0], dtype=torch.int64))
-@kernel(cpu="hmlc.descriptors.numba_twins:nearest_bytes", cuda="hmlc.descriptors.triton_twins:nearest_bytes")
+def _nearest_shape(points: Tensor, centers: Tensor) -> Tensor:
+    return points.new_empty(points.shape[0], dtype=torch.int64)
+
+
+@operator(_nearest_shape)
+@kernel(cpu="hmlc.descriptors.kmeans_numba:nearest_floats")
+def nearest_floats(points: Tensor, centers: Tensor) -> Tensor:
+    """The index of the nearest centre to each point, to the accuracy of float32."""
+    return _nearest_about(centers.mean(0), points, centers)
+
+
+@operator(_nearest_shape)
+@kernel(cpu="hmlc.descriptors.kmeans_numba:nearest_bytes", cuda="hmlc.descriptors.triton_twins:nearest_bytes")
 def nearest_bytes(points: Tensor, centers: Tensor) -> Tensor:
     """The index of the first nearest centre to each point, exactly. Both are uint8."""
     # About 128, every partial sum of up to 341 columns is a whole number that float32 holds.

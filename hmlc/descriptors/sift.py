@@ -82,7 +82,7 @@ def describe_part(batch: Batch, part: str, points: Points) -> Tensor:
 
 
 def sampled_sift(batch: Batch, color: str, sampling: str) -> Tensor:
-    """SIFT at all the points of one of `SAMPLINGS`. Colour spaces share the parts that they have in common."""
+    """SIFT at all the points of one of `SAMPLINGS`. Colour spaces share their common parts."""
     return torch.cat([batch.shared(_sampled_part, part, sampling) for part in COLORS[color]], 1)
 
 
@@ -98,7 +98,7 @@ def _histograms_shape(
 
 @operator(_histograms_shape)
 @kernel(
-    cpu="hmlc.descriptors.numba_twins:angle_histograms",
+    cpu="hmlc.descriptors.sift_numba:angle_histograms",
     cuda="hmlc.descriptors.triton_twins:angle_histograms",
 )
 def angle_histograms(

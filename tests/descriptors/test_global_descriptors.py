@@ -29,8 +29,7 @@ def test_lbp_matches_scikit_image(scenes, device):
     regions = codes.reshape(4, 53, 4, 80).swapaxes(1, 2).reshape(16, -1)
     theirs = np.concatenate([np.bincount(region, minlength=59) for region in regions])
     ours = LBP().to(device)(photo[None])[0].cpu().numpy() * 53 * 80
-    # Only exact ties on a diagonal differ: scikit-image settles those by floating-point rounding.
-    assert np.abs(ours - theirs).sum() / 2 < 0.01 * gray.size
+    np.testing.assert_array_equal(ours.round(), theirs)
 
 
 def test_lbp_of_a_flat_photo_is_all_ties():

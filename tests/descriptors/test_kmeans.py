@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from hmlc import use_backend
 from hmlc.descriptors import SIFT, KMeans
-from hmlc.descriptors.kmeans import nearest_bytes
+from hmlc.descriptors.kmeans import nearest_bytes, nearest_floats
 
 
 @settings(max_examples=6)
@@ -16,6 +16,18 @@ def test_nearest_is_exact_and_ties_go_to_the_first(backend, count, words, width,
     points, centers = (values * (255 if extreme else 1)).split([count, words])
     expected = (points[:, None] - centers).square().sum(2).argmin(1)
     assert torch.equal(nearest_bytes(points.byte().to(backend), centers.byte().to(backend)).cpu(), expected)
+
+
+@settings(max_examples=10)
+@given(
+    st.integers(260, 500), st.integers(64, 130), st.sampled_from([1, 3, 9]), st.sampled_from([1e-6, 1, 1e9])
+)
+def test_nearest_float_centre_survives_outliers_and_any_scale(device, words, width, power, scale):
+    values = torch.randn(words + 90, width, generator=torch.Generator().manual_seed(words)) ** power * scale
+    points, centers = values[:100], values[90:]
+    distances = torch.cdist(points.double(), centers.double())
+    found = distances.gather(1, nearest_floats(points.to(device), centers.to(device)).cpu()[:, None])[:, 0]
+    assert (found <= distances.amin(1) * (1 + 1e-4)).all()
 
 
 def test_nearest_is_a_registered_operator(device):

@@ -1,4 +1,4 @@
-"""CPU twins of the descriptors' kernels.
+"""The CPU twin of SIFT's histograms.
 
 Inner loops index from 0 or with unsigned offsets: a possibly negative index stops numba vectorising.
 """
@@ -108,43 +108,3 @@ def _normalise(histogram: Array, clip: np.float32, gain: np.float32, out: Array)
     factor = gain / np.sqrt(clipped) if squares > FAINTEST**2 else np.float32(0)
     for n in range(len(histogram)):
         out[n] = np.int32(min(histogram[n] * factor + np.float32(0.5), np.float32(255)))
-
-
-def nearest_bytes(points: Tensor, centers: Tensor) -> Tensor:
-    if not (torch.backends.mkldnn.enabled and torch.cpu._is_vnni_supported()):
-        return NotImplemented  # torch's int8 product is then a plain loop, slower than float32
-    if centers.shape[1] == 1:
-        return NotImplemented  # the product misreads the strides of a single column
-    signed = (centers ^ 128).view(torch.int8)
-    squares = signed.int().square_().sum(1, dtype=torch.int32).numpy()
-    nearest = np.empty(len(points), np.int64)
-    at_once = max(64, (1 << 20) // len(centers))
-
-    def work(start: int, stop: int) -> None:
-        products = torch.empty(min(at_once, stop - start), len(centers), dtype=torch.int32, device="cpu")
-        for first in range(start, stop, at_once):
-            part = (points[first : min(first + at_once, stop)] ^ 128).view(torch.int8)
-            tile = torch._int_mm(part, signed.T, out=products[: len(part)])
-            _first_smallest(tile.numpy(), squares, nearest[first:])
-
-    parallel_ranges(work, len(points), at_once)
-    return torch.from_numpy(nearest)
-
-
-@compiled
-def _first_smallest(products: Array, squares: Array, out: Array) -> None:
-    """The arg-min of squares − 2·products in each row: the least of each block, then one block's search."""
-    block = 256
-    for row in range(len(products)):
-        best, best_start = np.int32(2**31 - 1), 0
-        for start in range(0, len(squares), block):
-            part, square, least = products[row, start : start + block], squares[start : start + block], best
-            for n in range(len(part)):
-                least = min(least, np.int32(square[n] - 2 * part[n]))
-            if least < best:
-                best, best_start = least, start
-        part, square = products[row, best_start : best_start + block], squares[best_start:]
-        place = np.int32(len(part) - 1)
-        for n in range(len(part)):
-            place = min(place, np.int32(n) if np.int32(square[n] - 2 * part[n]) == best else np.int32(block))
-        out[row] = best_start + place

@@ -1,0 +1,143 @@
+"""CPU twins of the search for the nearest centre: int8 products in tiles that stay in cache."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcanet_torch.jit import compiled
+from pcanet_torch.threads import parallel_ranges
+
+Array = np.ndarray[Any, Any]
+
+
+def nearest_bytes(points: Tensor, centers: Tensor) -> Tensor:
+    if not _has_int8_units(centers):
+        return NotImplemented
+    signed = (centers ^ 128).view(torch.int8)
+    squares = signed.int().square_().sum(1, dtype=torch.int32).numpy()
+
+    def search(part: Tensor, products: Tensor, out: Array) -> None:
+        torch._int_mm((part ^ 128).view(torch.int8), signed.T, out=products)
+        _first_smallest(products.numpy(), squares, out)
+
+    return _in_tiles(search, points, len(centers))
+
+
+def nearest_floats(points: Tensor, centers: Tensor) -> Tensor:
+    """Rule centres out by a bound from 8-bit copies, and measure in float32 the few that remain."""
+    if not _has_int8_units(centers) or centers.numel() < 1 << 14 or centers.shape[1] > 1 << 16:
+        return NotImplemented
+    origin, exact = centers.mean(0).numpy(), centers.contiguous().numpy()
+    rounded, theirs = _round(exact, origin)
+
+    def search(part: Tensor, products: Tensor, out: Array) -> None:
+        values = part.contiguous().numpy()
+        own_rounded, own = _round(values, origin)
+        torch._int_mm(torch.from_numpy(own_rounded), torch.from_numpy(rounded).T, out=products)
+        _bound_and_measure(products.numpy(), values, own, exact, theirs, out)
+
+    return _in_tiles(search, points, len(centers))
+
+
+def _has_int8_units(centers: Tensor) -> bool:
+    """Without them torch's int8 product is a plain loop. It also misreads the strides of one column."""
+    return torch.backends.mkldnn.is_available() and torch.cpu._is_vnni_supported() and centers.shape[1] > 1
+
+
+def _in_tiles(search: Callable[[Tensor, Tensor, Array], None], points: Tensor, centers: int) -> Tensor:
+    nearest = np.empty(len(points), np.int64)
+    at_once = min(max(64, (1 << 20) // centers), 2048)
+
+    def work(start: int, stop: int) -> None:
+        products = torch.empty(min(at_once, stop - start), centers, dtype=torch.int32, device="cpu")
+        for first in range(start, stop, at_once):
+            part = points[first : min(first + at_once, stop)]
+            search(part, products[: len(part)], nearest[first:])
+
+    parallel_ranges(work, len(points), at_once)
+    return torch.from_numpy(nearest)
+
+
+@compiled
+def _first_smallest(products: Array, squares: Array, out: Array) -> None:
+    """The arg-min of squares − 2·products in each row: the least of each block, then one block's search."""
+    block = 256
+    for row in range(len(products)):
+        best, best_start = np.int32(2**31 - 1), 0
+        for start in range(0, len(squares), block):
+            part, square, least = products[row, start : start + block], squares[start : start + block], best
+            for n in range(len(part)):
+                least = min(least, np.int32(square[n] - 2 * part[n]))
+            if least < best:
+                best, best_start = least, start
+        part, square = products[row, best_start : best_start + block], squares[best_start:]
+        place = np.int32(len(part) - 1)
+        for n in range(len(part)):
+            place = min(place, np.int32(n) if np.int32(square[n] - 2 * part[n]) == best else np.int32(block))
+        out[row] = best_start + place
+
+
+@compiled(fastmath=True)
+def _round(rows: Array, origin: Array) -> tuple[Array, Array]:
+    """Rows less `origin` as int8, and for each its step, its length and the length of its rounding error."""
+    rounded, facts = np.empty(rows.shape, np.int8), np.empty((3, len(rows)), np.float32)
+    for row in range(len(rows)):
+        largest, squares, errors = np.float32(1e-30), np.float32(0), np.float32(0)
+        for n in range(len(origin)):
+            value = abs(rows[row, n] - origin[n])
+            largest = value if value > largest else largest
+        step = largest / np.float32(127)
+        per_step = np.float32(1) / step
+        for n in range(len(origin)):
+            value = rows[row, n] - origin[n]
+            whole = np.rint(value * per_step)
+            rounded[row, n] = np.int32(whole)
+            squares += value * value
+            errors += (value - whole * step) * (value - whole * step)
+        length = np.sqrt(squares)
+        facts[0, row], facts[1, row], facts[2, row] = step, length, np.sqrt(errors) + 1e-5 * length
+    return rounded, facts
+
+
+@compiled(fastmath=True)
+def _bound_and_measure(
+    products: Array, points: Array, own: Array, centers: Array, theirs: Array, out: Array
+) -> None:
+    """By Cauchy-Schwarz, x·c exceeds its rounded form by at most ‖x − x̂‖·‖c‖ + ‖x̂‖·‖c − ĉ‖."""
+    block, count = 128, len(centers)
+    steps, lengths, errors = theirs[0], theirs[1], theirs[2]
+    bounds = np.empty(count, np.float32)
+    keys, least = bounds.view(np.int32), np.empty((count + block - 1) // block, np.int32)
+    for row in range(len(products)):
+        step, length, error = own[0, row] + own[0, row], own[1, row], own[2, row] + own[2, row]
+        reach, square = length + length + error, length * length
+        for n in range(count):
+            closeness = step * steps[n] * np.float32(products[row, n]) + reach * errors[n]
+            bounds[n] = square + lengths[n] * (lengths[n] - error) - closeness
+        for index in range(len(least)):  # positive floats sort as their bits do, and negative ones below
+            part, lowest = keys[index * block : (index + 1) * block], np.int32(2**31 - 1)
+            for n in range(len(part)):
+                lowest = min(lowest, part[n])
+            least[index] = lowest
+        likeliest = least.argmin() * block
+        likeliest += keys[likeliest : likeliest + block].argmin()
+        nearest, best = likeliest, _distance(points[row], centers[likeliest])
+        for index in range(len(least)):
+            if least[index] <= np.float32(best).view(np.int32):
+                for center in range(index * block, min((index + 1) * block, count)):
+                    if bounds[center] <= best and center != likeliest:
+                        distance = _distance(points[row], centers[center])
+                        if distance < best or (distance == best and center < nearest):
+                            nearest, best = center, distance
+        out[row] = nearest
+
+
+@compiled(fastmath=True)
+def _distance(point: Array, center: Array) -> np.float32:
+    total = np.float32(0)
+    for n in range(len(point)):
+        total += (point[n] - center[n]) * (point[n] - center[n])
+    return total

@@ -1,0 +1,286 @@
+import copy
+import json
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+import hmlc
+from hmlc import ImageAnnotator, LabelRules
+from hmlc.annotation import evaluate_photos, extraction, read_photos
+from hmlc.annotation.table import Photos
+from hmlc.descriptors import GIST, BagOfWords, FisherVector, ModuleDescriptor, PCANetDescriptor
+from pcanet_torch import PCANet
+
+SAVED = Path(__file__).parents[1] / "saved"
+
+
+@pytest.fixture(scope="module")
+def train(album, hierarchy):
+    return read_photos(album / "train.csv", hierarchy)
+
+
+@pytest.fixture(scope="module")
+def held_out(album, hierarchy):
+    return read_photos(album / "test.csv", hierarchy)
+
+
+def small(hierarchy, descriptors=None, **settings):
+    descriptors = descriptors or ["rgb", "lbp", BagOfWords(n_words=8), "exif"]
+    return ImageAnnotator(hierarchy, descriptors, **{"n_estimators": 10} | settings)
+
+
+@pytest.fixture(scope="module")
+def fitted(hierarchy, train):
+    return small(hierarchy).fit(train.paths, train.Y)
+
+
+@pytest.mark.filterwarnings("ignore:only .* points")
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_recipes_learn_and_obey_the_hierarchy(recipe, hierarchy, train, held_out, device):
+    annotator = ImageAnnotator.preset(recipe, hierarchy, n_estimators=8, codebook_photos=6).to(device)
+    scores = annotator.fit(train.paths, train.Y)(held_out.paths)
+    assert scores.device.type == device.type and scores.min() >= 0 and scores.max() <= 1
+    assert hmlc.metrics.auc(held_out.Y, scores) > 0.99
+    assert all((scores[:, child] <= scores[:, parent]).all() for parent, child in hierarchy.edges)
+    assert not scores[:, hierarchy.index("dotted")].any()
+    assert len(annotator.descriptors) == {"default": 8, "paper": 16}[recipe]
+
+
+def test_annotate_names_the_specific_labels(fitted, held_out, hierarchy):
+    truth = hierarchy.decode(held_out.Y, most_specific=True)
+    for answers, wanted in zip(fitted.annotate(held_out.paths, top=2), truth, strict=True):
+        assert {label for label, _ in answers} == set(wanted) and answers[0][1] >= answers[1][1]
+    assert torch.equal(fitted.predict(held_out.paths, top=2), held_out.Y)
+    assert torch.equal(fitted.predict(held_out.paths), held_out.Y)
+    assert fitted.annotate(held_out.paths[0], threshold=1.0) == [[]]
+
+
+def test_rules_hold_among_the_top_labels(hierarchy, train):
+    rules = LabelRules(exclusive=[["red", "green", "blue"]])
+    annotator = small(hierarchy, ["rgb"], rules=rules).fit(train.paths, train.Y)
+    colors = [hierarchy.index(name) for name in rules.exclusive[0]]
+    assert torch.equal(annotator.predict(train.paths, top=5)[:, colors], train.Y[:, colors])
+
+
+def test_any_form_and_company_of_a_photo_give_one_answer(fitted, held_out):
+    together = fitted(held_out.paths)
+    with Image.open(held_out.paths[3]) as image:
+        tensor = torch.tensor(list(image.tobytes()), dtype=torch.uint8).view(*image.size[::-1], 3)
+        for form in held_out.paths[3], image, tensor.permute(2, 0, 1)[None] / 255:
+            torch.testing.assert_close(fitted(form)[0], together[3], atol=1e-4, rtol=0)
+    assert fitted([]).shape == (0, together.shape[1])
+
+
+@pytest.mark.filterwarnings("ignore:only .* points")
+def test_awkward_photos_train_and_are_scored(hierarchy, train):
+    odd = [Image.new("RGB", (50, 50), "red"), Image.new("L", (1, 1)), Image.new("1", (900, 2), 1)]
+    sets = [BagOfWords("hue", "harris", 8), FisherVector("sift", 2), FisherVector("color", 2), GIST(16)]
+    labels = torch.cat([train.Y[:6], torch.zeros_like(train.Y[:3])])
+    assert small(hierarchy, sets).fit([*train.paths[:6], *odd], labels)(odd).isfinite().all()
+    assert small(hierarchy, sets).fit([odd[0]] * 2, [["red"], []])(odd).isfinite().all()
+
+
+def test_given_weights_average_the_forests(hierarchy, train, held_out):
+    plain = {"n_components": None, "kernel": False, "balance": False, "weights": [3, 1]}
+    annotator = small(hierarchy, ["rgb", "lbp"], **plain).fit(train.paths, train.Y)
+    fused, rgb, lbp = annotator.score_readable(held_out.paths, members=True)[0].unbind(1)
+    torch.testing.assert_close(fused, 0.75 * rgb + 0.25 * lbp)
+
+
+def test_state_survives_copies_and_files(fitted, hierarchy, held_out, tmp_path):
+    expected = fitted(held_out.paths)
+    fitted.save(tmp_path / "model")
+    fresh = nn.Sequential(small(hierarchy))
+    fresh.load_state_dict(nn.Sequential(fitted).state_dict())
+    halved = copy.deepcopy(fitted).half().float()
+    for other in hmlc.load(tmp_path / "model"), fresh, pickle.loads(pickle.dumps(fitted)), halved:
+        with torch.inference_mode(), torch.autocast("cpu"):
+            torch.testing.assert_close(other(held_out.paths), expected)
+
+
+def test_a_model_of_format_1_still_gives_its_answers(held_out):
+    expected = json.loads((SAVED / "annotator-1.json").read_text())
+    scores = hmlc.load(SAVED / "annotator-1.safetensors")(held_out.paths[:3])
+    torch.testing.assert_close(scores, torch.tensor(expected), atol=0.02, rtol=0)
+
+
+def backbone():
+    layers = nn.Conv2d(3, 6, 3), nn.BatchNorm2d(6), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Dropout()
+    return nn.Sequential(*layers)
+
+
+def test_own_modules_are_frozen_saved_and_attached_again(hierarchy, train, held_out, tmp_path):
+    module = backbone()
+    sets = [ModuleDescriptor(module, None), PCANet(1, (2, 2), 3, 64), PCANetDescriptor(size=12)]
+    annotator = small(hierarchy, sets).train().fit(train.paths, train.Y)
+    expected = annotator(held_out.paths)
+    assert module.training and hmlc.metrics.auc(held_out.Y, expected) > 0.95
+    annotator.save(tmp_path / "model")
+    hmlc.load(tmp_path / "model").save(tmp_path / "again")
+    loaded = hmlc.load(tmp_path / "again")
+    with pytest.raises(RuntimeError, match="attach"):
+        loaded(held_out.paths)
+    torch.testing.assert_close(loaded.attach(backbone())(held_out.paths), expected)
+
+
+def test_unreadable_photos_are_all_listed_and_rows_never_shift(fitted, hierarchy, train, tmp_path):
+    (tmp_path / "cut.png").write_bytes(train.paths[0].read_bytes()[:900])
+    paths = [tmp_path / "cut.png", *train.paths, tmp_path / "missing.jpg"]
+    labels = torch.cat([train.Y[:1], train.Y, train.Y[:1]])
+    with pytest.raises(ValueError, match=r"(?s)2 images cannot be read.*cut\.png.*missing\.jpg"):
+        small(hierarchy).fit(paths, labels)
+    with pytest.warns(UserWarning, match="2 images"):
+        skipping = small(hierarchy).fit(paths, labels, skip_unreadable=True)
+    scores, failures = skipping.score_readable(paths)
+    assert list(failures) == [0, 49] and scores[[0, 49]].isnan().all()
+    torch.testing.assert_close(scores[1:-1], fitted(train.paths))
+    with pytest.raises(ValueError, match=r"cut\.png"):
+        fitted(paths)
+
+
+@pytest.fixture
+def decoded(monkeypatch):
+    """The photos that have been decoded for descriptors."""
+    seen, load = [], extraction.load_image
+    monkeypatch.setattr(
+        extraction, "load_image", lambda path, **size: seen.append(path) or load(path, **size)
+    )
+    return seen
+
+
+def test_the_cache_saves_work_and_survives_damage(fitted, hierarchy, train, tmp_path, decoded):
+    def decodes(**settings):
+        decoded.clear()
+        annotator = small(hierarchy, cache=tmp_path, **settings).fit(train.paths, train.Y)
+        return len(decoded), annotator
+
+    assert decodes()[0] == 2 * 48
+    assert decodes(n_estimators=3)[0] == 0
+    keys = sorted(path.name for path in (tmp_path / "readable").iterdir())
+    for path in tmp_path.glob(f"*/{keys[0]}"):
+        path.write_bytes(path.read_bytes()[:-4])
+    for path in tmp_path.glob(f"*/{keys[1]}"):
+        shutil.copy(path.with_name(keys[2]), path)
+    count, mended = decodes()
+    assert count == 2
+    torch.testing.assert_close(mended(train.paths), fitted(train.paths))
+    assert decodes(longest=40)[0] == 2 * 48
+
+
+def test_the_cache_notices_new_pixels_and_new_code(hierarchy, train, tmp_path, decoded, monkeypatch):
+    class Mean(nn.Module):
+        def forward(self, images):
+            return images.mean((2, 3))
+
+    paths = [shutil.copy(path, tmp_path) for path in train.paths[:6]]
+    annotator = small(hierarchy, [Mean()], cache=tmp_path / "cache").fit(paths, train.Y[:6])
+    shutil.copy(train.paths[7], paths[0])
+    annotator.fit(paths, train.Y[:6])
+    assert len(decoded) == 7
+    monkeypatch.setattr(Mean, "forward", lambda self, images: images.std((2, 3)))
+    annotator.fit(paths, train.Y[:6])
+    assert len(decoded) == 13
+
+
+def test_an_unwritable_cache_is_only_a_warning(hierarchy, train):
+    with pytest.warns(UserWarning, match="without the cache"):
+        assert small(hierarchy, ["rgb"], cache=train.paths[0]).fit(train.paths, train.Y).annotate(train.paths)
+
+
+def test_exif_is_learnt_and_private_tags_stay_out(hierarchy, tmp_path):
+    for n in range(40):
+        Image.new("RGB", (8, 8)).save(tmp_path / f"{n:02}.jpg")
+        lines = f"Exposure Time: 1/{(30, 500)[n % 2]}\nModel: Box\nArtist: Ada Secret\nSerial Number: 77123"
+        (tmp_path / f"{n:02}.txt").write_text(lines)
+    annotator = small(hierarchy, ["rgb", "exif"], n_estimators=30).fit(tmp_path, [["red"], ["blue"]] * 20)
+    assert [labels[0][0][-3:] for labels in annotator.annotate(tmp_path)[:2]] == ["red", "lue"]
+    annotator.save(tmp_path / "model")
+    saved = (tmp_path / "model").read_bytes().lower()
+    assert b"box" in saved and b"secret" not in saved and b"77123" not in saved
+    (tmp_path / "01.txt").write_text("Exposure Time: short")
+    assert "01.txt, line 1" in annotator.score_readable(tmp_path)[1][1]
+
+
+def test_evaluation_and_report(fitted, held_out, tmp_path):
+    path = shutil.copy(held_out.paths[0], tmp_path / "<b>&.png")
+    photos = Photos([path, *held_out.paths[1:]], held_out.Y, held_out.hierarchy)
+    result = json.loads(json.dumps(evaluate_photos(fitted, photos, leaves=True, report=tmp_path)))
+    assert result["mean_auc"] == result["ontology_score"] == 1 and len(result["concepts"]) == 5
+    assert [row["descriptor"] for row in result["descriptors"]] == ["rgb", "lbp", "BagOfWords", "kernel"]
+    page = (tmp_path / "index.html").read_text()
+    assert "&lt;b&gt;&amp;.png" in page and "<b>" not in page and page.count("<img") == 14
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"descriptors": ["gost"]}, "did you mean 'gist'"),
+        ({"descriptors": "rgb"}, "must be a list"),
+        ({"descriptors": ["rgb"], "weights": [1]}, r"each of \['rgb', 'kernel'\]"),
+        ({"n_components": None}, "kernel=False"),
+    ],
+)
+def test_bad_settings_are_named(hierarchy, settings, message):
+    with pytest.raises(ValueError, match=message):
+        ImageAnnotator(hierarchy, **settings)
+
+
+def test_bad_use_is_named(hierarchy, train):
+    with pytest.raises(RuntimeError, match="not fitted"):
+        small(hierarchy)(train.paths)
+    with pytest.raises(ValueError, match="48 images but 3 rows"):
+        small(hierarchy).fit(train.paths, train.Y[:3])
+    with pytest.raises(ValueError, match="a label on some"):
+        small(hierarchy).fit(train.paths[:2], [[], []])
+
+
+TWO_RANKS = """
+import sys, torch, hmlc
+from hmlc.annotation import read_photos
+from hmlc.descriptors import BagOfWords, FisherVector, KMeans
+
+rank, folder = int(sys.argv[1]), sys.argv[2]
+torch.set_num_threads(1)
+torch.distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
+photos = read_photos(sys.argv[3])
+points = torch.randint(256, (300, 9), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+
+def work(own_points):
+    sets = ["rgb", BagOfWords(n_words=8), FisherVector("pixels", 2), "exif"]
+    annotator = hmlc.ImageAnnotator(photos.hierarchy, sets, n_estimators=6, n_components=5, cache=cache)
+    annotator.fit(photos.paths[:31], photos.Y[:31])
+    return KMeans(20).fit(own_points).centers, *annotator.score_readable([*photos.paths[31:], "missing.png"])
+
+cache = f"{folder}/cache"
+with hmlc.across_ranks():
+    together = work(points.split([13, 287])[rank])
+cache = None
+alone = work(points)
+assert torch.equal(together[0], alone[0]) and together[2] == alone[2] and list(alone[2]) == [17]
+torch.testing.assert_close(together[1], alone[1], atol=1e-3, rtol=0, equal_nan=True)
+"""
+
+
+def test_two_ranks_give_what_one_process_gives(album, tmp_path):
+    environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else None
+    jobs = [
+        subprocess.Popen(
+            [sys.executable, "-c", TWO_RANKS, str(rank), tmp_path, album / "train.csv"],
+            cwd=SAVED.parents[1],
+            env=environment,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for rank in range(2)
+    ]
+    for job in jobs:
+        errors = job.communicate(timeout=600)[1]
+        assert job.returncode == 0, errors
