@@ -6,6 +6,8 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 import torch
+from llvmlite import ir
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -24,7 +26,8 @@ derive = inner(draws.derive)
 at = np.uint64  # an index that is not checked for being negative
 
 BUCKETS = 1 << 11
-_STEPS_PER_PIECE = 20_000  # fewer are done before a thread has woken up
+_UNUSED = (1 << 31) - 1
+_STEPS_PER_PIECE = 8_000  # fewer are done before a thread has woken up
 
 
 def compressed_rows(offsets: Tensor | None, columns: Tensor | None) -> tuple[Array, Array]:
@@ -75,7 +78,7 @@ def sparse_cell(cells: Array, offsets: Array, columns: Array, row: int, column: 
         return cells.dtype.type(0)
     while length > 1:
         half = length >> 1
-        first += half * (columns[at(first + half)] <= column)
+        first += half & (columns[at(first + half)] - column - 1) >> 32
         length -= half
     return cells[at(first)] if columns[at(first)] == column else cells.dtype.type(0)
 
@@ -96,6 +99,22 @@ def bit_length(value: int) -> int:
     return bits
 
 
+@intrinsic
+def _count_below(typing: Any, values: Any, start: Any, bound: Any) -> Any:
+    """How many of the 16 int32 `values` from `start` lie below `bound`: numba would compare them one by one."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array, first, limit = arguments
+        lanes = ir.VectorType(ir.IntType(32), 16)
+        data = context.make_array(values)(context, builder, array).data
+        block = builder.load(builder.bitcast(builder.gep(data, [first]), lanes.as_pointer()), align=4)
+        single = builder.insert_element(lanes(None), limit, ir.IntType(32)(0))
+        below = builder.icmp_signed("<", block, builder.shuffle_vector(single, single, lanes(None)))
+        return builder.zext(builder.ctpop(builder.bitcast(below, ir.IntType(16))), ir.IntType(64))
+
+    return numba.int64(values, numba.int64, numba.int32), generate
+
+
 @inner
 def sort_keys(keys: Array, spare: Array, count: int, buckets: Array) -> tuple[Array, Array]:
     """Sort the first `count` keys by their upper 32 bits, which lie within ±2^24.
@@ -106,16 +125,19 @@ def sort_keys(keys: Array, spare: Array, count: int, buckets: Array) -> tuple[Ar
     if count < 2:
         return keys, spare
     if count <= 64:
+        for i in range(64):
+            buckets[i] = _UNUSED
         for i in range(count):
             buckets[i] = (keys[i] >> 32) * 64 + i
-        for i in range(16):
-            buckets[at(count + i)] = 0x7FFFFFFF
-        blocks = (count + 15) >> 4
         for i in range(count):
-            own, rank = buckets[i], 0
-            for block in range(blocks):
-                for j in range(16):
-                    rank += buckets[block * 16 + j] < own
+            own = buckets[i]
+            rank = _count_below(buckets, 0, own)
+            if count > 16:
+                rank += (
+                    _count_below(buckets, 16, own)
+                    + _count_below(buckets, 32, own)
+                    + _count_below(buckets, 48, own)
+                )
             spare[at(rank)] = keys[i]
         return spare, keys
 

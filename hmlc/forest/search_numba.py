@@ -41,15 +41,13 @@ def best_thresholds(table: Table, bag: Tensor, nodes: Tensor, search: Search) ->
     scores, tests = np.empty((len(spans), 3)), np.zeros((len(spans), 3), np.int32)
     codes, labels, slots = code_arrays(table), label_arrays(table), bag.numpy()
     columns = table.values.numpy(), table.zeros.numpy(), table.nominal.numpy()
-    window = search.orders.numpy(), search.positions.numpy(), search.tried, search.skipped
+    window = search.orders.numpy(), search.tried, search.skipped
     given = codes, labels, *columns, *window, search.min_leaf, search.random, slots
 
     def work(run: slice) -> None:
         node = node_space(labels, slots, spans[run])
         sorting = *np.empty((3, 2 * len(node.members) + 2), np.int64), np.empty(BUCKETS, np.int32)
-        cells = most_cells(codes[1], slots, spans[run])[1] + 1 if len(codes[1]) else 0
-        hits, places, grouped = (np.empty(cells, kind) for kind in (np.int64, np.int32, np.int64))
-        grouping = hits, places, grouped, np.empty(search.tried + 2, np.int64)
+        grouping = _grouping_space(codes[1], slots, spans[run], search.tried, table.codes.width)
         _search(*given, spans[run], scores[run], tests[run], node, sorting, grouping)
 
     over_nodes(work, spans, 2 + search.tried * table.density)
@@ -64,7 +62,6 @@ def _search(
     zeros: Array,
     nominal: Array,
     orders: Array,
-    positions: Array,
     tried: int,
     skipped: int,
     min_leaf: int,
@@ -81,23 +78,23 @@ def _search(
     cells, offsets, _, height = codes
     sparse, width = len(offsets) > 0, orders.shape[1]
     keys, spare, gaps, buckets = sorting
-    grouped, ends = grouping[2:]
+    grouped, ends, occupied = grouping[:3]
 
     for index in range(len(nodes)):
         start, stop, key = nodes[index, 0], nodes[index, 1], nodes[index, 2]
         totals = load_node(labels, bag, start, stop, node)
         best, order, first = -np.inf, key % len(orders), (key // len(orders) + skipped) % width
-        pure = totals.perfect == totals.common * totals.weight
-        if sparse and not pure:
-            _group_by_place(codes, positions[order], first, width, bag[start:stop], grouping)
+        offered = 0 if totals.perfect == totals.common * totals.weight else tried
+        if sparse and offered:
+            offered = _group_by_place(codes, orders[order], first, bag[start:stop], grouping)
 
-        for place in range(0 if pure else tried):
-            if sparse and ends[place] == ends[place + 1]:
-                continue
+        for turn in range(offered):
+            place = occupied[turn] if sparse else turn
             column = orders[order, at(first + place - width * (first + place >= width))]
             if nominal[at(column)]:
                 continue
-            count = missing = 0
+            count = missing = some = 0
+            every = -1
             for i in range(ends[place + 1] - ends[place] if sparse else totals.rows):
                 if sparse:
                     entry = grouped[at(ends[place] + i)]
@@ -109,10 +106,12 @@ def _search(
                 else:
                     keys[at(count)] = entry
                     count += entry >> 32 != 0
+                    some, every = some | entry, every & (entry if entry >> 32 else -1)
             if random and count:
                 fraction = derive(key, column + 2) / KEYS
                 count = _cut(keys, count, count + missing < totals.rows, values, zeros[column], fraction)
-            entries, other = sort_keys(keys, spare, count, buckets)
+            tied = random or (some ^ every) >> 32 == 0
+            entries, other = sort_keys(keys, spare, 0 if tied else count, buckets)
             negative = 0
             if count and entries[0] < 0:
                 for i in range(count):
@@ -187,36 +186,48 @@ def _cut(keys: Array, count: int, has_zero: bool, values: Array, zero: int, frac
     return kept
 
 
+def _grouping_space(offsets: Array, bag: Array, nodes: Array, tried: int, width: int) -> tuple[Array, ...]:
+    cells, width = (most_cells(offsets, bag, nodes)[1] + 1, width) if len(offsets) else (0, 0)
+    grouped, ends, occupied, hits = (
+        np.empty(size, np.int64) for size in (cells, tried + 2, tried + 1, cells)
+    )
+    places, place_of = np.empty(cells, np.int32), np.empty(width, np.int32)
+    return grouped, ends, occupied, hits, places, place_of, np.zeros(width, np.uint8)
+
+
 @inner
 def _group_by_place(
-    codes: tuple[Array, Array, Array, int],
-    positions: Array,
-    first: int,
-    width: int,
-    slots: Array,
-    space: tuple[Array, ...],
-) -> None:
-    """Collect the non-zeros in a window. Those at place p go to grouped[ends[p]:ends[p + 1]]."""
+    codes: tuple[Array, Array, Array, int], order: Array, first: int, slots: Array, space: tuple[Array, ...]
+) -> int:
+    """Collect the non-zeros in a window. Those at place p go to grouped[ends[p]:ends[p + 1]].
+
+    Returns how many places have any, which are listed in `occupied`.
+    """
     cells, offsets, columns, _ = codes
-    hits, places, grouped, ends = space
-    count, tried = 0, len(ends) - 2
-    for place in range(tried + 2):
-        ends[place] = 0
+    grouped, ends, occupied, hits, places, place_of, inside = space
+    count, width, tried = 0, len(order), len(occupied) - 1
+    for place in range(tried):
+        column = at(order[at(first + place - width * (first + place >= width))])
+        place_of[column], inside[column], ends[place + 2] = place, 1, 0
     for member in range(len(slots)):
         row, before = slots[member, 0], count
-        for cell in range(offsets[row], offsets[row + 1]):
-            place = positions[columns[at(cell)]] - first
+        for cell in range(at(offsets[row]), at(offsets[row + 1])):
             hits[at(count)] = cell
-            count += place + (width & place >> 63) < tried
-        for i in range(before, count):
-            cell = hits[at(i)]
-            place = positions[columns[at(cell)]] - first
-            place += width & place >> 63
+            count += inside[columns[cell]]
+        for i in range(at(before), at(count)):
+            cell = at(hits[i])
+            place = place_of[columns[cell]]
             ends[at(place + 2)] += 1
-            hits[at(i)], places[at(i)] = np.int64(cells[at(cell)]) << 32 | member, place
+            hits[i], places[i] = np.int64(cells[cell]) << 32 | member, place
+    listed = total = ends[0] = ends[1] = 0
     for place in range(tried):
-        ends[place + 2] += ends[place + 1]
+        inside[at(order[at(first + place - width * (first + place >= width))])] = 0
+        occupied[at(listed)] = place
+        listed += ends[place + 2] > 0
+        total += ends[place + 2]
+        ends[place + 2] = total
     for i in range(count):
         end = ends[at(places[i] + 1)]
         ends[at(places[i] + 1)] = end + 1
         grouped[at(end)] = hits[i]
+    return listed

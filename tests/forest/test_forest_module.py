@@ -138,6 +138,15 @@ def test_forward_can_be_captured_in_a_cuda_graph(forest):
     assert torch.equal(scores, expected.flip(0))
 
 
+@pytest.mark.cuda
+def test_more_than_two_billion_scores_are_right():
+    labels = hmlc.Hierarchy.flat(map(str, range(4096)))
+    forest = HMLCForest(labels, 2).fit(X.cuda(), [[str(27 * row)] for row in range(len(X))])
+    scores = forest(X.cuda().repeat(3600, 1))
+    assert scores.numel() > 2**31
+    assert torch.equal(scores[-len(X) :], forest(X))
+
+
 @pytest.mark.parametrize(
     ("name", "place", "value", "message"),
     [
