@@ -180,13 +180,10 @@ class ImageAnnotator(Model):
         `top` best of those that were the most specific label of some training photo. Ancestors follow.
         """
         self._require_fitted()
-        if top is not None:
-            best = top_labels(scores, top, self.fusion.tags)[1]
-            threshold = -1.0
-            chosen = torch.zeros_like(scores, dtype=torch.bool).scatter_(1, best, True)
-            scores = torch.where(chosen, scores, scores - 3)  # still in order, for the rules to compare
         threshold = self.thresholds_ if threshold is None else threshold
-        return decide(scores, self.hierarchy, threshold, rules=self.rules)
+        return decide(
+            scores, self.hierarchy, threshold, top, self.rules, None if top is None else self.fusion.tags
+        )
 
     def predict(self, images: Any, threshold: Any = None, *, top: int | None = None) -> Tensor:
         """(N, L) bool: `decide` on the photos' scores."""

@@ -16,7 +16,10 @@ def blur(planes: Tensor, sigma: float) -> Tensor:
 
 
 @operator(lambda planes, taps: torch.empty_like(planes))
-@kernel(cuda="hmlc.descriptors.triton_twins:separable_filter")
+@kernel(
+    cpu="hmlc.descriptors.smoothing_numba:separable_filter",
+    cuda="hmlc.descriptors.triton_twins:separable_filter",
+)
 def separable_filter(planes: Tensor, taps: Tensor) -> Tensor:
     """Filter the columns and then the rows with an odd number of symmetric `taps`."""
     if not len(planes):

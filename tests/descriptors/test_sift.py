@@ -29,7 +29,7 @@ def test_histogram_twins_match_the_definition(backend, rows, columns, width, hue
     assert (found != expected).float().mean() < 0.01
 
 
-@pytest.mark.parametrize("shape", [(2, 19, 37), (1, 1, 1), (3, 2, 300)])
+@pytest.mark.parametrize("shape", [(2, 19, 37), (1, 1, 1), (3, 2, 300), (2, 15, 64)])
 def test_blur_matches_scipy(backend, shape):
     from scipy.ndimage import gaussian_filter
 
