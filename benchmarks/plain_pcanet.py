@@ -5,9 +5,11 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
-from torch.nn.functional import conv2d, unfold
+from torch.nn.functional import conv2d
 
 from pcanet_torch import PCANet
+
+_CACHED = 3 << 20  # values
 
 
 def plain_responses(maps: Tensor, weight: Tensor, groups: int) -> Tensor:
@@ -45,9 +47,18 @@ def plain_filters(net: PCANet, images: Tensor, batch: int) -> list[Tensor]:
         for maps in images.split(batch):
             for weight in weights:
                 maps = plain_responses(maps, weight, net.groups)
-            patches = unfold(maps.reshape(-1, stage.channels, *maps.shape[2:]), stage.kernel_size)
-            products = (patches @ patches.mT).view(len(maps), net.groups, -1, stage.taps, stage.taps)
-            moment += products.sum((0, 2))
+            grouped = maps.reshape(len(maps), net.groups, -1, stage.channels, *maps.shape[2:])
+            for group, own in enumerate(grouped.unbind(1)):
+                # On a CPU, patches are unfolded a few maps at a time, so that they stay in the cache.
+                at_once = (
+                    len(own) * own.shape[1]
+                    if own.is_cuda
+                    else 1 + _CACHED // (stage.taps * own[0, 0, 0].numel())
+                )
+                for some in own.flatten(0, 1).split(at_once):
+                    windows = some.unfold(2, stage.kernel_size[0], 1).unfold(3, stage.kernel_size[1], 1)
+                    patches = windows.permute(0, 1, 4, 5, 2, 3).reshape(len(some), stage.taps, -1)
+                    moment[group] += (patches @ patches.mT).sum(0)
         area = stage.taps // stage.channels
         centring = torch.block_diag(*[torch.eye(area) - 1 / area] * stage.channels).to(moment)
         vectors = torch.linalg.eigh(centring @ moment @ centring).eigenvectors[:, :, -stage.filters :]

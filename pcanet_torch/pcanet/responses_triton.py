@@ -62,7 +62,7 @@ def _launch(
     at_once: int,
     blocks: tuple[int, ...] = (0, 0, 0, 0, 0),
 ) -> None:
-    """Write responses over `size`; with `thresholds`, codes instead; with `blocks` too, add to their counts."""
+    """Write responses over `size`. With `thresholds`, write codes; with `blocks` too, count them."""
     images, groups, count, channels, height, width = maps.shape
     _, filters, _, rows, columns = bank.shape
     tall = min(8, _SUMS_PER_THREAD // at_once)
