@@ -1,6 +1,5 @@
 """Fitting forests on the HMC benchmarks, beside scikit-learn at equal settings."""
 
-import pickle
 import statistics
 from collections.abc import Iterator
 from functools import partial
@@ -9,9 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from sklearn.ensemble import RandomForestRegressor
-from sklearn.metrics import average_precision_score
 
-from hmlc import HMLCForest, read_arff
+from hmlc import HMLCForest, metrics, read_arff
 
 from ..harness import Bench
 
@@ -24,7 +22,6 @@ SETS = {
     "Enron": (100, 1),
     "ImCLEF07A": (100, 1),
 }
-GO_ROOTS = ("GO0003674", "GO0005575", "GO0008150")
 
 
 class Split(NamedTuple):
@@ -32,9 +29,8 @@ class Split(NamedTuple):
     test: Any
 
     def micro_ap(self, scores: Any) -> float:
-        kept = [name not in GO_ROOTS for name in self.train.hierarchy.names]
-        truth, scores = np.asarray(self.test.Y)[:, kept], torch.as_tensor(scores).cpu().numpy()[:, kept]
-        return float(average_precision_score(truth.ravel(), scores.ravel()))
+        kept = metrics.scored_labels(self.train.hierarchy)
+        return metrics.average_precision(self.test.Y[:, kept], torch.as_tensor(scores).cpu()[:, kept])
 
 
 def splits(bench: Bench, case: str, names: Any = SETS) -> Iterator[tuple[str, Split]]:
@@ -61,7 +57,8 @@ def _quality(split: Split, model: Any) -> dict[str, float]:
     if isinstance(model, HMLCForest):
         size, scores = sum(part.nbytes for part in model.state_dict().values()), model(split.test.X)
     else:
-        size = len(pickle.dumps(model))
+        states = [tree.tree_.__getstate__() for tree in model.estimators_]
+        size = sum(state["nodes"].nbytes + state["values"].nbytes for state in states)
         scores = model.predict(split.test.X.numpy()) / np.sqrt(split.train.hierarchy.weights().numpy())
     return {"micro AP": split.micro_ap(scores), "model MB": size / 1e6}
 
@@ -77,7 +74,7 @@ def _fit(bench: Bench) -> None:
         }
         if bench.device.type != "cpu":
             contenders["hmlc on the CPU"] = partial(build().fit, data.X, data.Y)
-        bench.compare(f"fit {name}", contenders, partial(_quality, split))
+        bench.compare(f"fit {name}", contenders, partial(_quality, split), repeats=3)
 
 
 def _accurate(bench: Bench) -> None:

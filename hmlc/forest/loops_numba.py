@@ -101,7 +101,7 @@ def bit_length(value: int) -> int:
 
 @intrinsic
 def _count_below(typing: Any, values: Any, start: Any, bound: Any) -> Any:
-    """How many of the 16 int32 `values` from `start` lie below `bound`: numba would compare them one by one."""
+    """How many of the 16 int32 `values` from `start` are below `bound`. numba would go one by one."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         array, first, limit = arguments
