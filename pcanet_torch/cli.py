@@ -149,6 +149,7 @@ def evaluate(
 def study(
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="The PNG plot to write.")],
+    skip_unreadable: Skip = False,
     memory: Memory = None,
     seed: Seed = 0,
     device: Device = None,
@@ -162,7 +163,7 @@ def study(
     from .plants.study import Trial, plot_study, run_study
 
     with job(device) as chosen:
-        trials = run_study(read_photos(data), chosen, seed, memory)
+        trials = run_study(read_photos(data), chosen, seed, memory, skip_unreadable)
         if ranks.rank():
             return
     print_table(Trial._fields, trials)

@@ -81,8 +81,8 @@ class OrganModel(Model):
         self.svm.fit(features, truth, fold)
         values, self.svm.held_out_ = self.svm.held_out_, None
         assert values is not None
-        values = ranks.gather_rows(values.cpu()[fold >= 0])
-        truth = ranks.gather_rows(truth[fold >= 0])
+        held = (fold >= 0).to(self.device)
+        values, truth = ranks.gather_rows(values[held]), ranks.gather_rows(truth.to(self.device)[held])
         self.held_out, self.held_out_right = len(truth), int((values.argmax(1) == truth).sum())
         self.sharpness = fit_sharpness(values, truth) if len(truth) else _USUAL_SHARPNESS
         storage.put_away(self.svm)

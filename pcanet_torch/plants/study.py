@@ -32,7 +32,9 @@ class Trial(NamedTuple):
     seconds: float
 
 
-def run_study(photos: Sequence[Photo], device: torch.device, seed: int, memory: float | None) -> list[Trial]:
+def run_study(
+    photos: Sequence[Photo], device: torch.device, seed: int, memory: float | None, skip_unreadable: bool
+) -> list[Trial]:
     """Train the paper's recipe once for each value in `PARAMETERS`."""
     paper = RECIPES["paper"]
     views = {
@@ -44,7 +46,8 @@ def run_study(photos: Sequence[Photo], device: torch.device, seed: int, memory: 
     # The paper's own setting is among every parameter's values, and is trained once.
     for view in track(dict.fromkeys(views.values()), "Parameter study"):
         recipe, start = replace(paper, views=(view,)), time.perf_counter()
-        model = PlantIdentifier(recipe, memory=memory, random_state=seed).to(device).fit(photos)
+        model = PlantIdentifier(recipe, memory=memory, random_state=seed).to(device)
+        model.fit(photos, skip_unreadable=skip_unreadable)
         if not (organs := model.validation_.values()):
             raise ValueError("no image can be held out: the study needs a species with two observations")
         top1 = sum(count * share for count, share in organs) / sum(count for count, _ in organs)

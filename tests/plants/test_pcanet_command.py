@@ -61,6 +61,9 @@ def test_predict_answers_for_the_readable_and_fails(pcanet, tmp_path):
     assert {plant["observation"][2:]: plant["candidates"][0]["species"] for plant in plants} == {
         name: name for name in LOBES
     }
+    assert (
+        "0 of 1 were identified" in pcanet("predict m gone.jpg --by observation --fusion borda", status=1).err
+    )
     old = (tmp_path / "m").read_bytes()
     assert "--skip-unreadable" in pcanet("train d -o m", status=1).err
     assert (tmp_path / "m").read_bytes() == old
