@@ -1,6 +1,5 @@
 """Plant identification from files: against Pillow, plain torch and LIBLINEAR, and by accuracy."""
 
-import os
 import random
 import subprocess
 import sys
@@ -28,6 +27,12 @@ from .images import pillow_images
 
 SETS = "swedish-leaves", "kew-silhouettes", "oxford-flowers"
 RECIPES = "default", "paper"
+# The child reports its own peak, because getrusage would include what it inherits from this process.
+_TRAIN_THEN_STATUS = """
+import atexit, pcanet_torch.cli
+atexit.register(lambda: print(open("/proc/self/status").read()))
+pcanet_torch.cli.main()
+"""
 
 
 class PlainPipeline:
@@ -152,14 +157,11 @@ def _command(bench: Bench, case: str, data: Path, recipe: str, scratch: Path) ->
     output = scratch / "model"
     options = ["-o", str(output), "--recipe", recipe, "--device", str(bench.device)]
     start = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-m", "pcanet_torch", "train", str(data), *options])
-    _, status, usage = os.wait4(process.pid, 0)
+    command = [sys.executable, "-c", _TRAIN_THEN_STATUS, "train", str(data), *options]
+    status = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     seconds = time.perf_counter() - start
-    if status:
-        raise RuntimeError(f"pcanet train ended with status {status}")
-    bench.record(
-        case, seconds=seconds, peak_mb=usage.ru_maxrss * 1024 / 1e6, file_mb=output.stat().st_size / 1e6
-    )
+    peak = 1024 * int(status.split("VmHWM:")[1].split()[0])
+    bench.record(case, seconds=seconds, peak_mb=peak / 1e6, file_mb=output.stat().st_size / 1e6)
 
 
 def _generated(scratch: Path) -> Path:
