@@ -16,17 +16,19 @@ from pcanet_torch.model import Model
 from pcanet_torch.progress import track
 
 from ..decisions import LabelRules, decide, top_labels
-from ..descriptors.base import positive
+from ..descriptors.base import Batch, checked_seed, positive
 from ..descriptors.networks import ModuleDescriptor
 from ..forest import HMLCForest
 from ..hierarchy import Hierarchy
 from . import recipes
 from .cache import Cache
-from .exif import read_exif
-from .extraction import Photo, extract, fit_descriptors, inspect, photo_batches
+from .exif import Tags, read_exif
+from .extraction import Photo, extract, fit_descriptors, inspect, visit
 from .fusion import Fusion, skill
 from .members import ExifMember, PixelMember
 from .ridge import KernelRidge
+
+_ROWS_AT_ONCE = 100
 
 
 class ImageAnnotator(Model):
@@ -80,11 +82,15 @@ class ImageAnnotator(Model):
         self.codebook_photos = positive("codebook_photos", codebook_photos, 1 << 30)
         self.rules = rules
         self.cache = cache
-        self.random_state = random_state
+        self.random_state = checked_seed(random_state)
 
         members: list[nn.Module] = []
         for position, descriptor in enumerate(self.descriptors.values()):
-            own = {"n_estimators": n_estimators, "oob": True, "random_state": random_state + position}
+            own: dict[str, Any] = {
+                "n_estimators": n_estimators,
+                "oob": True,
+                "random_state": random_state + position,
+            }
             trees = HMLCForest(hierarchy, **own | self.forest)
             members.append(
                 ExifMember(trees) if descriptor is None else PixelMember(descriptor, trees, self.n_components)
@@ -258,20 +264,39 @@ class ImageAnnotator(Model):
         failures: list[Failure] = []
         uses_exif = any(isinstance(member, ExifMember) and member.fitted for member in self.members)
         tags = dict(read_ahead(read_exif, sources, failures)) if uses_exif else {}
-        with exact_float32(self.device):
-            for rows, batch in photo_batches(sources, self.longest, self.device, "Annotating", failures):
-                each, projected = [], []
-                for member in self.members:
-                    if isinstance(member, ExifMember):
-                        each.append(member([tags.get(row, {}) for row in rows]))
-                    else:
-                        probabilities, components = member(batch)
-                        each.append(probabilities)
-                        projected.append(components)
-                stacked = torch.stack([*each, self.ridge(projected)] if self.ridge else each)
-                scores[rows] = torch.cat([self.fusion(stacked)[None], stacked])[: shape[1]].transpose(0, 1)
+        waiting: dict[int, tuple[Tensor, ...]] = {}  # batches may be single photos, if their sizes all differ
+
+        def answer() -> None:
+            values = [torch.stack(column) for column in zip(*waiting.values(), strict=True)]
+            each = self._member_scores(values, [tags.get(row, {}) for row in waiting])
+            scores[list(waiting)] = torch.cat([self.fusion(each)[None], each])[: shape[1]].transpose(0, 1)
+            waiting.clear()
+
+        def describe(rows: list[int], batch: Batch) -> None:
+            values = [member.descriptor.describe(batch) for member in self._pixel_members()]
+            waiting.update({row: tuple(part[n] for part in values) for n, row in enumerate(rows)})
+            if len(waiting) >= _ROWS_AT_ONCE:
+                answer()
+
+        visit(describe, sources, self.longest, self.device, "Annotating", failures)
+        if waiting:
+            with exact_float32(self.device):
+                answer()
         scores[[failure.row for failure in failures]] = torch.nan
         return scores, [Failure(*pair) for pair in dict(failures).items()]
+
+    def _member_scores(self, values: list[Tensor], tags: list[Tags]) -> Tensor:
+        """(members, N, L) from the values of each set that is made from pixels, and the photos' EXIF."""
+        each: list[Tensor] = []
+        projected: list[Tensor] = []
+        for member in self.members:
+            if isinstance(member, ExifMember):
+                each.append(member(tags))
+            else:
+                probabilities, components = member(values[len(projected)])
+                each.append(probabilities)
+                projected.append(components)
+        return torch.stack([*each, self.ridge(projected)] if self.ridge else each)
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {

@@ -67,19 +67,20 @@ def evaluate_photos(
 
 
 def _add_contributions(page: Report, result: dict[str, Any]) -> None:
-    rows = [*result["descriptors"], result | {"descriptor": "all, fused", "weight": 1.0}]
+    rows: list[dict[str, Any]] = [
+        *result["descriptors"],
+        result | {"descriptor": "all, fused", "weight": 1.0},
+    ]
     page.heading("Descriptors")
-    with page.figure(
-        "Each member by itself, and its mean share of the fusion.", (9.5, 1 + len(rows) / 4)
-    ) as figure:
-        charts = zip(figure.subplots(1, 3, sharey=True), ("mean_auc", "macro_ap", "weight"), strict=True)
-        for (axes, key), title in zip(charts, ("mean AUC", "mAP", "weight"), strict=True):
-            colors = ["C0"] * (len(rows) - 1) + ["C1"]
-            axes.barh(range(len(rows)), [row[key] or 0 for row in rows], color=colors)
-            axes.set(
-                title=title, ylim=(len(rows) - 0.4, -0.6), xlim=(0.5, 1) if key == "mean_auc" else (0, None)
-            )
-            axes.set_yticks(range(len(rows)), [row["descriptor"][-30:] for row in rows])
+    charts = {"mean_auc": "mean AUC", "macro_ap": "mAP", "weight": "weight"}
+    places, colors = range(len(rows)), ["C0"] * (len(rows) - 1) + ["C1"]
+    caption = "Each member by itself, and its mean share of the fusion."
+    with page.figure(caption, (9.5, 1 + len(rows) / 4)) as figure:
+        for axes, (key, title) in zip(figure.subplots(1, 3, sharey=True), charts.items(), strict=True):
+            axes.barh(places, [row[key] or 0 for row in rows], color=colors)
+            axes.set(title=title, xlim=(0.5, 1) if key == "mean_auc" else (0, None))
+            axes.set(ylim=(len(rows) - 0.4, -0.6), yticks=places)
+            axes.set_yticklabels([row["descriptor"][-30:] for row in rows])
     keys = "descriptor", "weight", *_PER_CONCEPT
     titles = "member", "weight", "mean AUC", "mean EER", "mAP", "precision at 5", "recall at 5", "F1 at 5"
     page.table(titles, [[row[key] for key in keys] for row in rows])

@@ -165,8 +165,8 @@ def _key(text: str) -> str:
 def _from_text(path: Path) -> Tags:
     lines: dict[str, tuple[int, str, str]] = {}
     for number, line in enumerate(read_text(path).split("\n"), 1):
-        tag, *value = re.split("[:=\t]", line, maxsplit=1)
-        lines.setdefault(_key(tag), (number, tag.strip(), "".join(value).lstrip(": \t")))
+        tag, *rest = re.split("[:=\t]", line, maxsplit=1)
+        lines.setdefault(_key(tag), (number, tag.strip(), "".join(rest).lstrip(": \t")))
     tags: Tags = {}
     for name, feature in FEATURES.items():
         for key in [key for key in map(_key, (feature.tag, *feature.aliases)) if key in lines][:1]:

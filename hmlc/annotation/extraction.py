@@ -5,7 +5,7 @@ import json
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,7 @@ from pcanet_torch.images import Failure, ImageSource, load_image, open_image, re
 from pcanet_torch.model import json_value
 from pcanet_torch.progress import notice, task, track
 
-from ..descriptors.base import Batch, Descriptor, photos_at_once
+from ..descriptors.base import Batch, Descriptor, in_batches, photos_at_once
 from .cache import Cache, digest
 from .exif import Tags, read_exif
 
@@ -54,8 +54,9 @@ class Rows(NamedTuple):
         entries = np.frombuffer(joined, _ENTRY)
         offsets = np.cumsum([0, *map(len, self.packed)]) // _ENTRY.itemsize
         parts = offsets, entries["column"].astype(np.int64), entries["value"].copy()
+        starts, columns, values = map(torch.from_numpy, parts)
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # "CSR support is in beta"
-            return torch.sparse_csr_tensor(*map(torch.from_numpy, parts), (len(self.packed), self.width))
+            return torch.sparse_csr_tensor(starts, columns, values, (len(self.packed), self.width))
 
 
 def inspect(
@@ -103,10 +104,13 @@ def fit_descriptors(
         return
     device, own = descriptors[0].device, [photos[row].source for row in ranks.share(len(photos))]
     samples: dict[Descriptor, dict[int, Tensor]] = {descriptor: {} for descriptor in unknown}
+
+    def sample(rows: list[int], batch: Batch) -> None:
+        for descriptor, found in samples.items():
+            found.update(zip(rows, descriptor.sample(batch), strict=True))
+
+    visit(sample, own, longest, device, "Sampling points")
     with exact_float32(device):
-        for rows, batch in photo_batches(own, longest, device, "Sampling points"):
-            for descriptor, found in samples.items():
-                found.update(zip(rows, descriptor.sample(batch), strict=True))
         for descriptor, shelf in track(unknown.items(), "Learning codebooks"):
             found = samples.pop(descriptor)
             descriptor.learn(torch.cat([found.pop(row) for row in range(len(own))]))
@@ -132,54 +136,56 @@ def extract(
     missing = [row for row in range(len(photos)) if any(packed[row] is None for packed in kept)]
     if len(missing) < len(photos):
         notice(f"The descriptors of {len(photos) - len(missing):,} photos are in the cache")
-    sources = [photos[row].source for row in missing]
-    for places, batch in photo_batches(sources, longest, device, "Describing photos"):
+
+    def describe(places: list[int], batch: Batch) -> None:
         rows = [missing[place] for place in places]
         for descriptor, shelf, packed, answer in zip(descriptors, shelves, kept, answers, strict=True):
-            if any(packed[row] is None for row in rows):
-                with exact_float32(device):
-                    values = descriptor.describe(batch)
-                if values.shape[1] != answer.shape[1] or not values.isfinite().all():
-                    raise ValueError(
-                        f"a {type(descriptor).__name__} must give each photo {answer.shape[1]} finite values"
-                    )
-                for row, entry in zip(rows, _packed(values, descriptor.sparse), strict=True):
-                    packed[row] = entry
-                    cache.put(shelf, photos[row].key, entry)
+            if all(packed[row] is not None for row in rows):
+                continue
+            values = descriptor.describe(batch)
+            if values.shape[1] != answer.shape[1] or not values.sum(dtype=torch.float64).isfinite():
+                kind = type(descriptor).__name__
+                raise ValueError(f"a {kind} must give each photo {answer.shape[1]} finite values")
+            for row, entry in zip(rows, _packed(values, descriptor.sparse), strict=True):
+                packed[row] = entry
+                cache.put(shelf, photos[row].key, entry)
+
+    visit(describe, [photos[row].source for row in missing], longest, device, "Describing photos")
     return [
         Rows([entry or b"" for entry in packed], answer.shape[1], descriptor.sparse)
         for descriptor, packed, answer in zip(descriptors, kept, answers, strict=True)
     ]
 
 
-def photo_batches(
+def visit(
+    work: Callable[[list[int], Batch], None],
     sources: Sequence[ImageSource],
     longest: int,
     device: torch.device,
     doing: str,
     failures: list[Failure] | None = None,
-) -> Iterator[tuple[list[int], Batch]]:
-    """Yield the photos in batches of one size, each with their positions in `sources`."""
+) -> None:
+    """Decode the photos and call `work` on batches of one size, with their positions in `sources`."""
     waiting: dict[torch.Size, dict[int, Tensor]] = defaultdict(dict)
     held = 0
 
-    def release(shape: torch.Size) -> tuple[list[int], Batch]:
+    def release(shape: torch.Size) -> None:
         nonlocal held
-        group = waiting.pop(shape)
+        rows, group = zip(*waiting.pop(shape).items(), strict=True)
         held -= len(group) * shape.numel()
+        in_batches(lambda part, batch: work(list(rows[part]), batch), torch.stack(group).to(device))
         advance(len(group))
-        return list(group), Batch(torch.stack(list(group.values())).to(device))
 
     with task(doing, len(sources)) as advance:
         for row, pixels in read_ahead(lambda source: load_image(source, longest=longest), sources, failures):
             waiting[pixels.shape][row] = pixels
             held += pixels.numel()
             if len(waiting[pixels.shape]) >= photos_at_once(pixels.shape[1], pixels.shape[2], device):
-                yield release(pixels.shape)
+                release(pixels.shape)
             elif held > _MOST_WAITING_BYTES:
-                yield release(max(waiting, key=lambda shape: len(waiting[shape])))
-        while waiting:
-            yield release(next(iter(waiting)))
+                release(max(waiting, key=lambda shape: len(waiting[shape])))
+        for shape in list(waiting):
+            release(shape)
 
 
 def _packed(values: Tensor, sparse: bool) -> list[bytes]:

@@ -51,19 +51,24 @@ class Fusion(Model):
             self.weights = (members.new_tensor(weights) / sum(weights))[:, None].repeat(1, labels.shape[1])
         self.scales = self.midpoint = members.new_empty(0)
         if balance:
-            self._balance((self._rises(members) * self.weights[:, None]).sum(0), labels)
+            self._balance(self._fused(members) - self.frequencies, labels)
         self.thresholds = choose_thresholds(labels, self(members), per_label=True).float()
         return self
 
     def forward(self, members: Tensor) -> Tensor:
-        rises = (self._rises(members) * self.weights[:, None]).sum(0)
-        probabilities = cap_by_parents((rises + self.frequencies).clamp_(0, 1), self.hierarchy)
+        fused = self._fused(members)
+        probabilities = fused.clamp(0, 1)
         if not len(self.scales):
             return probabilities
-        odds = (self._strengths(rises) / self.midpoint).square_()
+        odds = (self._strengths(fused - self.frequencies) / self.midpoint).square_()
         leaves = list(self.hierarchy.leaves)
         probabilities[:, leaves] = (odds / (1 + odds))[:, leaves]
         return _lift_parents(probabilities, self.hierarchy)
+
+    def _fused(self, members: Tensor) -> Tensor:
+        """Not yet clipped to [0, 1]: values below 0 still rank the photos."""
+        rises = (self._rises(members) * self.weights[:, None]).sum(0)
+        return cap_by_parents(rises + self.frequencies, self.hierarchy)
 
     def _rises(self, members: Tensor) -> Tensor:
         return (members - self.frequencies).nan_to_num_(0)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from pcanet_torch import ranks
 
-from ..descriptors.base import Batch, Descriptor
+from ..descriptors.base import Descriptor
 from ..forest import HMLCForest
 from .exif import FEATURES, Tags, common_values, exif_matrix
 from .extraction import Rows
@@ -44,9 +44,8 @@ class PixelMember(nn.Module):
         features = torch.cat([self.projection(part.to(labels.device)) for part in parts])
         return _grow(self.forest, features[:, :_FOREST_COMPONENTS], labels), features
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Return the forest's probabilities, and the features."""
-        features = self.descriptor.describe(batch)
+    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        """From the descriptor's values to the forest's probabilities, and the principal components."""
         if self.projection is None:
             return self.forest(features).float(), features
         features = self.projection(features)

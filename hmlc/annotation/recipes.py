@@ -30,7 +30,7 @@ _PLAIN: dict[str, Callable[[], Descriptor]] = {
 _FISHER = {f"fisher_{local}": local for local in LOCALS}
 
 DEFAULT_SETS = ("hsv", "lbp", "gist", *_FISHER, EXIF)
-DEFAULT_FOREST = {"max_features": 0.1, "min_samples_leaf": 8, "w0": 1.0}
+DEFAULT_FOREST: dict[str, Any] = {"max_features": 0.1, "min_samples_leaf": 8, "w0": 1.0}
 
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},

@@ -1,6 +1,7 @@
 """CSV files of tagged photos."""
 
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,8 +13,7 @@ from pcanet_torch.tables import Row, Table, clean_name, read_table
 
 from ..hierarchy import Hierarchy
 
-_YES = ("1", "1.0", "1.00", "1,0", "1,00", "true", "yes", "x")
-_NO = ("0", "0.0", "0.00", "0,0", "0,00", "false", "no", "")
+_WORDS = {"true": True, "yes": True, "x": True, "false": False, "no": False, "": False}
 
 
 class Photos(NamedTuple):
@@ -27,55 +27,74 @@ class Photos(NamedTuple):
 def read_photos(files: PathLike | Sequence[PathLike], hierarchy: Hierarchy | None = None) -> Photos:
     """Read one CSV file or several. The photos themselves are not opened.
 
-    The first column is a path relative to the file. After it comes either a `labels` column of names
-    joined by "@", or a 0/1 column for each label. Without a `hierarchy` the labels are flat. A photo
-    that is listed twice gets the labels of both rows.
+    The column `image`, or else the first, is a path relative to the file. There is also a `labels` column
+    of names joined by "@", or a 0/1 column for each label. Without a `hierarchy` the labels are flat. A
+    photo that is listed twice gets the labels of both rows.
     """
     photos: dict[str, tuple[Path, list[str]]] = {}
     first_use: dict[str, str] = {}
     for file in [files] if isinstance(files, str | os.PathLike) else files:
         table = read_table(file)
-        for row, names in _tagged_rows(table, first_use):
-            path = table.image_path(row, 0)
+        image = table.column("image") or 0
+        for row, names in _tagged_rows(table, image, first_use):
+            path = table.image_path(row, image)
             photos.setdefault(os.path.abspath(path), (path, []))[1].extend(names)
             for name in names:
                 first_use.setdefault(name, table.where(row))
     if hierarchy is None:
         hierarchy = _flat(first_use, files)
-    for name, where in first_use.items():
-        try:
-            hierarchy.index(name)
-        except ValueError as error:
-            raise ValueError(f"{where}: {error}") from None
-    labels = hierarchy.encode([names for _, names in photos.values()])
+    meant = _matched(first_use, hierarchy)
+    labels = hierarchy.encode([[meant[name] for name in names] for _, names in photos.values()])
     return Photos([path for path, _ in photos.values()], labels, hierarchy)
 
 
-def _tagged_rows(table: Table, first_use: dict[str, str]) -> Iterator[tuple[Row, list[str]]]:
-    column = table.column("labels", "label", "tags", "keywords")
+def _tagged_rows(table: Table, image: int, first_use: dict[str, str]) -> Iterator[tuple[Row, list[str]]]:
+    others = [column for column in range(len(table.header)) if column != image]
+    listed = table.column("labels", "label", "tags", "keywords")
     # One of several 0/1 columns may well be called "label".
-    if column and (
-        len(table.header) == 2 or any(r.cells[column].lower() not in _YES + _NO for r in table.rows)
-    ):
+    if listed in others and (len(others) == 1 or any(_mark(row.cells[listed]) is None for row in table.rows)):
         for row in table.rows:
-            yield row, list(filter(None, map(clean_name, row.cells[column].split("@"))))
+            yield row, list(filter(None, map(clean_name, row.cells[listed].split("@"))))
         return
-    names = table.header[1:]
-    if not names:
+    if not others:
         raise ValueError(f"{table.path}: after the image there must be a 'labels' column, or one per label")
-    for position, name in enumerate(names, 2):
-        if not name or name in names[: position - 2]:
-            raise ValueError(f"{table.path}: column {position} needs a label's name of its own, got {name!r}")
-        first_use.setdefault(name, f"{table.path}, column {position}")
+    columns: dict[str, int] = {}
+    for column in others:
+        name = table.header[column]
+        if not name or columns.setdefault(name, column) != column:
+            raise ValueError(f"{table.path}: column {column + 1} needs a name of its own, got {name!r}")
+        first_use.setdefault(name, f"{table.path}, column {column + 1}")
     for row in table.rows:
-        marks = dict(zip(names, (cell.lower() for cell in row.cells[1:]), strict=True))
-        for name, mark in marks.items():
-            if mark not in _YES and mark not in _NO:
-                raise ValueError(
-                    f"{table.where(row)}: column {name!r} holds {mark[:40]!r}, not 0 or 1; "
-                    "a column of names joined by '@' must be headed 'labels'"
-                )
-        yield row, [name for name, mark in marks.items() if mark in _YES]
+        marks = {name: _mark(row.cells[column]) for name, column in columns.items()}
+        for name in [name for name, mark in marks.items() if mark is None][:1]:
+            raise ValueError(
+                f"{table.where(row)}: column {name!r} holds {row.cells[columns[name]][:40]!r}, not 0 or 1; "
+                "a column of names joined by '@' must be headed 'labels'"
+            )
+        yield row, [name for name, mark in marks.items() if mark]
+
+
+def _mark(cell: str) -> bool | None:
+    """Whether a cell of a label's own column says yes or no, or None if it says neither."""
+    try:
+        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
+    except ValueError:
+        return _WORDS.get(cell.lower())
+
+
+def _matched(first_use: dict[str, str], hierarchy: Hierarchy) -> dict[str, str]:
+    """The label that each name means. Letter case counts only where it tells two labels apart."""
+    spellings = defaultdict(set)
+    for known in (*hierarchy.names, *hierarchy.short_names):
+        spellings[known.casefold()].add(known)
+    meant = {}
+    for name, where in first_use.items():
+        alike = spellings[name.casefold()]
+        try:
+            meant[name] = hierarchy.names[hierarchy.index(min(alike) if len(alike) == 1 else name)]
+        except ValueError as error:
+            raise ValueError(f"{where}: {error}") from None
+    return meant
 
 
 def _flat(first_use: dict[str, str], files: PathLike | Sequence[PathLike]) -> Hierarchy:

@@ -1,6 +1,6 @@
 """What all descriptors share: checked input, work done once per batch, and fitting on sampled points."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
 import torch
@@ -8,9 +8,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from pcanet_torch.backend import exact_float32
+from pcanet_torch.memory import in_pieces, piece_bytes
 from pcanet_torch.model import Model, as_tensor
 
 T = TypeVar("T")
+
+MAX_LENGTH = 1 << 24
 
 
 class Batch:
@@ -65,8 +68,7 @@ class Descriptor(Model):
                 pixels, valid = _as_bytes(part.to(self.device))
                 if not valid.all():
                     raise ValueError("images hold NaN or values outside [0, 1]: scale them, or pass uint8")
-                with exact_float32(self.device):
-                    samples += [rows for batch in batches(pixels) for rows in self.sample(batch)]
+                in_batches(lambda _, batch: samples.extend(self.sample(batch)), pixels)
             if not samples:
                 raise ValueError(f"{type(self).__name__}.fit needs at least one image")
             with exact_float32(self.device):
@@ -86,8 +88,8 @@ def describe_all(descriptors: Sequence[Descriptor], images: Any) -> list[Tensor]
     pixels, valid = _as_bytes(as_tensor(images).to(device))
     # Without a photo there is still a width to report, and a blank one reveals it.
     shown = pixels if len(pixels) else pixels.new_zeros(1, *pixels.shape[1:])
-    with exact_float32(device):
-        rows = [[descriptor.describe(batch) for descriptor in descriptors] for batch in batches(shown)]
+    rows: list[list[Tensor]] = []
+    in_batches(lambda _, batch: rows.append([each.describe(batch) for each in descriptors]), shown)
     return [
         torch.cat(parts)[: len(pixels)].masked_fill_(~valid[:, None], torch.nan).to(descriptor.dtype)
         for descriptor, parts in zip(descriptors, zip(*rows, strict=True), strict=True)
@@ -100,9 +102,12 @@ def photos_at_once(rows: int, columns: int, device: torch.device) -> int:
     return max(1, (1 << 19 if device.type == "cpu" else 1 << 23) // pixels)
 
 
-def batches(pixels: Tensor) -> Iterator[Batch]:
-    step = photos_at_once(pixels.shape[2], pixels.shape[3], pixels.device)
-    return (Batch(pixels[start : start + step]) for start in range(0, len(pixels), step))
+def in_batches(work: Callable[[slice, Batch], None], pixels: Tensor) -> None:
+    """Call `work` on consecutive batches under exact float32, on smaller ones if GPU memory runs short."""
+    device = pixels.device
+    share = piece_bytes(device) // photos_at_once(pixels.shape[2], pixels.shape[3], device)
+    with exact_float32(device):
+        in_pieces(lambda part: work(part, Batch(pixels[part])), len(pixels), share, device)
 
 
 def checked_batch(images: Any, device: torch.device) -> Batch:
@@ -130,6 +135,19 @@ def positive(name: str, value: Any, most: int) -> int:
     if not hasattr(value, "__index__") or not 1 <= value <= most:
         raise ValueError(f"{name} must be a whole number from 1 to {most:,}, got {value!r}")
     return int(value)
+
+
+def checked_seed(seed: Any) -> int:
+    if not hasattr(seed, "__index__") or not 0 <= seed < 1 << 63:
+        raise ValueError(f"random_state must be a whole number, 0 or more, got {seed!r}")
+    return int(seed)
+
+
+def check_length(length: int) -> None:
+    if length > MAX_LENGTH:
+        raise ValueError(
+            f"{length:,} values a photo pass the limit of {MAX_LENGTH:,}: use fewer bins or regions"
+        )
 
 
 def _parts(images: Any) -> Iterable[Tensor]:

@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from pcanet_torch import ranks
 
-from .base import Batch, Descriptor, positive
+from .base import Batch, Descriptor, checked_seed, positive
 from .kmeans import KMeans
 from .patches import LOCALS
 
@@ -45,7 +45,7 @@ class FisherVector(Descriptor):
         self.local = local
         wanted = LOCALS[local].components if n_components is None else n_components
         self.n_components = positive("n_components", wanted, 4096)
-        self.random_state = random_state
+        self.random_state = checked_seed(random_state)
         for name in "axes", "means", "variances", "priors":
             self.register_buffer(name, torch.empty(0))
 

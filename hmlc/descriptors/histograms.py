@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .base import Batch, Descriptor, as_pair, positive
+from .base import Batch, Descriptor, as_pair, check_length, positive
 from .planes import plane
 
 _PATTERNS = 59
@@ -25,6 +25,7 @@ class RGBHistogram(Descriptor):
         super().__init__()
         self.bins = positive("bins", bins, 64)
         self.grid = as_pair("grid", grid)
+        check_length(self.bins**3 * math.prod(self.grid))
 
     def describe(self, batch: Batch) -> Tensor:
         red, green, blue = (batch.pixels.int() * self.bins >> 8).unbind(1)
@@ -42,6 +43,7 @@ class HSVHistogram(Descriptor):
         hues, saturations, values = (positive("bins", count, 64) for count in bins)
         self.bins = hues, saturations, values
         self.grid = as_pair("grid", grid)
+        check_length(math.prod(self.bins) * math.prod(self.grid))
 
     def describe(self, batch: Batch) -> Tensor:
         codes = torch.zeros_like(batch.pixels[:, 0], dtype=torch.int32)
@@ -63,6 +65,7 @@ class LBP(Descriptor):
     def __init__(self, grid: int | Sequence[int] = 4) -> None:
         super().__init__()
         self.grid = as_pair("grid", grid)
+        check_length(256 * math.prod(self.grid))
         self.register_buffer("_bins", _uniform_bins(), persistent=False)
 
     def describe(self, batch: Batch) -> Tensor:

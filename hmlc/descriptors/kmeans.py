@@ -11,7 +11,7 @@ from pcanet_torch.backend import kernel, operator
 from pcanet_torch.model import Model, as_tensor
 from pcanet_torch.progress import track
 
-from .base import positive
+from .base import checked_seed, positive
 
 MAX_BYTE_WIDTH = 16_384  # squared distances between bytes must fit in int32
 
@@ -33,7 +33,7 @@ class KMeans(Model):
         super().__init__()
         self.n_clusters = positive("n_clusters", n_clusters, 1 << 20)
         self.max_iter = positive("max_iter", max_iter, 1 << 20)
-        self.random_state = random_state
+        self.random_state = checked_seed(random_state)
         self.register_buffer("centers", torch.empty(0, 0))
 
     def fit(self, points: Any) -> Self:

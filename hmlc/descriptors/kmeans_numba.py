@@ -122,8 +122,8 @@ def _bound_and_measure(
             for n in range(len(part)):
                 lowest = min(lowest, part[n])
             least[index] = lowest
-        likeliest = least.argmin() * block
-        likeliest += keys[likeliest : likeliest + block].argmin()
+        likeliest = int(least.argmin()) * block
+        likeliest += int(keys[likeliest : likeliest + block].argmin())
         nearest, best = likeliest, _distance(points[row], centers[likeliest])
         for index in range(len(least)):
             if least[index] <= np.float32(best).view(np.int32):

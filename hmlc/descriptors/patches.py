@@ -42,7 +42,7 @@ def _windows(planes: Tensor, size: int, step: int) -> Tensor:
 
 def _color(batch: Batch) -> Tensor:
     """The mean and spread of logarithmic colour in 2×2 cells of 2×2 pixels."""
-    planes = _opponent((batch.pixels + 8.0).log_() / 3)
+    planes = _opponent(batch.pixels.float().add_(8).log_() / 3)
     cells = planes.unfold(2, 2, 2).unfold(3, 2, 2)
     a, b, c, d = cells[..., 0, 0], cells[..., 0, 1], cells[..., 1, 0], cells[..., 1, 1]
     variances = ((a - b) ** 2 + (c - d) ** 2) / 8 + ((a + b) - (c + d)) ** 2 / 16
@@ -76,7 +76,11 @@ def _sift(batch: Batch) -> Tensor:
     """Square roots of dense opponent SIFT."""
     sizes = [len(where) for where in batch.shared(grid_points).values()]
     scales = sampled_sift(batch, "opponent", "dense").split(sizes)
-    return torch.cat([rows.unflatten(0, (len(batch), len(rows) // len(batch))) for rows in scales], 1).sqrt()
+    return (
+        torch.cat([rows.unflatten(0, (len(batch), len(rows) // len(batch))) for rows in scales], 1)
+        .float()
+        .sqrt_()
+    )
 
 
 class Local(NamedTuple):

@@ -3,7 +3,7 @@
 Points are a dict from a scale in pixels to a (P, 3) int64 tensor of photo, row and column.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -69,7 +69,7 @@ def grid_points(batch: Batch, step: int = 6, scales: tuple[float, ...] = (1.2, 2
     for scale in scales:
         margin = round(2 * CELL_PER_SCALE * scale)
         axes = torch.arange(photos, device=device), centred(rows, margin), centred(columns, margin)
-        points[scale] = torch.stack(torch.meshgrid(axes, indexing="ij"), 3).view(-1, 3)
+        points[scale] = torch.stack(torch.meshgrid(*axes, indexing="ij"), 3).view(-1, 3)
     return points
 
 
@@ -106,4 +106,4 @@ def _laplacian(smooth: Tensor, points: Tensor, scale: float) -> Tensor:
     return (around - smooth.take(at)).sum(0).abs_() * scale**2
 
 
-SAMPLINGS = {"dense": grid_points, "harris": corner_points}
+SAMPLINGS: dict[str, Callable[[Batch], Points]] = {"dense": grid_points, "harris": corner_points}

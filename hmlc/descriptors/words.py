@@ -7,7 +7,7 @@ from torch import Tensor
 
 from pcanet_torch import ranks
 
-from .base import Batch, Descriptor, as_pair, positive
+from .base import Batch, Descriptor, as_pair, check_length, checked_seed, positive
 from .histograms import shares
 from .kmeans import KMeans
 from .points import SAMPLINGS
@@ -49,7 +49,8 @@ class BagOfWords(Descriptor):
         self.n_words = positive("n_words", n_words, 1 << 20)
         self.pyramid = tuple(as_pair("pyramid", grid) for grid in pyramid)
         self.points_per_photo = positive("points_per_photo", points_per_photo, 1 << 20)
-        self.random_state = random_state
+        self.random_state = checked_seed(random_state)
+        check_length(self.n_words * sum(rows * columns for rows, columns in self.pyramid))
         self.codebook = KMeans(n_words, random_state=random_state)
 
     @property

@@ -17,6 +17,7 @@ def table(tmp_path, text, hierarchy=None):
         "\ufeffHoliday\r\n\r\nImage; Labels ;note\r\n a.jpg ;warm/red @ striped@;x\r\n;;\r\nb.jpg;;y\r\n",
         "image,red,striped,blue\na.jpg,1,1,0\nb.jpg,0,0,0\n",
         "file\tstriped\tred\na.jpg\tTRUE\t1.0\nb.jpg\tFALSE\t\n",
+        "RED,Image,Striped\n1e+00,a.jpg,x\n0,b.jpg,\n",
         "image,label\na.jpg,red\nb.jpg,\n./a.jpg,striped\n",
     ],
 )

@@ -95,6 +95,16 @@ def test_values_out_of_range_give_a_row_of_nan(case, crops):
     assert_same(rows[2:], case[2][2:3])
 
 
+def test_batches_shrink_when_memory_runs_short(crops):
+    class Hungry(d.LBP):
+        def describe(self, batch):
+            if len(batch) > 3:
+                raise torch.OutOfMemoryError
+            return super().describe(batch)
+
+    assert torch.equal(Hungry()(crops), d.LBP()(crops))
+
+
 def test_dataloader_workers(crops):
     bag = d.BagOfWords(n_words=8).fit(crops)
     loader = torch.utils.data.DataLoader(crops.split(4), None, num_workers=1, collate_fn=bag)
@@ -155,5 +165,7 @@ def test_bad_input_is_named(crops):
         d.LBP()(crops.long())
     with pytest.raises(ValueError, match="outside"):
         d.BagOfWords().fit(crops.float())
+    with pytest.raises(ValueError, match="limit of 16,777,216"):
+        d.RGBHistogram(64, grid=100)
     with pytest.raises(ValueError, match="color must be one of"):
         d.BagOfWords("grey")
