@@ -118,7 +118,7 @@ class ImageAnnotator(Model):
 
     @property
     def thresholds_(self) -> Tensor:
-        """(L,) the score from which each label is given by default: its best for F1, out of bag."""
+        """(L,) the score from which labels are given by default: the best for F1 out of bag."""
         return self.fusion.thresholds
 
     def fit(self, images: Any, labels: Any, *, skip_unreadable: bool = False) -> Self:
@@ -182,7 +182,7 @@ class ImageAnnotator(Model):
     def decide(self, scores: Tensor, threshold: Any = None, top: int | None = None) -> Tensor:
         """(N, L) bool from scores, obeying the hierarchy and the rules.
 
-        It takes the labels that reach `threshold`, by default each one's best out of bag, or else the
+        It takes the labels that reach `threshold`, by default `thresholds_`, or else the
         `top` best of those that were the most specific label of some training photo. Ancestors follow.
         """
         self._require_fitted()

@@ -52,7 +52,7 @@ class Fusion(Model):
         self.scales = self.midpoint = members.new_empty(0)
         if balance:
             self._balance(self._fused(members) - self.frequencies, labels)
-        self.thresholds = choose_thresholds(labels, self(members), per_label=True).float()
+        self.thresholds = choose_thresholds(labels, self(members)).float()
         return self
 
     def forward(self, members: Tensor) -> Tensor:
