@@ -29,7 +29,7 @@ def describe(row: Mapping[str, Any]) -> list[str]:
         "; ".join(f"{name} {_timing(timing)}" for name, timing in peers),
         "" if ratio is None else f"{ratio:.1f}×",
         _duration(ours["first_call"]),
-        f"{ours['peak_mb']:,.0f} MB",
+        f"{max(ours['peak_mb'], 0):,.0f} MB",
         _figures(row["figures"]),
     ]
 

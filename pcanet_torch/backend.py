@@ -11,6 +11,8 @@ from typing import Any, ParamSpec, TypeVar
 
 import torch
 
+from . import threads  # noqa: F401 (it has to see a fork, which may come before any twin is imported)
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -144,4 +146,6 @@ def exact_float32(device: torch.device) -> Iterator[None]:
             _precision_users -= 1
             while _precision_found and not _precision_users:
                 flags, found = _precision_found.pop()
-                flags.fp32_precision = found
+                flags.fp32_precision = "none"  # a value that was inherited must go on being inherited
+                if flags.fp32_precision != found:
+                    flags.fp32_precision = found

@@ -13,8 +13,9 @@ _GREY = 4e-6
 
 
 def as_float(images: Tensor) -> Tensor:
-    """Return images as float32. Bytes are scaled to [0, 1]; other types keep their values."""
-    return images.float() / 255 if images.dtype == torch.uint8 else images.float()
+    """Return images as float32. uint8 and uint16 are scaled to [0, 1]; other types keep their values."""
+    unsigned = images.dtype in (torch.uint8, torch.uint16)
+    return images.float() / torch.iinfo(images.dtype).max if unsigned else images.float()
 
 
 def rgb_to_hsy(images: Any) -> Tensor:

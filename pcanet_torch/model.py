@@ -94,6 +94,18 @@ class Model(nn.Module):
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in Model.settings(self).items())
 
+    def load_state_dict(self, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
+        """As `nn.Module` does it, except that a state which is refused leaves the model as it was."""
+        tables: list[Any] = [table for m in self.modules() for table in (vars(m), m._buffers, m._modules)]
+        before = [dict(table) for table in tables]
+        try:
+            return super().load_state_dict(state_dict, strict, assign)
+        except BaseException:
+            for table, contents in zip(tables, before, strict=True):
+                table.clear()
+                table.update(contents)
+            raise
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         for child in self.children() if recurse else ():
             child._apply(fn)

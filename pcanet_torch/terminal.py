@@ -40,6 +40,7 @@ def run(app: typer.Typer, name: str) -> None:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain(f"{name}: warning: {message}")
+            warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's; we have our own
             app(prog_name=name)
     except (OSError, ValueError, MemoryError) as error:
         named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
@@ -76,6 +77,10 @@ def job(device: str | None) -> Iterator["torch.device"]:
             yield chosen
         except torch.OutOfMemoryError as error:
             raise MemoryError(f"{chosen} ran out of memory: free some, or use --device cpu") from error
+        except RuntimeError as error:
+            if "DefaultCPUAllocator" not in str(error):  # torch has no class for main memory running out
+                raise
+            raise MemoryError from error
 
 
 def _choose_device(name: str | None) -> "torch.device":

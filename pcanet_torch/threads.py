@@ -9,8 +9,9 @@ import contextvars
 import ctypes
 import itertools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -33,15 +34,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_leave_openmp)  # it would wait for threads that a fork does not copy
 
 
-def _on_threads(work: Callable[[], None], threads: int) -> None:
-    """Call `work` on `threads` threads, this one among them."""
+def _on_threads(workers: list[Iterator[None]]) -> None:
+    """Run each generator to its end, on a thread each. This thread is one of them."""
     if _openmp_parallel:
-        _openmp_parallel(_Callback(lambda _: work()), None, threads, 0)
+        # No Python frame may stand between OpenMP and a worker's `try`: Ctrl-C would be lost in it.
+        _openmp_parallel(_Callback(partial(next, map(next, workers))), None, len(workers), 0)
         return
-    with ThreadPoolExecutor(threads - 1) as pool:
-        for _ in range(threads - 1):
-            pool.submit(work)
-        work()
+    with ThreadPoolExecutor(len(workers) - 1) as pool:
+        for worker in workers[1:]:
+            pool.submit(next, worker, None)
+        next(workers[0], None)
 
 
 def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
@@ -57,14 +59,18 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     positions = itertools.count()
     context = contextvars.copy_context()
 
-    def work() -> None:
+    def work() -> Iterator[None]:
         try:
+            yield
             while not errors and (position := next(positions)) < len(items):
                 results[position] = context.copy().run(function, items[position])
         except BaseException as error:  # it cannot travel through OpenMP's frames
             errors.append(error)
 
-    _on_threads(work, threads)
+    workers = [work() for _ in range(threads)]
+    for worker in workers:
+        next(worker)
+    _on_threads(workers)
     if errors:
         raise errors[0]
     return results

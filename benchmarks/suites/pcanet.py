@@ -1,4 +1,4 @@
-"""PCANet features and filters, against plain torch in float32 at its best batch size."""
+"""PCANet features and filters, against plain torch in float32 at its best batch size and layout."""
 
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ from pcanet_torch.backend import exact_float32
 
 from ..generated import textures
 from ..harness import Bench
-from ..plain_pcanet import best_batch, plain_features, plain_filters
+from ..plain_pcanet import fastest, plain_features, plain_filters, plain_transform
 
 # Images on a CPU and on a GPU, their shape, and the network.
 SHAPES: dict[str, tuple[int, int, tuple[int, int, int], dict[str, Any]]] = {
@@ -59,28 +59,20 @@ def run(bench: Bench) -> None:
 
 
 def _features(bench: Bench, case: str, net: PCANet, images: Tensor, compiled: bool) -> None:
-    def in_batches(plain: Any, images: Tensor, batch: int) -> None:
-        for some in images.split(batch):
-            plain(net, some)  # the baseline is spared keeping its results
-
-    batch = best_batch(partial(in_batches, plain_features), images)
-    contenders = {
-        "ours": lambda: net(images),
-        "plain torch": lambda: in_batches(plain_features, images, batch),
-    }
+    layouts = [partial(plain_features, channels_last=last) for last in (True, False)]
+    plain, batch = fastest([partial(plain_transform, net, features=way) for way in layouts], images)
+    contenders = {"ours": lambda: net(images), "plain torch": lambda: plain(images, batch)}
     if compiled:
-        fused = torch.compile(plain_features, dynamic=False)
-        in_batches(fused, images, batch)
-        contenders["compiled"] = lambda: in_batches(fused, images, batch)
-    figures: dict[str, Any] = {"images": len(images)}
-    if not net.pyramid:
-        figures["share_of_counts_that_differ"] = (
-            (net(images[:2]) != plain_features(net, images[:2])).float().mean().item()
+        fused = partial(
+            plain_transform, net, images, batch, torch.compile(plain.keywords["features"], dynamic=False)
         )
-    bench.compare(case, contenders, **figures)
+        fused()
+        contenders["compiled"] = fused
+    differ = ~torch.isclose(net(images[:2]), plain(images[:2], 2), rtol=1e-3)
+    bench.compare(case, contenders, images=len(images), share_that_differs=differ.float().mean().item())
 
 
 def _filters(bench: Bench, case: str, net: PCANet, images: Tensor) -> None:
-    batch = best_batch(partial(plain_filters, net), images)
-    contenders = {"ours": lambda: net.fit(images), "unfold": lambda: plain_filters(net, images, batch)}
+    plain, batch = fastest([partial(plain_filters, net)], images)
+    contenders = {"ours": lambda: net.fit(images), "unfold": lambda: plain(images, batch)}
     bench.compare(case, contenders, images=len(images))

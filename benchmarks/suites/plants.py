@@ -22,7 +22,7 @@ from pcanet_torch.plants import Photo, evaluate, read_photos
 
 from ..generated import textures
 from ..harness import Bench
-from ..plain_pcanet import best_batch, plain_features, plain_filters
+from ..plain_pcanet import fastest, plain_filters, plain_transform
 from .images import pillow_images
 
 SETS = "swedish-leaves", "kew-silhouettes", "oxford-flowers"
@@ -42,10 +42,8 @@ class PlainPipeline:
         self.device = device
         sample = textures(64, 3, 128, 128, device)
         self.net = PCANet().fit(sample)
-        self.filter_batch = best_batch(partial(plain_filters, self.net), sample)
-        self.batch = best_batch(
-            lambda some, size: [plain_features(self.net, b) for b in some.split(size)], sample
-        )
+        self.filter_batch = fastest([partial(plain_filters, self.net)], sample)[1]
+        self.batch = fastest([partial(plain_transform, self.net)], sample)[1]
 
     def train(self, folder: Path, output: Path) -> "PlainPipeline":
         paths = sorted(folder.glob("*/*"))
@@ -63,11 +61,11 @@ class PlainPipeline:
 
     def identify(self, paths: list[Path]) -> list[str]:
         batches = rgb_to_hsy(pillow_images(paths).to(self.device)).split(self.batch)
-        values = torch.cat([plain_features(self.net, some) @ self.weight.T for some in batches])
+        values = torch.cat([plain_transform(self.net, some, self.batch) @ self.weight.T for some in batches])
         return self.classes[values.argmax(1).tolist()].tolist()
 
     def _sparse_counts(self, images: torch.Tensor) -> Any:
-        counts = plain_features(self.net, images).byte().cpu().numpy()
+        counts = plain_transform(self.net, images, self.batch).byte().cpu().numpy()
         places = np.flatnonzero(counts != 0)
         starts = np.searchsorted(places, np.arange(len(counts) + 1) * counts.shape[1])
         values = counts.ravel()[places].astype(np.float64)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from ..model import as_tensor
 
@@ -23,8 +23,10 @@ def batches(images: Any) -> Iterator[Tensor]:
         yield as_tensor(images)
         return
     waiting: list[Tensor] = []
-    for item in _items(images):
-        tensor = as_tensor(item[0] if isinstance(item, tuple | list) else item)
+    several = False if isinstance(images, Dataset) else None
+    if isinstance(images, DataLoader):
+        several = images.batch_sampler is not None
+    for tensor in (tensor for item in _items(images) for tensor in _images_in(item, several)):
         if waiting and (
             _form(tensor) != _form(waiting[0]) or len(waiting) * tensor.numel() > _VALUES_PER_BATCH
         ):
@@ -46,6 +48,31 @@ def _items(images: Any) -> Iterable[Any]:
             f"images must be a tensor, an array, a Dataset or a DataLoader, got {type(images).__name__}"
         )
     return images
+
+
+def _images_in(item: Any, several: bool | None) -> list[Tensor]:
+    """Return an item's images. `several` says whether an item is a batch, if that is known."""
+    if not isinstance(item, tuple | list):
+        return [as_tensor(item)]
+    if not item:
+        return []
+    if (
+        getattr(item[0], "ndim", 0) == 4
+        or len(item) == 1
+        or not all(map(_is_image, item))
+        or several is False
+    ):
+        return _images_in(item[0], several)
+    if several is None:
+        raise TypeError(
+            f"an item holds {len(item)} images, which may be a batch or an image and its masks: "
+            "pass the images one by one, or stacked"
+        )
+    return [tensor for sample in item for tensor in _images_in(sample, None)]
+
+
+def _is_image(part: Any) -> bool:
+    return any(map(_is_image, part[:1])) if isinstance(part, tuple | list) else getattr(part, "ndim", 0) >= 3
 
 
 def _form(tensor: Tensor) -> tuple[Any, ...]:

@@ -65,23 +65,23 @@ def write_features(
         )
         maps = stage_input(pixels, groups, banks[:-1])
         hash_and_count(maps, banks[-1], THRESHOLD * peaks + spoilt, block, stride, counts)
-        features = out
-        if not direct:
-            features = (_pool(counts, size, block, stride, pyramid) if pyramid else counts).flatten(1)
-            features = features.float().add_(spoilt) if out.is_floating_point() else features
-        if normalize == "sqrt":
-            features.sqrt_()
-        elif normalize == "l2":
-            # A float32 sum of so many squares drifts, so each histogram is summed first.
-            lengths = features.unflatten(1, (-1, layout[-1])).norm(dim=2).double().norm(dim=1, keepdim=True)
-            features.div_(lengths.float())
-        if not direct:
-            out.copy_(features)
+        if direct:
+            _normalize(out, normalize, layout[-1])
+            return
+        counts = (pool(counts, size, block, stride, pyramid) if pyramid else counts).flatten(1)
+        if not out.is_floating_point():
+            out.copy_(counts)
+        elif out.dtype == torch.float32:
+            _normalize(out.copy_(counts).add_(spoilt), normalize, layout[-1])
+        else:
+            out.copy_(_normalize(counts + spoilt, normalize, layout[-1]))
 
     if torch.compiler.is_exporting():
         write(images, out)
         return
-    held = 4 * layout[0] * layout[1] * size[0] * size[1] + (0 if direct else 5 * math.prod(layout))
+    held = 4 * layout[0] * layout[1] * size[0] * size[1] + (
+        0 if direct else math.prod(layout) + 4 * out.shape[1]
+    )
     if compiler_for(out.device) is None:
         held = held * (filters[-1] + 4) + 12 * math.prod(layout[:-1]) * block[0] * block[1]
     in_pieces(lambda piece: write(images[piece], out[piece]), len(images), held, out.device)
@@ -117,22 +117,44 @@ def pcanet_features(
     return out
 
 
-def _pool(
+def _normalize(features: Tensor, normalize: str | None, bins: int) -> Tensor:
+    if normalize == "l2":
+        # A float32 sum of so many squares drifts, so each histogram is summed first.
+        lengths = features.unflatten(1, (-1, bins)).norm(dim=2).double().norm(dim=1, keepdim=True)
+        return features.div_(lengths.float())
+    return features.sqrt_() if normalize == "sqrt" else features
+
+
+def pool(
     counts: Tensor, size: Sequence[int], block: list[int], stride: list[int], pyramid: list[int]
 ) -> Tensor:
     """Take each bin's maximum over the blocks whose centres lie in a cell: `(..., cells, bins)`."""
 
-    def along(counts: Tensor, axis: int, level: int) -> Tensor:
-        dim = 3 + axis
-        cells = [
-            (2 * index * stride[axis] + block[axis]) * level // (2 * size[axis])
-            for index in range(counts.shape[dim])
-        ]
+    def along(counts: Tensor, dim: int, cells: list[int], level: int) -> Tensor:
         runs = counts.split([cells.count(cell) for cell in range(level)], dim)
-        nothing = torch.zeros_like(counts.select(dim, 0))
         # On bytes, maximum is several times faster than amax.
         return torch.stack(
-            [reduce(torch.maximum, run.unbind(dim)) if run.shape[dim] else nothing for run in runs], dim
+            [
+                reduce(torch.maximum, run.unbind(dim))
+                if run.shape[dim]
+                else torch.zeros_like(counts.select(dim, 0))
+                for run in runs
+            ],
+            dim,
         )
 
-    return torch.cat([along(along(counts, 0, level), 1, level).flatten(3, 4) for level in pyramid], 3)
+    pooled: dict[int, Tensor] = {}
+    for level in sorted(set(pyramid), reverse=True):
+        # Cells of a finer level that nest in these save going over the blocks again.
+        finer = min([other for other in pooled if other % level == 0], default=0)
+        source = pooled.get(finer, counts)
+        for axis in 0, 1:
+            places = range(source.shape[3 + axis])
+            centres = [
+                (2 * place * stride[axis] + block[axis]) * level // (2 * size[axis]) for place in places
+            ]
+            source = along(
+                source, 3 + axis, [place * level // finer for place in places] if finer else centres, level
+            )
+        pooled[level] = source
+    return torch.cat([pooled[level].flatten(3, 4) for level in pyramid], 3)

@@ -13,14 +13,14 @@ _VALUES_AT_ONCE = 1 << 22
     cuda="pcanet_torch.pcanet.moments_triton:patch_moment",
 )
 def patch_moment(maps: Tensor, rows: int, columns: int) -> Tensor:
-    """Sum `p pᵀ` over the patches `p` that lie inside the maps, each less its own mean per channel.
+    """Sum `p pᵀ` over the patches `p` that lie inside the maps, each channel less its map's mean.
 
     Maps are `(images, groups, maps, channels, H, W)`. The result is float64 `(groups, taps, taps)`,
-    with taps ordered by channel, row and column.
+    with taps ordered by channel, row and column. Products are taken in the maps' dtype.
     """
     _, groups, _, channels, height, width = maps.shape
     taps = channels * rows * columns
-    maps = maps - maps.mean((4, 5), keepdim=True)  # spares float32 the cancellation, and changes nothing else
+    maps = maps - maps.mean((4, 5), keepdim=True)  # spares float32 the cancellation; filters ignore it
     patches = maps.transpose(0, 1).flatten(1, 2).unfold(3, rows, 1).unfold(4, columns, 1)
     lines = max(1, _VALUES_AT_ONCE // (groups * taps * width))
     moment = maps.new_zeros(groups, taps, taps, dtype=torch.float64)
@@ -28,27 +28,24 @@ def patch_moment(maps: Tensor, rows: int, columns: int) -> Tensor:
         for some in some_maps.split(lines, 3):
             flat = some.permute(0, 2, 5, 6, 1, 3, 4).reshape(groups, taps, -1)
             moment += flat @ flat.mT
-    return without_means(moment, channels)
+    return moment
 
 
-def without_means(moment: Tensor, channels: int) -> Tensor:
-    """Turn the moment of patches as they are into that of patches less their means."""
-    area = moment.shape[1] // channels
-    blocks = moment.reshape(-1, channels, area, channels, area)
-    blocks = blocks - blocks.mean(2, keepdim=True)
-    return (blocks - blocks.mean(4, keepdim=True)).reshape(moment.shape)
+def leading_filters(moment: Tensor, count: int, channels: int) -> tuple[Tensor, bool]:
+    """Return each group's `count` leading eigenvectors, `(groups, count, taps)` in float32.
 
-
-def leading_filters(moment: Tensor, count: int, channels: int) -> Tensor:
-    """Return each group's `count` leading eigenvectors, `(groups, count, taps)` in float32."""
+    Each patch's own mean is removed here. The flag says that float32 products would have blurred the
+    last of them, as in smooth maps of great range.
+    """
     taps = moment.shape[1]
-    # Solving among the vectors that sum to zero keeps the filters there even where data of low rank
+    # Solving among the vectors that sum to zero removes the means, and holds even where data of low rank
     # leaves some of them undetermined. The columns are Helmert's contrasts.
     steps = torch.arange(taps // channels, dtype=moment.dtype, device=moment.device)
     contrasts = (steps[:, None] < steps).to(moment.dtype) - steps.diag()
     basis = torch.block_diag(*[contrasts[:, 1:] / contrasts[:, 1:].norm(dim=0)] * channels)
-    vectors = torch.linalg.eigh(basis.T @ moment @ basis).eigenvectors
+    values, vectors = torch.linalg.eigh(basis.T @ moment @ basis)
+    faint = bool((values[:, -count] < 1e-6 * moment.diagonal(dim1=1, dim2=2).mean(1)).any())
     filters = (basis @ vectors[:, :, -count:].flip(2)).mT
     # Symmetry ties a filter's largest entries, so signs come from a direction that has no symmetry.
     direction = torch.arange(1, taps + 1, dtype=moment.dtype, device=moment.device).square().sin()
-    return torch.where((filters @ direction)[:, :, None] < 0, -filters, filters).float().contiguous()
+    return torch.where((filters @ direction)[:, :, None] < 0, -filters, filters).float().contiguous(), faint

@@ -8,7 +8,7 @@ from torch import Tensor
 from .shifts import moment_from_shifts
 
 _LARGEST_KERNEL = 15  # every shift's sum is held in registers
-_MAPS_PER_PROGRAM = 32
+_LEAST_MAPS = 32
 _STRIP = 32
 
 
@@ -21,18 +21,21 @@ def patch_moment(maps: Tensor, rows: int, columns: int) -> Tensor:
 def _shifted_sums(maps: Tensor, means: Tensor, edges: Tensor, rows: int, columns: int) -> Tensor:
     images, groups, count, channels, height, width = maps.shape
     bands, shifts = len(edges) - 1, 2 * columns - 1
-    tiles = triton.cdiv(images * count, _MAPS_PER_PROGRAM)
+    at_once = max(_LEAST_MAPS, channels * bands * rows * shifts // height)  # the sums never outgrow the maps
+    tiles = triton.cdiv(images * count, at_once)
     # Programs write their own float32 sums, which makes the float64 total the same on every run.
     sums = maps.new_empty(tiles, groups, channels, channels, bands, rows, shifts, width)
     _sum_strip[(tiles * groups * channels**2 * bands * triton.cdiv(width, _STRIP),)](
-        *(maps, means, edges, sums, images, groups, count, channels, height, width, bands),
-        *(rows, shifts, triton.next_power_of_2(shifts), _STRIP, _MAPS_PER_PROGRAM),
+        *(maps, means, edges, sums, images, groups, count, channels, height, width, bands, at_once),
+        *(rows, shifts, triton.next_power_of_2(shifts), _STRIP),
         num_warps=2,
     )
     return sums.sum(0, dtype=torch.float64)
 
 
-@triton.jit(do_not_specialize=["images", "groups", "count", "channels", "height", "width", "bands"])
+@triton.jit(
+    do_not_specialize=["images", "groups", "count", "channels", "height", "width", "bands", "at_once"]
+)
 def _sum_strip(
     maps: tl.tensor,
     means: tl.tensor,
@@ -45,11 +48,11 @@ def _sum_strip(
     height: tl.tensor,
     width: tl.tensor,
     bands: tl.tensor,
+    at_once: tl.tensor,
     ROWS: tl.constexpr,
     SHIFTS: tl.constexpr,
     PADDED_SHIFTS: tl.constexpr,
     STRIP: tl.constexpr,
-    MAPS: tl.constexpr,
 ) -> None:
     strips = tl.cdiv(width, STRIP)
     task = tl.program_id(0) // strips
@@ -67,7 +70,7 @@ def _sum_strip(
     sums: tl.tuple = ()
     for _ in tl.static_range(ROWS):
         sums += (tl.zeros([PADDED_SHIFTS, STRIP], tl.float32),)
-    for source in range(tile * MAPS, tl.minimum(tile * MAPS + MAPS, images * count)):
+    for source in range(tile * at_once, tl.minimum((tile + 1) * at_once, images * count)):
         index = tl.cast((source // count * groups + group) * count + source % count, tl.int64) * channels
         here, there = maps + (index + a) * height * width, maps + (index + b) * height * width
         mean_here, mean_there = tl.load(means + index + a), tl.load(means + index + b)

@@ -22,7 +22,7 @@ Size = int | Sequence[int]
 
 MOST_HASH_BITS = 16
 MOST_TAPS = 16_384  # values in one patch
-MOST_FEATURES = 2**31 - 1  # histogram bins of one image
+MOST_FEATURES = 2**31 - 1  # of one image; also its histogram bins, and the values that enter the last stage
 
 
 class PCANet(Model):
@@ -72,10 +72,6 @@ class PCANet(Model):
             raise ValueError(f"block_overlap must be at least 0 and below 1, got {block_overlap}")
         if normalize not in (None, "sqrt", "l2"):
             raise ValueError(f"normalize must be None, 'sqrt' or 'l2', got {normalize!r}")
-        # The small term keeps a stride of exactly n + 0.5 from being rounded down by binary fractions.
-        self.stride = [
-            max(1, math.floor((1 - block_overlap) * side + 0.5 + 1e-9)) for side in self.block_size
-        ]
         self.groups = self.in_channels if per_channel else 1
         stages = [
             Stage(self.groups, 1 if depth else self.in_channels // self.groups, count, size)
@@ -85,6 +81,12 @@ class PCANet(Model):
         if (taps := max(stage.taps for stage in stages)) > MOST_TAPS:
             raise ValueError(f"patches of {taps:,} values pass the limit of {MOST_TAPS:,}: lower kernel_size")
         self.num_features(*self.block_size)
+
+    @property
+    def stride(self) -> list[int]:
+        """The step from block to block, down and across."""
+        # The small term keeps a step of exactly n + 0.5 from being rounded down by binary fractions.
+        return [max(1, math.floor((1 - self.block_overlap) * side + 0.5 + 1e-9)) for side in self.block_size]
 
     @classmethod
     def preset(cls, name: str) -> Self:
@@ -105,9 +107,10 @@ class PCANet(Model):
             )
         grid = block_grid((height, width), self.block_size, self.stride)
         length = feature_length(self.groups, self.filters, grid, self.pyramid or ())
-        if max(length, feature_length(self.groups, self.filters, grid, ())) > MOST_FEATURES:
+        responses = self.groups * math.prod(self.filters[:-1]) * height * width
+        if max(length, responses, feature_length(self.groups, self.filters, grid, ())) > MOST_FEATURES:
             raise ValueError(
-                f"an image of {height}×{width} would have over {MOST_FEATURES:,} histogram bins: "
+                f"an image of {height}×{width} would have over {MOST_FEATURES:,} histogram bins or responses: "
                 "use smaller images, larger blocks or fewer filters"
             )
         return length
@@ -165,14 +168,19 @@ class PCANet(Model):
         banks: list[Tensor] = []
         moments = []
         for stage in self.stages:
-            moment = self._moment(images, stage, banks)
-            moments.append(moment + stage.moment if resume and stage.moment.numel() else moment)
-            banks.append(stage.solve(moments[-1]))
+            for dtype in torch.float32, torch.float64:
+                moment = self._moment(images, stage, banks, dtype)
+                moment = moment + stage.moment if resume and stage.moment.numel() else moment
+                bank, faint = stage.solve(moment)
+                if not faint:
+                    break
+            banks.append(bank)
+            moments.append(moment)
         for stage, bank, moment in zip(self.stages, banks, moments, strict=True):
             stage.weight, stage.moment = bank.flatten(0, 1), moment
         return self
 
-    def _moment(self, images: Any, stage: Stage, banks: list[Tensor]) -> Tensor:
+    def _moment(self, images: Any, stage: Stage, banks: list[Tensor], dtype: torch.dtype) -> Tensor:
         """Sum the patch moment of what `banks` make of all the images, on every rank."""
         moment: Any = 0
         seen = 0
@@ -180,7 +188,7 @@ class PCANet(Model):
         def add(piece: slice) -> None:
             nonlocal moment
             maps = stage_input(batch[piece].to(self.device), self.groups, banks)
-            moment = moment + patch_moment(maps, *stage.kernel_size)
+            moment = moment + patch_moment(maps.to(dtype), *stage.kernel_size)
             advance(len(maps))
 
         known = getattr(images, "dataset", images)
@@ -190,7 +198,7 @@ class PCANet(Model):
             else None
         )
         with task(f"Learning stage {len(banks) + 1}", total) as advance:
-            for batch in self._batches(images):
+            for batch in self._batches(images, squared=True):
                 if batch.shape[2] < stage.kernel_size[0] or batch.shape[3] < stage.kernel_size[1]:
                     raise ValueError(
                         f"images of {batch.shape[2]}×{batch.shape[3]} hold no whole patch of "
@@ -204,22 +212,21 @@ class PCANet(Model):
             raise ValueError(
                 "images is empty" + (" on the second pass: fit reads it once per stage" if banks else "")
             )
-        moment = ranks.add_up(stage.moment.new_zeros(self.groups, stage.taps, stage.taps) + moment)
-        if not moment.isfinite().all():
-            raise ValueError("the pixel values are too large to square in float32: scale the images down")
-        return moment
+        return ranks.add_up(stage.moment.new_zeros(self.groups, stage.taps, stage.taps) + moment)
 
-    def _batches(self, images: Any) -> Iterator[Tensor]:
-        """Yield checked batches, which hold no NaN or infinity."""
+    def _batches(self, images: Any, squared: bool = False) -> Iterator[Tensor]:
+        """Yield checked batches, which hold no NaN or infinity, nor values that cannot be `squared`."""
         seen = 0
         for batch in map(self._checked, batches(images)):
-            if (
-                batch.is_floating_point()
-                and len(batch)
-                and not torch.stack(batch.aminmax()).float().isfinite().all()
-            ):
-                first = seen + int(batch.float().isfinite().flatten(1).all(1).byte().argmin())
-                raise ValueError(f"image {first} has NaN or infinite pixels")
+            if batch.is_floating_point() and len(batch):
+                peak = torch.stack(batch.aminmax()).float().abs().max().item()
+                if not math.isfinite(peak):
+                    first = seen + int(batch.float().isfinite().flatten(1).all(1).byte().argmin())
+                    raise ValueError(f"image {first} has NaN or infinite pixels")
+                if squared and peak and not 1e-14 < peak < 1e14:
+                    raise ValueError(
+                        f"pixels that peak at {peak:.0e} cannot be squared in float32: rescale them"
+                    )
             seen += len(batch)
             yield batch
 

@@ -11,9 +11,8 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from .moments import without_means
-
 _BAND = 64  # rows; the loops add in float32 within a band
+_MOST_SUMS = 1 << 24  # unless the maps themselves are larger
 _MOST_CHANNELS = 4  # the sums grow with the square of this, and a matrix product takes over
 
 
@@ -27,12 +26,12 @@ def moment_from_shifts(
     Each channel has its mean taken off first. A sum that reaches outside the map is never read.
     """
     _, groups, _, channels, height, width = maps.shape
-    if channels > _MOST_CHANNELS:
+    sums = groups * channels**2 * (2 * rows + height // _BAND) * rows * 2 * columns * width
+    if channels > _MOST_CHANNELS or sums > max(_MOST_SUMS, maps.numel()) or maps.dtype != torch.float32:
         return NotImplemented
     edges, in_rows, in_columns, entries = _plan(channels, height, width, rows, columns, maps.device)
-    sums = shifted_sums(maps, maps.mean((4, 5)), edges, rows, columns)
-    windows = in_rows @ (sums @ in_columns).flatten(4)
-    return without_means(windows.view(groups, -1)[:, entries], channels)
+    windows = in_rows @ (shifted_sums(maps, maps.mean((4, 5)), edges, rows, columns) @ in_columns).flatten(4)
+    return windows.view(groups, -1)[:, entries]
 
 
 @lru_cache(maxsize=16)

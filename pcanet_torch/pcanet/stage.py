@@ -32,9 +32,10 @@ class Stage(Model):
         self.register_buffer("weight", torch.empty(0, dtype=torch.float32))
         self.register_buffer("moment", torch.empty(0, dtype=torch.float64))
 
-    def solve(self, moment: Tensor) -> Tensor:
-        """Return the bank `(groups, filters, channels, k1, k2)` that a patch moment gives."""
-        return leading_filters(moment, self.filters, self.channels).unflatten(2, (-1, *self.kernel_size))
+    def solve(self, moment: Tensor) -> tuple[Tensor, bool]:
+        """Return a moment's bank `(groups, filters, channels, k1, k2)`, and whether it needs float64."""
+        filters, faint = leading_filters(moment, self.filters, self.channels)
+        return filters.unflatten(2, (-1, *self.kernel_size)), faint
 
     def bank(self) -> Tensor:
         if not self.weight.numel():

@@ -26,12 +26,12 @@ class LinearSVM(Model):
     Args:
         C: the cost of a margin error.
         fit_intercept: add a constant feature of 1, whose weight is penalised like the others.
-        tol: `fit` ends when each class's objective is proved to be within this share of its minimum.
+        tol: `fit` ends when each class's duality gap is below this share of its objective.
         max_iter: the most Newton steps. If they do not reach `tol`, `fit` warns.
         compact: keep the weights in float16 with a scale per class, at half the memory.
 
-    After `fit`, `classes_` holds the sorted labels, `gap_` the share that was proved, and `n_iter_`
-    the steps taken.
+    After `fit`, `classes_` holds the sorted labels, `gap_` the share reached before the weights were
+    rounded for keeping, and `n_iter_` the steps taken.
 
     >>> features = torch.tensor([[9, 0], [8, 1], [0, 7], [2, 9]], dtype=torch.uint8)
     >>> LinearSVM().fit(features, ["oak", "oak", "elm", "elm"]).predict(features[1:3]).tolist()
@@ -91,6 +91,8 @@ class LinearSVM(Model):
         targets = 2 * (codes == solved[:, None]).char() - 1
         if folds is not None:
             names, fold = _encode("folds", folds, len(features))
+            if names.dtype.kind == "U":
+                raise ValueError("folds must be numbers, not strings")
             numbers = torch.from_numpy(np.flatnonzero(names >= 0))
             targets = torch.cat([targets, *(targets * (fold != number) for number in numbers)])
 
@@ -109,9 +111,10 @@ class LinearSVM(Model):
             )[0]
             self.held_out_ = _both_signs(outputs).T[matrix.first : matrix.first + len(features)].float()
         if not self.converged_:
+            cure = "Raise max_iter" if self.n_iter_ >= self.max_iter else "Rounding stops it: lower C"
             warnings.warn(
                 f"LinearSVM did not converge: after {self.n_iter_} steps the relative duality gap is "
-                f"{self.gap_:.2g} and tol is {self.tol:g}. Raise max_iter, lower C or scale the features",
+                f"{self.gap_:.2g} and tol is {self.tol:g}. {cure}, or bring the features to a like scale",
                 RuntimeWarning,
                 stacklevel=2,
             )
@@ -119,6 +122,9 @@ class LinearSVM(Model):
 
     def forward(self, features: Any) -> Tensor:
         """Return the decision values, `(N, classes)` in the order of `classes_`."""
+        return self._scores(features).to(self.dtype)
+
+    def _scores(self, features: Any) -> Tensor:
         features = _as_matrix(features)
         if not self.weight.numel():
             raise RuntimeError(
@@ -128,12 +134,12 @@ class LinearSVM(Model):
             raise ValueError(
                 f"features has {features.shape[1]} columns, but the SVM was fitted to {self.weight.shape[1]}"
             )
-        return svm_scores(features, self.weight, self.scale, self.bias).to(self.dtype)
+        return svm_scores(features, self.weight, self.scale, self.bias)
 
     def predict(self, features: Any) -> Any:
         """Return each row's label: a tensor on the module's device for numbers, a NumPy array for text."""
-        scores = self(features)
-        if (unusable := scores.isnan().any(1)).any():
+        scores = self._scores(features)
+        if (unusable := ~scores.isfinite().all(1)).any():
             raise ValueError(f"row {int(unusable.byte().argmax())} of features has NaN or infinite values")
         best = scores.argmax(1)
         if self.classes_.dtype.kind == "U":
@@ -192,7 +198,7 @@ def _solve(matrix: FeatureMatrix, problems: Problems) -> Solution:
     """Take the cheapest route first, and the surer ones only while the gap stays open."""
     if _is_tall(matrix.rows, matrix.columns):
         return solve_primal(matrix, problems)
-    exact = matrix.holds_bytes and multiplies_bytes(matrix.device)
+    exact = matrix.holds_bytes and all(ranks.gather(multiplies_bytes(matrix.device)))
     solution = solve_dual(matrix, problems, torch.uint8 if exact else torch.float32)
     if solution.gap <= problems.tol or (solution.steps >= problems.max_iter and exact):
         return solution
@@ -217,15 +223,17 @@ def _brought(features: Tensor, device: torch.device) -> Tensor:
 def _encode(name: str, values: Any, rows: int) -> tuple[np.ndarray, Tensor]:
     """Return the sorted distinct values of all ranks, and every row's place among them."""
     array = values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
-    if array.dtype.kind not in "biufU":
-        array = np.array(array.tolist())
+    if array.dtype.kind not in "biuf" and array.ndim == 1:
+        listed = list(values)  # NumPy would turn NaN or a number among strings into a string
+        mixed = len({isinstance(value, str) for value in listed}) > 1
+        array = np.array(listed, dtype=object if mixed else None)
     if array.shape != (rows,):
         raise ValueError(f"{name} must hold one value for each of the {rows} rows, got shape {array.shape}")
     if array.dtype.kind not in "biufU" or (array.dtype.kind == "f" and not np.isfinite(array).all()):
-        raise ValueError(f"{name} must be numbers or strings, with none missing")
+        raise ValueError(f"{name} must be all numbers or all strings, with none missing")
     parts = [part for part in ranks.gather(array) if len(part)] or [array]
     distinct, codes = np.unique(np.concatenate(parts), return_inverse=True)
-    return distinct, torch.from_numpy(codes)
+    return np.array(distinct.tolist()), torch.from_numpy(codes)  # of the type that a saved model gives back
 
 
 def _both_signs(per_problem: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from ..threads import parallel_map
 from .gram import gram_matrix
 from .matrix import FeatureMatrix
 from .objective import (
+    Patience,
     Problems,
     Solution,
     first_cost,
@@ -112,10 +113,15 @@ def _newton(gram: Tensor, solved: Tensor, problems: Problems) -> tuple[Tensor, i
     unsolved = torch.arange(len(solved), device=gram.device)
     targets, coefficients, outputs = problems.targets, solved, solved @ gram
     costs = gram.new_full((len(solved),), C)
+    patience = Patience(costs)
     with task("Solving the SVM", len(solved)) as advance:
         for step in range(problems.max_iter):
             # Half the tolerance is left for the rows outside the working set.
-            going = (_gaps(coefficients, targets, outputs, lengths, C) > problems.tol / 2).nonzero()[:, 0]
+            going = _gaps(coefficients, targets, outputs, lengths, C) > problems.tol / 2
+            if step > _BOLD_STEPS:
+                values = objective((coefficients * outputs).sum(1), slacks(targets, outputs), C)
+                going &= patience.lasts(unsolved, values, costs == C)
+            going = going.nonzero()[:, 0]
             advance(len(unsolved) - len(going))
             unsolved, costs, targets, coefficients, outputs = (
                 each[going] for each in (unsolved, costs, targets, coefficients, outputs)

@@ -50,6 +50,20 @@ def next_costs(costs: Tensor, before: Tensor, after: Tensor, C: float) -> Tensor
     return torch.where(settled, 10 * costs, costs).clamp(max=C)
 
 
+class Patience:
+    """Tells when searched steps at the true C have stopped lowering an objective: only rounding is left."""
+
+    def __init__(self, like: Tensor) -> None:
+        self.lowest, self.idle = torch.full_like(like, torch.inf), torch.zeros_like(like)
+
+    def lasts(self, problems: Tensor, values: Tensor, final: Tensor) -> Tensor:
+        """Note the objective `values` of some `problems`, where their costs are `final`."""
+        values = values.where(final, torch.inf)
+        self.idle[problems] += final & (values >= self.lowest[problems])
+        self.lowest[problems] = self.lowest[problems].minimum(values)
+        return self.idle[problems] < 8
+
+
 def step_lengths(slope: Tensor, curvature: Tensor, slack: Tensor, gain: Tensor, C: Tensor) -> Tensor:
     """Return the `(problems, 1)` lengths t that minimise the objective along `w + t·d`, at a C each.
 

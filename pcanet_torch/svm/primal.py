@@ -6,6 +6,7 @@ from torch import Tensor
 from ..progress import task
 from .matrix import FeatureMatrix
 from .objective import (
+    Patience,
     Problems,
     Solution,
     first_cost,
@@ -33,6 +34,7 @@ def solve_primal(matrix: FeatureMatrix, problems: Problems, start: Tensor | None
     gaps = weights.new_zeros(count)
     costs = gaps + (C if start is not None or whole is None else first_cost(whole.trace() / matrix.rows, C))
     unsolved = torch.arange(count, device=matrix.device)
+    patience = Patience(gaps)
     with task("Solving the SVM", count) as advance:
         for step in range(problems.max_iter + 1):
             targets, current = problems.targets[unsolved], weights[unsolved]
@@ -40,8 +42,11 @@ def solve_primal(matrix: FeatureMatrix, problems: Problems, start: Tensor | None
             pull = 2 * matrix.weighted_sum(targets * slack.clamp(min=0), every_row)
             # With the multipliers 2C·slack, the duality gap is half the gradient's squared length.
             gap = (current - C * pull).square().sum(1) / 2
-            gaps[unsolved] = gap / objective(current.square().sum(1), slack, C)
-            going = (gaps[unsolved] > problems.tol).nonzero()[:, 0]
+            values = objective(current.square().sum(1), slack, C)
+            gaps[unsolved] = gap / values
+            going = (
+                (gaps[unsolved] > problems.tol) & patience.lasts(unsolved, values, costs == C)
+            ).nonzero()[:, 0]
             advance(len(unsolved) - len(going))
             unsolved, costs, targets, current, slack, pull = (
                 each[going] for each in (unsolved, costs, targets, current, slack, pull)

@@ -150,3 +150,34 @@ def test_bad_images_name_their_cause(images):
         for method in net, net.fit:
             with pytest.raises(ValueError, match=cause):
                 method(bad)
+
+
+def test_no_image_of_an_unstacked_batch_is_lost(images):
+    net, pairs = small().fit(images), [(image, 0) for image in images]
+    for samples, collate in (
+        (list(images), list),
+        (pairs, list),
+        (pairs, lambda batch: tuple(zip(*batch, strict=True))),
+    ):
+        assert torch.equal(net.transform(DataLoader(samples, 4, collate_fn=collate)), net(images))
+    assert torch.equal(net.transform(TensorDataset(images, images * 0)), net(images))
+    with pytest.raises(TypeError, match="holds 4 images"):
+        net.transform([list(images[:4])])
+
+
+def test_faint_detail_on_a_great_range_still_gives_its_filters(images):
+    terrain = 1e5 * torch.linspace(0, 1, 12).square() + images[:, :1].mul(1e4).sin()
+    (bank,) = reference.banks_of(PCANet(1, 6, 3, 4).fit(terrain))
+    moment, filters = reference.moment(terrain.double().numpy(), (3, 3)), bank.reshape(6, 9)
+    captured = np.einsum("fi,ij,fj->f", filters, moment, filters)
+    np.testing.assert_allclose(captured, np.linalg.eigvalsh(moment)[:2:-1], rtol=1e-3)
+    with pytest.raises(ValueError, match="cannot be squared"):
+        small().fit(images * 1e-22)
+
+
+def test_a_refused_state_leaves_the_network_as_it_was(images):
+    net = small().fit(images)
+    features = net(images)
+    with pytest.raises(ValueError, match="these settings need"):
+        net.load_state_dict(small(kernel_size=[3, 5]).fit(images.flip(2)).state_dict())
+    assert torch.equal(net(images), features)

@@ -122,6 +122,7 @@ def test_says_when_it_did_not_converge(shape):
         ([[1.0], [0]], [0, 1, 1], "one value for each of the 2 rows"),
         ([[1.0], [0]], ["a", "a"], "two classes"),
         ([[1.0], [0]], ["a", None], "none missing"),
+        ([[1.0], [0]], ["a", np.nan], "none missing"),
         ([1.0, 0], [0, 1], r"\(N, D\)"),
     ],
 )
@@ -138,8 +139,9 @@ def test_prediction_checks_its_input():
     assert svm(torch.empty(0, 2)).shape == (0, 2)
     with pytest.raises(ValueError, match="3 columns"):
         svm(torch.ones(1, 3))
-    with pytest.raises(ValueError, match="row 1 of features has NaN"):
-        svm.predict([[0, 1], [np.nan, 0]])
+    for bad in np.nan, np.inf:
+        with pytest.raises(ValueError, match="row 1 of features has NaN"):
+            svm.predict([[0, 1], [bad, 0]])
 
 
 @pytest.mark.parametrize(("rows", "columns", "problems"), [(1, 256, 1), (67, 4133, 6), (261, 33_001, 19)])
@@ -154,3 +156,11 @@ def test_products_with_bytes_match_float64(rows, columns, problems):
         (row_sums(values, factors, order).double(), factors.double() @ values[order].double()),
     ]:
         torch.testing.assert_close(found, expected, rtol=0, atol=2e-6 * expected.abs().max())
+
+
+def test_stops_early_and_says_so_when_rounding_bars_the_way():
+    features, labels = counts(60, 5000)
+    features = np.minimum(features, 10) * 25
+    features[1] = features[0]
+    with pytest.warns(RuntimeWarning, match="Rounding stops it"):
+        assert LinearSVM(C=1e6).fit(features, labels).n_iter_ < 200
