@@ -87,7 +87,9 @@ def _describe(bench: Bench, count: int, rows: int, columns: int) -> None:
             contenders["scikit-image"] = partial(_skimage_lbp, images)
         if name == "RGB histogram" and on_cpu and find_spec("cv2"):
             contenders["OpenCV"] = partial(_opencv_histograms, images.permute(0, 2, 3, 1).contiguous())
-        if name == "Harris-Laplace" or (name == "dense SIFT" and (rows < 200 or not on_cpu)):
+        if name in ("Harris-Laplace", "RGB histogram") or (
+            name == "dense SIFT" and (rows < 200 or not on_cpu)
+        ):
             contenders["plain torch"] = partial(_plain, contenders["hmlc"])
         bench.compare(case, contenders, repeats=3)
 

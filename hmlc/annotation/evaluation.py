@@ -49,8 +49,9 @@ def evaluate_photos(
         return {name: figure if figure == figure else None for name, figure in named}
 
     result = evaluate(truth, scores, hierarchy, annotator.decide(scores), among) | per_concept(scores)
-    weights = annotator.fusion.weights[:, common]
-    shares = (weights / weights.sum(0)).mean(1).tolist()
+    answered = ~everything[:, 1:, 0].isnan()
+    weights = annotator.fusion.weights[:, common] * answered.float().mean(0)[:, None]
+    shares = (weights / weights.sum(0).clamp(min=1e-9)).mean(1).tolist()
     result["descriptors"] = [
         {"descriptor": name, "weight": share} | per_concept(torch.where(values.isnan(), frequencies, values))
         for name, share, values in zip(annotator.member_names, shares, members, strict=True)

@@ -106,7 +106,9 @@ def _least_squares(rises: Tensor, labels: Tensor) -> Tensor:
     grams, sums = (by_label @ by_label.mT).double().cpu(), (by_label @ centred)[..., 0].double().cpu()
     # Per positive photo, so that rare labels have a say in the common weights.
     shares = 1 / (positives + _FEW) / (positives / (positives + _FEW)).sum().clamp(min=1e-9)
-    typical = (grams * shares[:, None, None]).sum(0) + 1e-9 * torch.eye(len(rises), device="cpu")
+    typical = (grams * shares[:, None, None]).sum(0)
+    # Without a ridge, a member that hardly varies out of bag could get any weight at all.
+    typical.diagonal().add_(0.01 * typical.diagonal().mean() + 1e-9)
     common = _non_negative(typical[None], (sums * shares[:, None]).sum(0)[None])
     pull = _POSITIVES_FOR_OWN_WEIGHTS * typical
     own = _non_negative(grams + pull, sums + common @ pull)

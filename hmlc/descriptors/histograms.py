@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pcanet_torch.backend import kernel, operator
+
 from .base import Batch, Descriptor, as_pair, check_length, positive
 from .planes import plane
 
@@ -28,8 +30,7 @@ class RGBHistogram(Descriptor):
         check_length(self.bins**3 * math.prod(self.grid))
 
     def describe(self, batch: Batch) -> Tensor:
-        red, green, blue = (batch.pixels.int() * self.bins >> 8).unbind(1)
-        return region_histograms((red * self.bins + green) * self.bins + blue, self.bins**3, self.grid)
+        return shares(color_counts(batch.pixels, self.bins, list(self.grid)))
 
 
 class HSVHistogram(Descriptor):
@@ -50,7 +51,7 @@ class HSVHistogram(Descriptor):
         for name, count in zip(("hue", "saturation", "value"), self.bins, strict=True):
             # Many 8-bit colours lie exactly on an edge, and rounding must not pick their bin.
             codes.mul_(count).add_((batch.shared(plane, name, 0) * count + 1e-4).int().clamp_(max=count - 1))
-        return region_histograms(codes, math.prod(self.bins), self.grid)
+        return shares(_region_counts(codes, math.prod(self.bins), self.grid))
 
 
 class LBP(Descriptor):
@@ -71,9 +72,20 @@ class LBP(Descriptor):
     def describe(self, batch: Batch) -> Tensor:
         red, green, blue = batch.pixels.int().unbind(1)
         gray = (19595 * red + 38470 * green + 7471 * blue + (1 << 15)) >> 16  # BT.601
-        counts = region_counts(_binary_patterns(gray), 256, self.grid)
+        counts = _region_counts(_binary_patterns(gray), 256, self.grid)
         merged = counts.new_zeros(*counts.shape[:2], _PATTERNS).index_add_(2, self._bins, counts)
         return shares(merged)
+
+
+def _counts_shape(pixels: Tensor, bins: int, grid: list[int]) -> Tensor:
+    return pixels.new_empty(pixels.shape[0], grid[0] * grid[1], bins**3, dtype=torch.int32)
+
+
+@operator(_counts_shape)
+@kernel(cpu="hmlc.descriptors.histograms_numba:color_counts")
+def color_counts(pixels: Tensor, bins: int, grid: list[int]) -> Tensor:
+    red, green, blue = (pixels.int() * bins >> 8).unbind(1)
+    return _region_counts((red * bins + green) * bins + blue, bins**3, grid)
 
 
 def _binary_patterns(gray: Tensor) -> Tensor:
@@ -104,7 +116,7 @@ def _uniform_bins() -> Tensor:
     return torch.tensor(bins)
 
 
-def region_counts(codes: Tensor, bins: int, grid: tuple[int, int]) -> Tensor:
+def _region_counts(codes: Tensor, bins: int, grid: Sequence[int]) -> Tensor:
     """Count codes (N, H, W) in each region of an even grid: (N, regions, bins) int32."""
     photos, rows, columns = codes.shape
     down = torch.arange(rows, device=codes.device) * grid[0] // rows
@@ -112,10 +124,6 @@ def region_counts(codes: Tensor, bins: int, grid: tuple[int, int]) -> Tensor:
     index = (codes + (down[:, None] * grid[1] + across) * bins).flatten(1)
     counts = torch.zeros(photos, grid[0] * grid[1] * bins, dtype=torch.int32, device=codes.device)
     return counts.scatter_add_(1, index, counts.new_ones(1).expand_as(index)).unflatten(1, (-1, bins))
-
-
-def region_histograms(codes: Tensor, bins: int, grid: tuple[int, int]) -> Tensor:
-    return shares(region_counts(codes, bins, grid))
 
 
 def shares(counts: Tensor) -> Tensor:

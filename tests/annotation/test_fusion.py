@@ -20,6 +20,14 @@ def test_each_concept_leans_on_the_member_that_knows_it(device):
     assert weights[0, 0] > 4 * weights[1, 0] and weights[1, 1] > 4 * weights[0, 1]
 
 
+def test_a_member_that_hardly_varies_gets_little_weight():
+    labels = random(500, 1) < 0.4
+    members = torch.stack(
+        [0.5 * labels + 0.5 * random(500, 1, seed=1), labels.float().mean() + 1e-3 * labels]
+    )
+    assert Fusion(Hierarchy.flat(["a"])).fit(members, labels, None, False).weights[1] < 1
+
+
 def test_balancing_names_rare_labels_and_keeps_each_ranking():
     frequencies = torch.tensor([0.6] * 5 + [0.01] * 5)
     labels = random(2000, 10) < frequencies

@@ -4,6 +4,7 @@ import torch
 from PIL import Image
 
 from hmlc.descriptors import GIST, LBP, RGBHistogram
+from hmlc.descriptors.histograms import color_counts
 from pcanet_torch.images import load_image
 
 
@@ -12,6 +13,12 @@ def test_rgb_histogram_matches_numpy(crops, device):
     for photo, row in zip(crops, ours, strict=True):
         counts = np.histogramdd(photo.flatten(1).T.numpy(), bins=8, range=[(0, 256)] * 3)[0]
         np.testing.assert_allclose(row, counts.ravel() / counts.sum(), rtol=1e-6)
+
+
+@pytest.mark.parametrize(("bins", "grid"), [(8, [1, 1]), (3, [3, 2]), (5, [1, 7])])
+def test_the_colour_twin_matches_its_definition(scenes, bins, grid):
+    photos = torch.cat([scenes, scenes.flip(2), scenes[:1]])
+    assert torch.equal(color_counts(photos, bins, grid), color_counts.__wrapped__(photos, bins, grid))
 
 
 def test_regions_come_row_by_row():
