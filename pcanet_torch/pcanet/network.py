@@ -110,8 +110,8 @@ class PCANet(Model):
         responses = self.groups * math.prod(self.filters[:-1]) * height * width
         if max(length, responses, feature_length(self.groups, self.filters, grid, ())) > MOST_FEATURES:
             raise ValueError(
-                f"an image of {height}×{width} would have over {MOST_FEATURES:,} histogram bins or responses: "
-                "use smaller images, larger blocks or fewer filters"
+                f"an image of {height}×{width} would have over {MOST_FEATURES:,} histogram bins "
+                "or responses: use smaller images, larger blocks or fewer filters"
             )
         return length
 

@@ -1,7 +1,8 @@
 """CUDA twins of `responses`, in float32 multiply-adds.
 
 A thread owns a short column of pixels and keeps their sums for every filter in registers, so that each
-value that it loads is used many times. Only the codes, a byte or two a pixel, go back to memory.
+value that it loads is used many times. Responses never reach memory: wide codes are added straight
+to their histograms, and narrow ones are written as bytes for a second kernel to count.
 """
 
 from typing import Any
@@ -35,7 +36,8 @@ def hash_and_count(
         return NotImplemented
     *_, block_rows, block_columns, bins = out.shape
     covered = (block_rows - 1) * stride[0] + block[0], (block_columns - 1) * stride[1] + block[1]
-    if bins > _MOST_VOTED_BINS:
+    # Atomic additions need the counts cleared first, which costs more for floats.
+    if bins > _MOST_VOTED_BINS * (1 + out.is_floating_point()):
         if out.is_floating_point():
             out.flatten(2).copy_(0 * thresholds[:, :, None])
         else:

@@ -65,7 +65,7 @@ def test_patch_moment_matches_float64(backend, shape, size):
         np.testing.assert_allclose(found[group], expected, atol=1e-6 * expected.max())
 
 
-@pytest.mark.parametrize("bits", [3, 8])
+@pytest.mark.parametrize("bits", [3, 9])
 def test_every_count_is_written_and_nan_marks_only_its_image(backend, bits):
     maps, bank = (
         random_images(2, 1, 2, 1, 9, 9).to(backend),
