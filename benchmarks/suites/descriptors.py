@@ -14,6 +14,7 @@ from torch.nn import functional
 from hmlc import descriptors, use_backend
 from hmlc.descriptors import SIFT, BagOfWords, DenseGrid, HarrisLaplace, KMeans, describe_all
 from hmlc.descriptors.sift import COLORS
+from hmlc.descriptors.smoothing import blur
 
 from ..harness import Bench
 
@@ -33,6 +34,7 @@ def run(bench: Bench) -> None:
         _describe(bench, *shape)
     for clustering in CLUSTERINGS if on_cpu else GPU_CLUSTERINGS:
         _cluster(bench, *clustering)
+    _blur(bench, 2 if on_cpu else 128)
     _all_sets(bench, 8 if on_cpu else 176)
     if on_cpu:
         _agreement(bench)
@@ -92,6 +94,13 @@ def _describe(bench: Bench, count: int, rows: int, columns: int) -> None:
         ):
             contenders["plain torch"] = partial(_plain, contenders["hmlc"])
         bench.compare(case, contenders, repeats=3)
+
+
+def _blur(bench: Bench, count: int) -> None:
+    for sigma in 1.2, 4.8:
+        if bench.wants(case := f"blur at scale {sigma}, {count} × 500×375"):
+            ours = partial(blur, photos(count, 375, 500).to(bench.device).flatten(0, 1).float(), sigma)
+            bench.compare(case, {"hmlc": ours, "plain torch": partial(_plain, ours)})
 
 
 def _other_sifts(gray: Tensor) -> Contenders:

@@ -99,7 +99,7 @@ def describe_all(descriptors: Sequence[Descriptor], images: Any) -> list[Tensor]
 def photos_at_once(rows: int, columns: int, device: torch.device) -> int:
     """As many photos as stay in a CPU's cache, or keep a GPU busy between launches."""
     pixels = max(rows * columns, 128 * 128)  # some descriptors enlarge small photos
-    return max(1, (1 << 19 if device.type == "cpu" else 1 << 23) // pixels)
+    return max(1, (1 << 19 if device.type == "cpu" else 1 << 24) // pixels)
 
 
 def in_batches(work: Callable[[slice, Batch], None], pixels: Tensor) -> None:

@@ -43,7 +43,9 @@ def test_one_seed_gives_the_same_centres_on_every_back_end(crops, backend):
         expected = KMeans(9, max_iter=3).fit(points).centers
     model = KMeans(9, max_iter=3).fit(points.to(backend))
     assert model.centers.device.type == backend.type and torch.equal(model.centers.cpu(), expected)
-    assert not torch.equal(KMeans(9, max_iter=3, random_state=1).fit(points).centers, expected)
+    assert not torch.equal(
+        KMeans(9, max_iter=3, random_state=1).fit(points.to(backend)).centers.cpu(), expected
+    )
 
 
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
