@@ -77,21 +77,21 @@ def _fit(bench: Bench) -> None:
         bench.compare(f"fit {name}", contenders, partial(_quality, split), repeats=3)
 
 
+def _fit_accurate(bench: Bench, data: Any, seed: int) -> HMLCForest:
+    forest = HMLCForest.preset("accurate", data.hierarchy, random_state=seed)
+    return forest.fit(data.X.to(bench.device), data.Y, nominal=data.nominal)
+
+
+def _over_seeds(bench: Bench, split: Split, first: HMLCForest) -> dict[str, float]:
+    forests = first, *(_fit_accurate(bench, split.train, seed) for seed in (1, 2))
+    mean = statistics.fmean(split.micro_ap(forest(split.test.X)) for forest in forests)
+    return {"micro AP, mean of 3 seeds": mean, "model MB": _quality(split, first)["model MB"]}
+
+
 def _accurate(bench: Bench) -> None:
     for name, split in splits(bench, "accurate preset, {}", [*SETS, "church_FUN", "pheno_FUN"]):
-        data, seeds, scores = split.train, iter(range(3)), []
-
-        def fit(data: Any = data, seeds: Iterator[int] = seeds) -> HMLCForest:
-            forest = HMLCForest.preset("accurate", data.hierarchy, random_state=next(seeds))
-            return forest.fit(data.X.to(bench.device), data.Y, nominal=data.nominal)
-
-        def quality(
-            forest: HMLCForest, split: Split = split, scores: list[float] = scores
-        ) -> dict[str, float]:
-            scores += [split.micro_ap(model(split.test.X)) for model in (forest, fit(), fit())]
-            return {"micro AP, mean of 3 seeds": statistics.fmean(scores)}
-
-        bench.compare(f"accurate preset, {name}", {"hmlc": fit}, quality, repeats=0)
+        contenders = {"hmlc": partial(_fit_accurate, bench, split.train, 0)}
+        bench.compare(f"accurate preset, {name}", contenders, partial(_over_seeds, bench, split), repeats=0)
 
 
 def run(bench: Bench) -> None:

@@ -59,15 +59,15 @@ def dense_problem(rows: int, hierarchy: Hierarchy, columns: int = 50) -> tuple[T
 
 
 def _wide(bench: Bench) -> None:
-    for density in 0.04, 0.4:
+    for density, trees_per_thread in (0.04, 5), (0.4, 2):
         if bench.device.type != "cpu":
             case = f"fit 100 trees on 8,000 × 32,000, {density:.0%} non-zero"
             if bench.wants(case):
                 hierarchy, X, Y = bags_of_words(8000, density, bench.device)
                 bench.compare(case, {"hmlc": partial(HMLCForest(hierarchy).fit, X, Y)}, repeats=0)
             continue
-        # scikit-learn needs so long that both sides grow one tree for each thread.
-        trees = torch.get_num_threads()
+        # scikit-learn needs so long that both sides grow only a few trees.
+        trees = trees_per_thread * torch.get_num_threads()
         case = f"fit {trees} trees on 4,500 × 32,000, {density:.0%} non-zero"
         if bench.wants(case):
             hierarchy, X, Y = bags_of_words(4500, density, bench.device)

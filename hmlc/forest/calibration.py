@@ -13,8 +13,8 @@ TERMS = 6
 _UNCHANGED = torch.tensor([1.0, 0, 0, 0, 0, 0], dtype=torch.float64)
 _FLOOR = 0.005
 _MOST_PAIRS = 1 << 18
-_STEPS, _GRID = 15, 4096
-_CAUTION = 1.0
+_MOST_STEPS, _GRID = 30, 4096
+_CAUTION = 1.0  # the pull towards leaving scores as they are
 
 
 def _terms(scores: Tensor, frequencies: Tensor) -> list[Tensor]:
@@ -47,11 +47,18 @@ def fit_calibration(truth: Tensor, scores: Tensor, frequencies: Tensor) -> Tenso
     rows, labels = rows[::every], labels[::every]
     inputs = torch.stack([term.expand(scores.shape)[rows, labels] for term in _terms(scores, frequencies)], 1)
     wanted, weights = truth[rows, labels].double(), _UNCHANGED.clone()
-    for _ in range(_STEPS):
-        guess = (inputs @ weights).sigmoid()
-        slopes = inputs * (guess * (1 - guess))[:, None]
-        curvature = slopes.T @ inputs + _CAUTION * torch.eye(TERMS)
-        weights += torch.linalg.solve(
-            curvature, inputs.T @ (wanted - guess) + _CAUTION * (_UNCHANGED - weights)
-        )
+
+    def loss(trial: Tensor) -> float:
+        misfit = torch.nn.functional.binary_cross_entropy_with_logits(inputs @ trial, wanted, reduction="sum")
+        return float(misfit + _CAUTION / 2 * (trial - _UNCHANGED).square().sum())
+
+    for _ in range(_MOST_STEPS):  # Newton's method, which overshoots where sure scores are wrong
+        guess, before = (inputs @ weights).sigmoid(), loss(weights)
+        curvature = (inputs * (guess * (1 - guess))[:, None]).T @ inputs + _CAUTION * torch.eye(TERMS)
+        step = torch.linalg.solve(curvature, inputs.T @ (wanted - guess) + _CAUTION * (_UNCHANGED - weights))
+        while step.abs().max() > 1 / _GRID and loss(weights + step) > before:
+            step /= 2
+        weights += step
+        if step.abs().max() < 1e-9:
+            break
     return ((weights * _GRID).round() / _GRID).float()

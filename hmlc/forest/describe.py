@@ -27,7 +27,8 @@ def describe(
     sources, weights = forest.projections.projection_columns, forest.projections.projection_weights.flatten(1)
 
     def projection(index: int) -> str:
-        chief = sources[weights[:, index].abs().argsort(descending=True, stable=True)[:3]].tolist()
+        ranked = sources[weights[:, index].abs().argsort(descending=True, stable=True)]
+        chief = list(dict.fromkeys(ranked.tolist()))[:3]
         return f"projection {index} (of {', '.join(names[column] for column in chief)}, …)"
 
     def condition(split: int) -> str:

@@ -112,6 +112,8 @@ def examples(
             f"sample_weight must have the shape ({features.height},), got {tuple(weights.shape)}"
         )
     features, labels = _gathered(features.to(device)), _gathered(labels.to(device))
+    if len(set(ranks.gather(weights is None))) > 1:
+        raise ValueError("sample_weight must be given on every rank or on none")
     if weights is not None:
         weights = ranks.gather_rows(weights.to(device))
         if not (weights.isfinite() & (weights >= 0)).all() or not weights.any():

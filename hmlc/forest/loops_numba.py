@@ -1,4 +1,8 @@
-"""What the forest's numba twins share: compiler settings, array views, threads and a sort."""
+"""What the forest's numba twins share: compiler settings, array views, threads and a sort.
+
+numba's cache notices changes to a loop's own file only: after editing an `inner` function that another file
+uses, delete `__pycache__`.
+"""
 
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -6,8 +10,6 @@ from typing import Any, TypeVar
 import numba
 import numpy as np
 import torch
-from llvmlite import ir
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -15,6 +17,7 @@ from pcanet_torch.threads import parallel_map
 
 from . import draws
 from .table import Table
+from .vectors_numba import count_below
 
 Array = NDArray[Any]
 R = TypeVar("R")
@@ -23,7 +26,7 @@ R = TypeVar("R")
 loop = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
 inner = numba.njit(error_model="numpy", forceinline=True, _nrt=False, no_cpython_wrapper=True)
 derive = inner(draws.derive)
-at = np.uint64  # an index that is not checked for being negative
+at: Any = np.uint64  # an index that is not checked for being negative
 
 BUCKETS = 1 << 11
 _UNUSED = (1 << 31) - 1
@@ -99,22 +102,6 @@ def bit_length(value: int) -> int:
     return bits
 
 
-@intrinsic
-def _count_below(typing: Any, values: Any, start: Any, bound: Any) -> Any:
-    """How many of the 16 int32 `values` from `start` are below `bound`. numba would go one by one."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array, first, limit = arguments
-        lanes = ir.VectorType(ir.IntType(32), 16)
-        data = context.make_array(values)(context, builder, array).data
-        block = builder.load(builder.bitcast(builder.gep(data, [first]), lanes.as_pointer()), align=4)
-        single = builder.insert_element(lanes(None), limit, ir.IntType(32)(0))
-        below = builder.icmp_signed("<", block, builder.shuffle_vector(single, single, lanes(None)))
-        return builder.zext(builder.ctpop(builder.bitcast(below, ir.IntType(16))), ir.IntType(64))
-
-    return numba.int64(values, numba.int64, numba.int32), generate
-
-
 @inner
 def sort_keys(keys: Array, spare: Array, count: int, buckets: Array) -> tuple[Array, Array]:
     """Sort the first `count` keys by their upper 32 bits, which lie within ±2^24.
@@ -131,12 +118,12 @@ def sort_keys(keys: Array, spare: Array, count: int, buckets: Array) -> tuple[Ar
             buckets[i] = (keys[i] >> 32) * 64 + i
         for i in range(count):
             own = buckets[i]
-            rank = _count_below(buckets, 0, own)
+            rank = count_below(buckets, 0, own)
             if count > 16:
                 rank += (
-                    _count_below(buckets, 16, own)
-                    + _count_below(buckets, 32, own)
-                    + _count_below(buckets, 48, own)
+                    count_below(buckets, 16, own)
+                    + count_below(buckets, 32, own)
+                    + count_below(buckets, 48, own)
                 )
             spare[at(rank)] = keys[i]
         return spare, keys

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from .loops_numba import Array, at, inner, most_cells
+from .vectors_numba import LANES, add_masked
 
-WEIGHT, OVERLAP, OWN, FIRST, STOP = range(5)
+WEIGHT, OVERLAP, OWN, FIRST, STOP, MASK, FIELDS = range(7)
 GROUP = 4
 
 
@@ -17,23 +18,27 @@ class Node(NamedTuple):
     each member lists them, padded to whole groups with counters that stay 0, so that loops end predictably.
 
     Attributes:
-        members: (rows, 5): weight m, overlap, m²·Σ w, and the range of its entries in the next two.
-        slots, amounts: A counter, and the m·w that the member adds to it.
-        counters: w·S for the side being built. All 0 between uses.
+        members: `FIELDS` for each row: weight m, overlap, m²·Σ w, its range in `slots`, and those as bits.
+        slots: The counters of each member.
+        counters: Pairs of w·S for the side being built, which is 0 between uses, and w.
+        lanes: The first 2·`LANES` counters again, laid out for `add_masked`.
         tallies: (labels, 3): a label's weight in the node, its rows and its counter. All 0 between uses.
         seen: The labels of the node.
     """
 
     members: Array
     slots: Array
-    amounts: Array
     counters: Array
+    lanes: Array
     tallies: Array
     seen: Array
 
 
 class Totals(NamedTuple):
-    """`Members.totals`, then Σ w over the labels that all rows have, and the number of counters in use."""
+    """`Members.totals`, then Σ w over the labels that all rows have, and the number of counters in use.
+
+    A node is `masked` if its counters fit the lanes, and its members have enough of them for that to pay.
+    """
 
     rows: int
     weight: int
@@ -41,17 +46,19 @@ class Totals(NamedTuple):
     perfect: int
     common: int
     counters: int
+    masked: bool
 
 
 def node_space(labels: tuple[Array, Array, Array], bag: Array, nodes: Array) -> Node:
     offsets, _, weights = labels
     rows, cells = most_cells(offsets, bag, nodes)
-    cells += GROUP * rows
+    cells = 3 * cells + 2 * GROUP * rows
+    lanes = np.zeros(4 * LANES + 8, np.int64)  # with room to start on a cache line
     return Node(
-        np.empty((rows, 5), np.int64),
+        np.empty(FIELDS * rows, np.int64),
         np.empty(cells + GROUP, np.uint32),
-        np.empty(cells + GROUP, np.int64),
-        np.zeros(len(weights) + GROUP, np.int64),
+        np.zeros(2 * (len(weights) + GROUP + 1), np.int64),
+        lanes[-lanes.ctypes.data % 64 // 8 :],
         np.zeros((len(weights), 3), np.int64),
         np.empty(len(weights) + 1, np.uint32),
     )
@@ -80,9 +87,9 @@ def tally_labels(
 def load_node(labels: tuple[Array, Array, Array], bag: Array, start: int, stop: int, node: Node) -> Totals:
     """Fill `node` with the slots start:stop. The members of a pure node are left out."""
     offsets, row_labels, weights = labels
-    members, slots, amounts, _, tallies, seen = node
+    members, slots, counters, lanes, tallies, seen = node
     count, total = tally_labels(labels, bag, start, stop, tallies, seen)
-    size, squares, perfect, common, used = stop - start, 0, 0, 0, GROUP
+    size, squares, perfect, common, used, listed = stop - start, 0, 0, 0, GROUP, 0
     for i in range(count):
         label = seen[i]
         weighted, holders = weights[label] * tallies[label, 0], tallies[label, 1]
@@ -90,44 +97,79 @@ def load_node(labels: tuple[Array, Array, Array], bag: Array, start: int, stop: 
         perfect += weighted
         common += weights[label] * (holders == size)
         counted = (holders > 1) & (holders < size)
-        tallies[label, 2] = used * counted
-        used += counted
+        tallies[label, 2], counters[at(2 * used + 1)] = 2 * used * counted, weights[label]
+        used, listed = used + counted, listed + holders * counted
+    least = max(listed * 9 // (8 * size) + GROUP - 1 & -GROUP, GROUP)  # most members are padded to this
+    masked = least > GROUP and used - GROUP <= 2 * LANES
+    for lane in range(used - GROUP if masked else 0):
+        lanes[at(lane + LANES * (1 + lane // LANES))] = counters[at(2 * (lane + GROUP) + 1)]
 
     filled = 0
     for member in range(size if perfect != common * total else 0):
         row, weight = at(bag[at(start + member), 0]), bag[at(start + member), 1]
-        first, overlap, own = filled, 0, 0
+        first, overlap, own, mask = filled, 0, 0, 0
         for place in range(offsets[row], offsets[row + at(1)]):
             label = row_labels[at(place)]
             amount = weights[label] * weight
             overlap += amount * tallies[label, 0]
             own += amount * weight
-            slots[at(filled)], amounts[at(filled)] = tallies[label, 2], amount
+            slots[at(filled)] = tallies[label, 2]
             filled += tallies[label, 2] > 0
-        for spare in range(GROUP):
-            slots[at(filled + spare)], amounts[at(filled + spare)] = spare, 0
-        filled = max(filled + GROUP - 1 & -GROUP, first + GROUP)
-        members[member, WEIGHT], members[member, OVERLAP], members[member, OWN] = weight, overlap, own
-        members[member, FIRST], members[member, STOP] = first, filled
+        for place in range(first, filled if masked else first):
+            mask |= 1 << (slots[at(place)] >> 1) - GROUP
+        end = max(filled + GROUP - 1 & -GROUP, first + least)
+        for spare in range(filled, end):
+            slots[at(spare)] = 2 * (spare % GROUP)
+        filled = end
+        record = members[FIELDS * member :]
+        record[WEIGHT], record[OVERLAP], record[OWN] = weight, overlap, own
+        record[FIRST], record[STOP], record[MASK] = first, filled, mask
     for i in range(count):
         tallies[seen[i], 0] = tallies[seen[i], 1] = 0
-    return Totals(size, total, squares, perfect, common, used)
+    return Totals(size, total, squares, perfect, common, used, masked)
 
 
 @inner
-def move_member(node: Node, member: int, common: int, weight: int) -> int:
-    """Add a member to a side of `weight`, and return by how much that raises the side's Σ w·S²."""
-    members, slots, amounts, counters = node.members, node.slots, node.amounts, node.counters
-    shared, place, stop = common * weight, members[at(member), FIRST], members[at(member), STOP]
+def field(node: Node, member: int, name: int) -> int:
+    return node.members[at(FIELDS * member + name)]
+
+
+@inner
+def add_member(node: Node, member: int) -> int:
+    """Add a member to the counters, and return the sum of those that it found."""
+    shared, weight, place = 0, field(node, member, WEIGHT), field(node, member, FIRST)
+    stop = field(node, member, STOP)
     while True:
         for i in range(GROUP):
-            slot = slots[at(place + i)]
-            held = counters[slot]
-            counters[slot] = held + amounts[at(place + i)]
+            slot = at(node.slots[at(place + i)])
+            held = node.counters[slot]
+            node.counters[slot] = held + node.counters[slot + at(1)] * weight
             shared += held
         place += GROUP
         if place >= stop:
-            return members[at(member), OWN] + 2 * members[at(member), WEIGHT] * shared
+            return shared
+
+
+@inner
+def add_to_lanes(node: Node, totals: Totals, member: int) -> int:
+    """`add_member` for a node that is `masked`."""
+    mask, weight = field(node, member, MASK), field(node, member, WEIGHT)
+    shared = add_masked(node.lanes, 0, mask, weight)
+    if totals.counters - GROUP > LANES:
+        shared += add_masked(node.lanes, 2 * LANES, mask >> LANES, weight)
+    return shared
+
+
+@inner
+def clear_lanes(node: Node) -> None:
+    for lane in range(LANES):
+        node.lanes[lane] = node.lanes[2 * LANES + lane] = 0
+
+
+@inner
+def growth(node: Node, totals: Totals, member: int, shared: int, weight: int) -> int:
+    """By how much a member raises Σ w·S² of a side of `weight`, given what `add_member` returned."""
+    return field(node, member, OWN) + 2 * field(node, member, WEIGHT) * (shared + totals.common * weight)
 
 
 @inner
@@ -135,11 +177,11 @@ def clear_counters(node: Node, totals: Totals, keys: Array, first: int, stop: in
     """Undo the moves of the members in the lower 32 bits of keys[first:stop]."""
     if totals.counters < 24 * (stop - first):
         for slot in range(totals.counters):
-            node.counters[slot] = 0
+            node.counters[2 * slot] = 0
         return
     for i in range(first, stop):
-        member = at(keys[at(i)] & 0xFFFFFFFF)
-        for place in range(node.members[member, FIRST], node.members[member, STOP]):
+        member = keys[at(i)] & 0xFFFFFFFF
+        for place in range(field(node, member, FIRST), field(node, member, STOP)):
             node.counters[node.slots[at(place)]] = 0
 
 

@@ -23,7 +23,8 @@ _MEMBERS = tl.constexpr(64)
 
 def list_members(table: Table, bag: Tensor, nodes: Tensor, count: int) -> Members:
     width, grid = len(table.label_weights), (triton.cdiv(count, _MEMBERS.value),)
-    members = Members(*nodes.new_empty(4, count), nodes.new_zeros(len(nodes), 4))
+    owners, rows, weights, overlaps = nodes.new_empty(4, count).unbind()
+    members = Members(owners, rows, weights, overlaps, nodes.new_zeros(len(nodes), 4))
     tallies, ends = bag.new_zeros(len(nodes), width), (nodes[:, 1] - nodes[:, 0]).cumsum(0)
     labels = table.label_offsets, table.labels, tallies, width
     _tally[grid](bag, nodes, ends, len(nodes), *members[:3], count, *labels)

@@ -22,7 +22,7 @@ from .ensemble import Bags, Kind, Nursery
 from .importances import genie3, permutation_importances
 from .matrix import Matrix
 from .predict import Predictor, predictor_of
-from .projections import MAX_INPUTS, Projections, can_project, no_projections
+from .projections import MAX_INPUTS, MAX_SPARSE_CELLS, Projections, can_project, no_projections
 from .settings import BLENDED, PRESETS, check_settings, choices
 from .trees import Trees, check_trees, depth_of, no_trees
 
@@ -180,7 +180,8 @@ class HMLCForest(Model):
         if kinds := [kind for kind in kinds if narrow or not kind.projections]:
             return kinds
         raise ValueError(
-            f"X has over {MAX_INPUTS:,} columns, the limit for projections: set projections=False"
+            f"X is past the limit for projections, {MAX_INPUTS:,} columns or, if it is sparse, "
+            f"{MAX_SPARSE_CELLS:,} cells: set projections=False"
         )
 
     def _choose_out_of_bag(self, predictor: Predictor, bags: Bags) -> tuple[dict[str, Tensor], Tensor | None]:
@@ -295,7 +296,8 @@ class HMLCForest(Model):
     @classmethod
     def from_settings(cls, settings: dict[str, Any]) -> Self:
         rules = None if settings["rules"] is None else LabelRules.from_dict(settings["rules"])
-        return cls(**settings | {"hierarchy": Hierarchy.from_dict(settings["hierarchy"]), "rules": rules})
+        settings = settings | {"hierarchy": Hierarchy.from_dict(settings["hierarchy"]), "rules": rules}
+        return cls(**settings)
 
     def _label_checksum(self) -> int:
         return zlib.crc32("\n".join(self.hierarchy.names).encode(errors="replace"))

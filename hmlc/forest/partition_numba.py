@@ -18,7 +18,10 @@ def partition(
     codes, nominal, slots = code_arrays(table), table.nominal.numpy(), bag.numpy()
 
     def work(run: slice) -> None:
-        _partition(codes, nominal, slots, spans[run], splits[run], sets[run], children[run], sides[run])
+        right = np.empty(((spans[run, 1] - spans[run, 0]).max(), 2), np.int32)
+        _partition(
+            codes, nominal, slots, spans[run], splits[run], sets[run], children[run], sides[run], right
+        )
 
     over_nodes(work, spans, 1 if len(codes[1]) else 0.25)
     return torch.from_numpy(children), torch.from_numpy(sides)
@@ -34,6 +37,7 @@ def _partition(
     subsets: Array,
     children: Array,
     sides: Array,
+    right: Array,
 ) -> None:
     for node in range(len(nodes)):
         column, cut, missing_left = tests[node, 0], tests[node, 1], tests[node, 2] > 0
@@ -50,10 +54,12 @@ def _partition(
                 left = subsets[node, at(code)] if nominal[at(column)] else code <= cut
                 low, high = max(low, code - (not left) * 2 * FAR), min(high, code + left * 2 * FAR)
             balance += (2 * left - 1) * weight
-            # Swapping always, and moving on only for the left, needs no branch.
-            bag[at(slot), 0], bag[at(slot), 1] = bag[at(middle), 0], bag[at(middle), 1]
+            # Writing to both sides, and moving on in one, needs no branch. Rows stay in rising order.
             bag[at(middle), 0], bag[at(middle), 1] = row, weight
+            right[at(slot - middle), 0], right[at(slot - middle), 1] = row, weight
             middle += left
+        for i in range(stop - middle):
+            bag[at(middle + i), 0], bag[at(middle + i), 1] = right[i, 0], right[i, 1]
         for side in range(2):
             children[node, side, 0] = middle if side else start
             children[node, side, 1] = stop if side else middle

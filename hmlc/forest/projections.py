@@ -17,6 +17,7 @@ from .inputs import Examples
 from .matrix import Matrix, spread
 
 MAX_INPUTS = 2048
+MAX_SPARSE_CELLS = 1 << 27
 
 _PER_STAND = 64
 _UNIT, _CLIP, _INDICATOR = 64, 3, 2  # steps to a standard deviation; then two lengths in deviations
@@ -71,10 +72,8 @@ class Projections(NamedTuple):
 
 
 def no_projections(device: torch.device | None = None) -> Projections:
-    vectors = (
-        torch.zeros(0, dtype=kind, device=device) for kind in (torch.int32, torch.float32, torch.float32)
-    )
-    return Projections(*vectors, torch.zeros(0, 0, 0, dtype=torch.int16, device=device))  # type: ignore[call-arg]
+    columns = torch.zeros(0, dtype=torch.int32, device=device)
+    return Projections(columns, columns.float(), columns.float(), columns.short().view(0, 0, 0))
 
 
 def stand_count(rows: int) -> int:
@@ -83,7 +82,10 @@ def stand_count(rows: int) -> int:
 
 
 def can_project(examples: Examples) -> bool:
-    return examples.features.width <= MAX_INPUTS
+    """Projections need dense features, so sparse ones must be few enough to become so."""
+    features = examples.features
+    fits = features.offsets is None or features.height * features.width <= MAX_SPARSE_CELLS
+    return fits and features.width <= MAX_INPUTS
 
 
 def fit_projections(examples: Examples, bags: Tensor, label_weights: Tensor, seed: int) -> Projections:
@@ -91,9 +93,8 @@ def fit_projections(examples: Examples, bags: Tensor, label_weights: Tensor, see
     X, labels, device = examples.features.to_dense(), examples.labels, bags.device
     assert labels.offsets is not None and labels.columns is not None
     used = bags.any(0)
-    basis = Projections(
-        *(part.to(device) for part in _choose_inputs(X[used], examples.nominal)), no_projections()[3]
-    )
+    columns, centres, scales = (part.to(device) for part in _choose_inputs(X[used], examples.nominal))
+    basis = Projections(columns, centres, scales, no_projections().projection_weights)
     width = len(basis.projection_columns)
     count = min(_PER_STAND, width)
     sizes = (label_weights / label_weights.max()).sqrt().mul(_UNIT).round().to(device)

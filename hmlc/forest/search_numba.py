@@ -20,19 +20,27 @@ from .loops_numba import (
     sort_keys,
 )
 from .members_numba import (
+    FIELDS,
+    FIRST,
     OVERLAP,
     WEIGHT,
     Node,
     Totals,
+    add_member,
+    add_to_lanes,
     clear_counters,
+    clear_lanes,
+    field,
+    growth,
     load_node,
-    move_member,
     node_space,
     score_fraction,
 )
 from .search import Search
 from .table import Table
+from .vectors_numba import prefetch
 
+_CACHED_ROWS = 512
 _NEARLY = 1 - 1e-12  # lets a product stand in for the division wherever a split is clearly not the best
 
 
@@ -46,7 +54,7 @@ def best_thresholds(table: Table, bag: Tensor, nodes: Tensor, search: Search) ->
 
     def work(run: slice) -> None:
         node = node_space(labels, slots, spans[run])
-        sorting = *np.empty((3, 2 * len(node.members) + 2), np.int64), np.empty(BUCKETS, np.int32)
+        sorting = *np.empty((3, 2 * len(node.members) // FIELDS + 2), np.int64), np.empty(BUCKETS, np.int32)
         grouping = _grouping_space(codes[1], slots, spans[run], search.tried, table.codes.width)
         _search(*given, spans[run], scores[run], tests[run], node, sorting, grouping)
 
@@ -93,13 +101,16 @@ def _search(
             column = orders[order, at(first + place - width * (first + place >= width))]
             if nominal[at(column)]:
                 continue
+            if sparse:
+                fetched = grouped[ends[place] : ends[place + 1]]
+            else:  # in a loop of its own, so that many loads are under way at once
+                fetched, own_cells = spare[: totals.rows], cells[column * height :]
+                for i in range(totals.rows):
+                    fetched[i] = np.int64(own_cells[np.uint32(bag[at(start + i), 0])]) << 32 | i
             count = missing = some = 0
             every = -1
-            for i in range(ends[place + 1] - ends[place] if sparse else totals.rows):
-                if sparse:
-                    entry = grouped[at(ends[place] + i)]
-                else:
-                    entry = np.int64(cells[at(column * height + bag[at(start + i), 0])]) << 32 | i
+            for i in range(len(fetched)):
+                entry = fetched[i]
                 if entry >> 32 == MISSING:
                     gaps[at(missing)] = entry
                     missing += 1
@@ -128,7 +139,7 @@ def _search(
                     low, high = missing * (1 - sweep), missing + negative
                 else:
                     low, high = missing + negative, missing * (sweep - 1) + count
-                if high - low < min_leaf:
+                if min(high - low, totals.rows - min_leaf) < min_leaf:
                     continue
                 score, code = _sweep(node, totals, entries, low, high, sweep < 2, min_leaf, best)
                 if score > best:
@@ -150,11 +161,16 @@ def _sweep(
     weight = squares = overlap = chosen = 0
     bar = max(best * _NEARLY, -1.0)
     for rows in range(1, min(high - low, totals.rows - min_leaf) + 1):
+        if totals.rows > _CACHED_ROWS and rows + 16 < high - low:
+            prefetch(node.members, FIELDS * (entries[at(place + 16 * step)] & 0xFFFFFFFF) + FIRST)
+            if not totals.masked:
+                prefetch(node.slots, field(node, entries[at(place + 8 * step)] & 0xFFFFFFFF, FIRST))
         entry = entries[at(place)]
         member = entry & 0xFFFFFFFF
-        squares += move_member(node, member, totals.common, weight)
-        weight += node.members[at(member), WEIGHT]
-        overlap += node.members[at(member), OVERLAP]
+        shared = add_to_lanes(node, totals, member) if totals.masked else add_member(node, member)
+        squares += growth(node, totals, member, shared, weight)
+        weight += field(node, member, WEIGHT)
+        overlap += field(node, member, OVERLAP)
         place += step
         above, below = score_fraction(totals, weight, squares, overlap)
         if above > bar * below and rows >= min_leaf:
@@ -162,7 +178,10 @@ def _sweep(
             if last and above / below > best:
                 best, chosen = above / below, entry >> 32
                 bar = best * _NEARLY
-    clear_counters(node, totals, entries, low, high)
+    if totals.masked:
+        clear_lanes(node)
+    else:
+        clear_counters(node, totals, entries, low, high)
     return best, chosen
 
 

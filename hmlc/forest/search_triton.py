@@ -138,7 +138,7 @@ def _score(
             power = 1
             while power <= heaviest:
                 having = tl.sum(tl.where((weight & power) != 0, bit, 0)).to(tl.uint32)
-                earlier += _bits_set(sharing & having) * power.to(tl.uint32)
+                earlier += _bits_set(sharing & having) * tl.cast(power, tl.uint32)
                 power *= 2
             factor = 2 * earlier.to(tl.int64) + weight[:, None]
             growth += tl.sum(tl.load(label_weights + label, held, other=0) * factor, 1)

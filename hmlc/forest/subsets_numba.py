@@ -8,15 +8,18 @@ from .codes import MISSING
 from .draws import KEYS
 from .loops_numba import Array, at, code_arrays, code_at, derive, inner, label_arrays, loop, over_nodes
 from .members_numba import (
+    FIELDS,
     FIRST,
     OVERLAP,
     STOP,
     WEIGHT,
     Node,
     Totals,
+    add_member,
     clear_counters,
+    field,
+    growth,
     load_node,
-    move_member,
     node_space,
     score_fraction,
 )
@@ -37,7 +40,7 @@ def best_subsets(table: Table, bag: Tensor, nodes: Tensor, search: Search) -> tu
 
     def work(run: slice) -> None:
         node = node_space(labels, slots, spans[run])
-        values, ordered = np.empty((2, len(node.members)), np.int64)
+        values, ordered = np.empty((2, len(node.members) // FIELDS), np.int64)
         groups, counts = (
             np.empty((table.categories + 1, 7), np.int64),
             np.zeros(table.categories + 1, np.int64),
@@ -74,7 +77,7 @@ def _search(
     for index in range(len(nodes)):
         start, stop, key = nodes[index, 0], nodes[index, 1], nodes[index, 2]
         order, first = key % len(orders), key // len(orders) % width
-        totals = Totals(0, 0, 0, 0, 0, 0)
+        totals = Totals(0, 0, 0, 0, 0, 0, False)
         for place in range(first, first + tried):
             column = orders[order, at(place - width * (place >= width))]
             if not nominal[at(column)]:
@@ -141,14 +144,13 @@ def _grow(
     node: Node, totals: Totals, ordered: Array, groups: Array, min_leaf: int
 ) -> tuple[float, int, bool]:
     """Return the best set's score, the last step that added to it, and whether it is the heavier side."""
-    members = node.members
     for group in groups:
         first, stop = group[_END] - group[_ROWS], group[_END]
         weight = squares = overlap = 0
         for i in range(first, stop):
-            squares += move_member(node, ordered[i], totals.common, weight)
-            weight += members[ordered[i], WEIGHT]
-            overlap += members[ordered[i], OVERLAP]
+            squares += growth(node, totals, ordered[i], add_member(node, ordered[i]), weight)
+            weight += field(node, ordered[i], WEIGHT)
+            overlap += field(node, ordered[i], OVERLAP)
         group[_WEIGHT], group[_SQUARES], group[_OVERLAP], group[_JOINED] = weight, squares, overlap, _NEVER
         clear_counters(node, totals, ordered, first, stop)
 
@@ -162,17 +164,17 @@ def _grow(
                 continue
             shared = totals.common * weight * group[_WEIGHT]
             for i in range(group[_END] - group[_ROWS], group[_END] if step else 0):
-                member, held = at(ordered[at(i)]), 0
-                for place in range(members[member, FIRST], members[member, STOP]):
+                member, held = ordered[at(i)], 0
+                for place in range(field(node, member, FIRST), field(node, member, STOP)):
                     held += node.counters[node.slots[at(place)]]
-                shared += members[member, WEIGHT] * held
+                shared += field(node, member, WEIGHT) * held
             trial = squares + 2 * shared + group[_SQUARES]
             above, below = score_fraction(totals, weight + group[_WEIGHT], trial, overlap + group[_OVERLAP])
             if above / below > top:
                 top, chosen, chosen_squares = above / below, index, trial
         group = groups[chosen]
         for i in range(group[_END] - group[_ROWS], group[_END]):
-            move_member(node, ordered[i], 0, 0)
+            add_member(node, ordered[i])
         group[_JOINED], squares = step, chosen_squares
         rows, weight, overlap = rows + group[_ROWS], weight + group[_WEIGHT], overlap + group[_OVERLAP]
         if top > best and min(rows, totals.rows - rows) >= min_leaf:

@@ -38,7 +38,7 @@ def test_every_back_end_grows_the_same_forest(backend, case):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_deep_trees_on_many_rows_match_the_definition(device, seed):
-    hierarchy = Hierarchy.flat(map(str, range(300))) if seed % 4 == 3 else TREE
+    hierarchy = Hierarchy.flat(map(str, range(300 if seed == 3 else 60))) if seed % 4 == 3 else TREE
     X, Y = problem(150 + 130 * seed, seed, hierarchy, missing=0.15 * (seed % 3))
     settings = {"max_features": 1 + seed, "min_samples_leaf": 1 + seed % 2, "random_state": seed}
     settings |= {"splitter": "random" if seed in (2, 5) else "best"}

@@ -1,19 +1,13 @@
 """What a forest offers beyond its trees: out-of-bag scores, choices made on them, importances and rules."""
 
-import doctest
-
 import pytest
 import torch
 from forest_cases import GRAPH, NOMINAL, TREE, problem
 
 from hmlc import Hierarchy, HMLCForest, LabelRules, metrics, read_arff
-from hmlc.forest import draws, model, predict
+from hmlc.forest import calibration, draws, predict
 
 TWO = Hierarchy.flat(["a", "b"])
-
-
-def test_the_docstring_runs():
-    assert doctest.testmod(model) == (0, 3)
 
 
 @pytest.mark.parametrize("preset", ["paper", "accurate"])
@@ -77,6 +71,15 @@ def test_calibration_lowers_the_error_on_new_rows():
     )
     errors = [(forest(X[1000:]) - Y[1000:].float()).square().mean() for forest in (plain, fitted)]
     assert errors[1] < 0.95 * errors[0]
+
+
+def test_calibration_recovers_from_scores_that_are_sure_and_wrong():
+    truth = torch.rand(3000, 2, generator=torch.Generator().manual_seed(0)) < 0.3
+    scores, frequencies = torch.ones(3000, 2), torch.full((2,), 0.3)
+    weights = calibration.fit_calibration(truth, scores, frequencies)
+    assert calibration.calibrate(scores, frequencies, weights)[0].tolist() == pytest.approx(
+        [0.3] * 2, abs=0.02
+    )
 
 
 @pytest.mark.parametrize("thresholds", ["global", "per_label"])

@@ -1,6 +1,7 @@
 """The forest as a torch module: casts, copies, files, compilers, exporters and other processes."""
 
 import copy
+import json
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -46,6 +47,13 @@ def test_copies_and_files_answer_alike(forest, tmp_path):
         assert_same_forest(other, forest)
         assert torch.equal(other(X), forest(X))
         assert torch.equal(other.predict(X), forest.predict(X))
+
+
+def test_a_file_of_format_version_1_gives_its_answers():
+    expected = json.loads((SAVED / "forest-1.json").read_text())
+    forest, rows = hmlc.load(SAVED / "forest-1.safetensors"), torch.tensor(expected["rows"])
+    torch.testing.assert_close(forest(rows), torch.tensor(expected["scores"]), rtol=0, atol=1e-6)
+    assert forest.hierarchy.decode(forest.predict(rows)) == expected["labels"]
 
 
 def test_casts_and_modes_leave_the_result(forest, device):
