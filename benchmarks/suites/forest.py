@@ -73,6 +73,7 @@ def _fit(bench: Bench) -> None:
             "scikit-learn": partial(peer, build(), data.X.numpy(), data.Y),
         }
         if bench.device.type != "cpu":
+            build().fit(data.X[:50], data.Y[:50])  # so that compiling is not taken for a peer's time
             contenders["hmlc on the CPU"] = partial(build().fit, data.X, data.Y)
         bench.compare(f"fit {name}", contenders, partial(_quality, split), repeats=3)
 

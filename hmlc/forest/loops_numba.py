@@ -30,7 +30,7 @@ at: Any = np.uint64  # an index that is not checked for being negative
 
 BUCKETS = 1 << 11
 _UNUSED = (1 << 31) - 1
-_STEPS_PER_PIECE = 8_000  # fewer are done before a thread has woken up
+_STEPS_PER_SETUP = 4000
 
 
 def compressed_rows(offsets: Tensor | None, columns: Tensor | None) -> tuple[Array, Array]:
@@ -53,8 +53,11 @@ def label_arrays(table: Table) -> tuple[Array, Array, Array]:
 def over_nodes(function: Callable[[slice], R], nodes: Array, steps_per_row: float) -> list[R]:
     """Call `function` in threads on runs of `nodes` that have about the same number of rows."""
     ends = np.cumsum(nodes[:, 1] - nodes[:, 0])
-    count = int(min(ends[-1] * steps_per_row // _STEPS_PER_PIECE, 4 * torch.get_num_threads()))
-    if count < 2 or torch.get_num_threads() == 1:
+    threads = torch.get_num_threads()
+    # Each run is set up under the GIL, one after the other, so the best number grows as the root of the work.
+    count = min(int((ends[-1] * steps_per_row / _STEPS_PER_SETUP) ** 0.5), 4 * threads)
+    count -= count % threads if count > threads else 0
+    if count < 2 or threads == 1:
         return [function(slice(None))]
     bounds = sorted({0, len(nodes), *np.searchsorted(ends, np.arange(1, count) * ends[-1] // count, "right")})
     return parallel_map(function, list(map(slice, bounds, bounds[1:])))
