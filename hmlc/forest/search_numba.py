@@ -230,7 +230,17 @@ def _group_by_place(
         place_of[column], inside[column], ends[place + 2] = place, 1, 0
     for member in range(len(slots)):
         row, before = slots[member, 0], count
-        for cell in range(at(offsets[row]), at(offsets[row + 1])):
+        start, stop = offsets[row], offsets[row + 1]
+        ahead = offsets[slots[min(member + 1, len(slots) - 1), 0]] - start
+        while start + 32 <= stop:  # long rows come from memory: fetch the next one meanwhile
+            for line in range(0, 32, 16):
+                prefetch(columns, start + ahead + line)
+                prefetch(cells, start + line)
+            for cell in range(32):
+                hits[at(count)] = start + cell
+                count += inside[columns[at(start + cell)]]
+            start += 32
+        for cell in range(at(start), at(stop)):
             hits[at(count)] = cell
             count += inside[columns[cell]]
         for i in range(at(before), at(count)):
