@@ -1,5 +1,6 @@
 """Forests on generated data: wide sparse features, prediction, and growth with rows and labels."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from hmlc import Hierarchy, HMLCForest
+from hmlc import Hierarchy, HMLCForest, use_backend
 
 from ..harness import Bench
 from .forest import peer
@@ -117,7 +118,25 @@ def _growth(bench: Bench) -> None:
             bench.compare(case, contenders, repeats=3)
 
 
+def _plainly(function: Callable[[], Any]) -> Any:
+    with use_backend("torch"):
+        return function()
+
+
+def _twins(bench: Bench) -> None:
+    cases = "twins, fit 10 trees on 2,000 rows", "twins, predict 2,000 rows"
+    if not any(map(bench.wants, cases)):
+        return
+    hierarchy = _taxonomy(10, 9)
+    X, Y = dense_problem(2000, hierarchy)
+    X = X.to(bench.device)
+    forest = HMLCForest(hierarchy, 10).fit(X, Y)
+    for case, call in zip(cases, (partial(forest.fit, X, Y), partial(forest, X)), strict=True):
+        bench.compare(case, {"hmlc": call, "plain torch": partial(_plainly, call)}, repeats=3)
+
+
 def run(bench: Bench) -> None:
     _wide(bench)
     _predict(bench)
     _growth(bench)
+    _twins(bench)

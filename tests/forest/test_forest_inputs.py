@@ -9,6 +9,7 @@ from forest_cases import NOMINAL, TREE, assert_same_forest, problem
 
 import hmlc
 from hmlc import Hierarchy, HMLCForest, LabelRules
+from pcanet_torch.backend import compiler_for
 
 X, Y = problem(120)
 
@@ -122,7 +123,7 @@ def test_weights_count_at_any_scale(bootstrap, scale):
     ],
 )
 def test_degenerate_data_gives_finite_scores(backend, preset, features, labels):
-    if backend.type == "cpu" and hmlc.forest.predict.compiler_for(backend) != "numba":
+    if backend.type == "cpu" and compiler_for(backend) != "numba":
         features, labels, preset = features[:6], labels[:6], "paper"
     forest = HMLCForest.preset(preset, TREE, n_estimators=2).fit(features.to(backend), labels)
     scores = forest(features[:2]).cpu()
