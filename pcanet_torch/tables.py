@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from .images import is_image_name
 
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _SEPARATORS = "\t;,|"
 _SAMPLE = 200_000  # characters from which the separator is chosen
 
@@ -68,7 +69,10 @@ def read_rows(path: str | os.PathLike[str]) -> list[Row]:
                 rows.append(Row(line, cells))
             line = reader.line_num + 1
     except csv.Error as error:
-        raise ValueError(f"{path}, line {line}: a quote is not closed properly ({error})") from None
+        cause = "a quote is not closed properly"
+        if "limit" in str(error):
+            cause = f"a cell passes the limit of {csv.field_size_limit():,} characters, or its quote is open"
+        raise ValueError(f"{path}, line {line}: {cause}") from None
     return rows
 
 

@@ -51,6 +51,7 @@ def test_commas_inside_a_semicolon_file_stay(tmp_path):
         (CLEAN.replace("species", "species,Species"), "utf-8", "two columns"),
         ("image,species\n", "utf-8", "no rows"),
         ("", "utf-8", "empty"),
+        pytest.param(CLEAN + "a" * 200_000, "utf-8", "line 5: a cell passes the limit", id="long"),
     ],
 )
 def test_faults_name_the_file_line_and_cause(tmp_path, text, encoding, message):
