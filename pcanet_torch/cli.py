@@ -77,7 +77,8 @@ def train(
         model.save(output)
         notice(f"Saved {output} ({output.stat().st_size / 1e6:,.1f} MB)")
     if model.validation_:
-        rows = [(organ or "all", *figures) for organ, figures in model.validation_.items()]
+        unnamed = "all" if len(model.organs_) == 1 else "not stated"
+        rows = [(organ or unnamed, *figures) for organ, figures in model.validation_.items()]
         print_table(["organ", "held-out images", "top-1"], rows)
 
 

@@ -22,6 +22,7 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #222; max-width: 64rem; marg
 h2 { margin-top: 2.5rem; border-bottom: 1px solid #ddd }
 table { border-collapse: collapse; margin: 1rem 0 }
 th, td { padding: .2rem .8rem; text-align: left; border-bottom: 1px solid #eee }
+th { white-space: nowrap }
 .number { text-align: right; font-variant-numeric: tabular-nums }
 figure { margin: 1rem 0 } img { max-width: 100% }
 figcaption { color: #555; font-size: 13px; white-space: pre-line; overflow-wrap: anywhere }

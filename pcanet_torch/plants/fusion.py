@@ -14,6 +14,7 @@ GENUS_SHARE = 0.1
 def number(keys: Sequence[Hashable]) -> Tensor:
     """Number the distinct keys in order of appearance, and return each entry's number."""
     numbers: dict[Hashable, int] = {}
+    keys = keys.tolist() if isinstance(keys, Tensor) else keys  # equal tensors hash apart
     return torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys], dtype=torch.int64)
 
 

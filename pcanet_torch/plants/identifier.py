@@ -90,7 +90,7 @@ class PlantIdentifier(Model):
         names = sorted({photo.species for photo in photos})
 
         def fitted(rows: Sequence[int], labels: list[int]) -> OrganModel:
-            folds = assign_folds(labels, [photos[row].observation for row in rows], self.random_state)
+            folds = assign_folds(labels, [photos[row] for row in rows], self.random_state)
             model = OrganModel(self.recipe).to(self.device)
             return model.fit(pictures, [slots[row] for row in rows], labels, folds, storage)
 
@@ -141,6 +141,8 @@ class PlantIdentifier(Model):
 
     def fuse(self, scores: Tensor, observations: Sequence[Any], fusion: str | None = None) -> Tensor:
         """Combine the rows of `scores` by observation, in order of first appearance."""
+        if len(observations) != len(scores):
+            raise ValueError(f"scores has {len(scores)} rows, but there are {len(observations)} observations")
         genera = number([name_key(genus) for genus in self.genera_])
         return fuse(scores.cpu(), number(observations), genera, fusion or self.recipe.fusion)
 

@@ -59,7 +59,9 @@ def _confusions(
         pictures = [
             example(row, f"{name}, given {result.scores[row].max():.0%} as {answer}") for row in wrong
         ]
-        pictures += [example(row, f"For comparison: {answer}") for row in by_species.get(answer, [])[:2]]
+        organ = result.photos[wrong[0]].organ
+        rivals = sorted(by_species.get(answer, []), key=lambda row: result.photos[row].organ != organ)
+        pictures += [example(row, f"For comparison: {answer}") for row in rivals[:2]]
         report.thumbnails(pictures)
 
 
@@ -93,10 +95,8 @@ def _networks(report: Report, result: Evaluation) -> None:
 
 
 def _filters(report: Report, net: PCANet, view: View) -> None:
-    caption = f"Filter banks, leading filter first. Three rows are {', '.join(CHANNELS[view.colors])}."
-    with report.figure(
-        caption if view.shape[0] > 1 else caption.split(". ")[0], (9, 1 + view.shape[0] / 3)
-    ) as figure:
+    rows = f" Three rows are {', '.join(CHANNELS[view.colors])}." if view.shape[0] > 1 else ""
+    with report.figure(f"Filter banks, leading filter first.{rows}", (9, 1 + view.shape[0] / 3)) as figure:
         for depth, (axes, stage) in enumerate(
             zip(figure.subplots(1, len(net.stages)), net.stages, strict=True)
         ):

@@ -73,6 +73,13 @@ def test_an_observation_outvotes_a_stray_photo(model, fusion):
     assert model.identify_observation(plant, fusion=fusion)[0].species == "Acer mono"
 
 
+def test_observations_may_be_a_tensor(model):
+    scores = model(QUERIES[:3])
+    assert torch.equal(model.fuse(scores, torch.tensor([4, 4, 1])), model.fuse(scores, ["a", "a", "b"]))
+    with pytest.raises(ValueError, match="3 rows, but there are 2"):
+        model.fuse(scores, [0, 1])
+
+
 def test_few_images_and_unseen_species():
     one_each = PlantIdentifier(SMALL).fit(photos([0]))
     assert best(one_each.identify(photos([0]))) == list(LOBES)

@@ -1,10 +1,11 @@
 from collections import Counter
 
 import pytest
+import torch
 from plant_cases import write_folders, write_lifeclef
 
 from pcanet_torch.plants import Photo, read_photos, validation_split
-from pcanet_torch.plants.photos import query_photos
+from pcanet_torch.plants.photos import labelled_photos, query_photos
 
 
 def test_species_folders_merge_spellings_and_pass_over_leftovers(tmp_path):
@@ -85,3 +86,41 @@ def test_the_split_is_stratified_and_keeps_observations_together():
     assert not {photo.observation for photo in training} & {photo.observation for photo in validation}
     assert sorted(training + validation) == sorted(photos)
     assert validation_split(photos, seed=1)[1] == validation != validation_split(photos, seed=2)[1]
+
+
+def test_a_file_listed_twice_is_not_on_both_sides():
+    training, validation = validation_split([Photo(f"{n}.jpg", "oak") for n in range(20)] * 2)
+    assert len(validation) == 10 and not set(training) & set(validation)
+
+
+def test_one_epithet_in_two_genera_is_not_merged(tmp_path):
+    (tmp_path / "t.csv").write_text("image,genus,species\na,Salix,alba\nb,salix,alba\nc,Abies,alba\n")
+    with pytest.raises(ValueError, match=r"line 4: species 'alba' has genus 'Abies'.*whole name"):
+        read_photos(tmp_path / "t.csv")
+
+
+def test_a_class_id_stands_for_one_species():
+    photos = [Photo("a", class_id="7"), Photo("b", "oak", class_id="7"), Photo("c", class_id="8")]
+    assert [photo.species for photo in labelled_photos(photos)] == ["oak", "oak", "8"]
+    with pytest.raises(ValueError, match="ClassId '7' has species 'elm'"):
+        labelled_photos([photos[1], Photo("d", "elm", class_id="7")])
+
+
+def test_species_may_be_numbers_but_not_empty_cells():
+    photos = labelled_photos(["a", "b", "c"], [torch.tensor(1), 1, "None"])
+    assert [photo.species for photo in photos] == ["1", "1", "None"]
+    assert labelled_photos([Photo("a", 1, observation=float("nan"))]) == [Photo("a", "1")]
+    for empty in None, float("nan"):
+        with pytest.raises(ValueError, match="photo 1: the species is missing"):
+            labelled_photos(["a", "b"], ["oak", empty])
+    assert query_photos(iter(photos)) == photos
+
+
+def test_no_picture_is_lost_in_silence(tmp_path):
+    folder = write_lifeclef(tmp_path / "clef", [0])
+    (folder / "0Leaf0.png").touch()
+    assert len(read_photos(folder)) == 7
+    folder = write_folders(tmp_path / "folders", [0])
+    (folder / "Acer mono/0.png").rename(folder / "Acer mono/0.cr2")
+    with pytest.warns(UserWarning, match="no image, such as Acer mono"):
+        read_photos(folder)
