@@ -1,5 +1,6 @@
 """Hierarchy files: one path a line, or `parent,child` rows."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -10,6 +11,7 @@ from .hierarchy import Hierarchy
 
 _EDGE_HEADERS = (("parent", "child"), ("parents", "children"), ("from", "to"), ("source", "target"))
 _PATH_HEADERS = ("path", "paths", "label", "labels", "hierarchy")
+_HEADER_ENDING = re.compile("[ _-]?(id|name|label|class)$")
 _TITLE_ROWS = 20
 
 
@@ -17,12 +19,15 @@ def read_hierarchy(path: PathLike) -> Hierarchy:
     """See `Hierarchy.read`."""
     rows = [row for row in read_rows(path) if not row.cells[0].startswith(("# ", "```", "sep="))]
     for position, row in enumerate(rows[:_TITLE_ROWS]):
-        names = [cell.casefold() for cell in row.cells]
+        names = [_HEADER_ENDING.sub("", cell.casefold()) for cell in row.cells]
         for header in _EDGE_HEADERS:
             if set(header) <= set(names):
                 edges = [row for row in rows[position + 1 :] if row.cells != rows[position].cells]
                 return _build(path, Hierarchy.from_edges, edges, _edge_at(*map(names.index, header)))
-    rows = _below_path_header(rows)
+    below = _below_path_header(rows)
+    if len(below) == len(rows):
+        _refuse_title(path, rows)
+    rows = below
     if all(len(row.cells) == 1 for row in rows):
         return _build(path, Hierarchy.from_paths, rows, lambda cells: cells[0].replace("\\", "/"))
     has_paths = any("/" in cell for row in rows for cell in row.cells)
@@ -37,15 +42,29 @@ def read_hierarchy(path: PathLike) -> Hierarchy:
 
 
 def _below_path_header(rows: list[Row]) -> list[Row]:
-    """Drop what stands above the paths: a header and all before it, or a title set off by an empty line."""
-    first = next((n for n, row in enumerate(rows) if {"/", "\\"} & set(row.cells[0])), 0)
-    tops = {row.cells[0].replace("\\", "/").partition("/")[0].strip() for row in rows[first:]}
+    """Drop a header and all above it. It stands just above the first path, or first in a flat list."""
+    first = next((n for n, row in enumerate(rows) if {"/", "\\"} & set(row.cells[0])), min(len(rows), 1))
+    tops = _tops(rows[first:])
     while first and rows[first - 1].cells[0] in tops:
         first -= 1
-    if first and rows[first - 1].cells[0].casefold() in _PATH_HEADERS:
+    if first and len(rows[first - 1].cells) == 1 and rows[first - 1].cells[0].casefold() in _PATH_HEADERS:
         return rows[first:]
-    title = first > 0 and " " in rows[0].cells[0] and rows[0].cells[0] not in tops
-    return rows[1:] if title and rows[1].line > rows[0].line + 1 else rows
+    return rows
+
+
+def _refuse_title(path: PathLike, rows: list[Row]) -> None:
+    """Phrases above the first empty line, used nowhere else, may be a title or childless labels."""
+    end = next((n for n in range(1, len(rows[:_TITLE_ROWS])) if rows[n].line > rows[n - 1].line + 1), 0)
+    phrases = [row.cells[0] for row in rows[:end] if len(row.cells) == 1 and " " in row.cells[0]]
+    if end and len(phrases) == end and "/" not in phrases[0] and _tops(rows[end:]).isdisjoint(phrases):
+        raise ValueError(
+            f"{path}, line {rows[0].line}: {phrases[0]!r:.80} may be a title or a label; "
+            "start a title's lines with '# ', or remove the empty line below a label"
+        )
+
+
+def _tops(rows: list[Row]) -> set[str]:
+    return {cell.replace("\\", "/").partition("/")[0].strip() for row in rows for cell in row.cells}
 
 
 def _edge_at(parent: int, child: int) -> Callable[[list[str]], tuple[str, str]]:

@@ -5,7 +5,7 @@ A (row, label) pair travels as the single key row·L + label, so sorting keys so
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
@@ -101,7 +101,7 @@ def _keys(hierarchy: Hierarchy, labels: Any) -> tuple[Integers, int]:
         labels = np.asarray(labels)
         if labels.dtype.kind in "biuf":
             return _indicator_keys(labels, len(hierarchy))
-    labels = list(labels)
+    labels = [list(row) if isinstance(row, Iterator) else row for row in labels]
     first = next((item for row in labels if isinstance(row, Iterable) for item in row), "")
     if isinstance(first, str):
         return _name_keys(hierarchy, labels), len(labels)

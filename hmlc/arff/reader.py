@@ -6,6 +6,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -129,7 +130,8 @@ def _union_of_columns(files: Sequence[ArffFile]) -> tuple[tuple[str, ...], Categ
     for file in files[1:]:
         for n, column in enumerate(_find_columns(file, names, extra_allowed=False)):
             if (values := categories[n]) is not None:
-                categories[n] = tuple(dict.fromkeys(values + file.attributes[column].values))
+                own = file.attributes[column].values
+                categories[n] = values + tuple(compress(own, map(math.isnan, _codes(own, values))))
     return names, tuple(categories)
 
 
@@ -173,10 +175,16 @@ def _match(file: ArffFile, names: tuple[str, ...], categories: Categories, extra
                 f"{file.path}, line {own.line}: {own.name!r} is {own.kind} here but not in the training data"
             )
         if values is not None:
-            known = {value: code for code, value in enumerate(values)}
-            codes[column] = [known.get(value, math.nan) for value in own.values]
+            codes[column] = _codes(own.values, values)
             omitted[n] = codes[column][0] if own.values else math.nan
     return _Matched(file, read_rows(file, codes), np.array(order, np.int64), omitted)
+
+
+def _codes(own: Sequence[str], known: Sequence[str]) -> list[float]:
+    """Each own value's place in `known`, or NaN. One that this file spells in another case is found too."""
+    exact = {value: code for code, value in enumerate(known)}
+    unmet = {value.casefold(): exact[value] for value in sorted(exact.keys() - set(own))}
+    return [exact.get(value, unmet.get(value.casefold(), math.nan)) for value in own]
 
 
 def _labels(
@@ -242,7 +250,7 @@ def _dense_matrix(pieces: Sequence[tuple[_Matched, Piece]], starts: list[int], w
 
 
 def _sparse_matrix(pieces: Sequence[tuple[_Matched, Piece]], starts: list[int], width: int) -> Tensor:
-    def compress(n: int) -> tuple[NDArray[Any], ...]:
+    def packed(n: int) -> tuple[NDArray[Any], ...]:
         source, piece = pieces[n]
         rows, columns, values = _entries(source, piece)
         keys = rows * width + columns
@@ -255,9 +263,7 @@ def _sparse_matrix(pieces: Sequence[tuple[_Matched, Piece]], starts: list[int], 
         rows, columns = np.divmod(keys[kept], width)
         return np.bincount(rows, minlength=len(piece)), columns, values[kept]
 
-    counts, columns, values = map(
-        np.concatenate, zip(*parallel_map(compress, range(len(pieces))), strict=True)
-    )
+    counts, columns, values = map(np.concatenate, zip(*parallel_map(packed, range(len(pieces))), strict=True))
     offsets, indices, cells = map(torch.from_numpy, (np.append(0, np.cumsum(counts)), columns, values))
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")

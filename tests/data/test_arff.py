@@ -244,3 +244,12 @@ def test_benchmark_files_against_a_plain_split(shared_data, name, labels):
     np.testing.assert_array_equal(data.X, np.array(expected, np.float32))
     assert torch.equal(data.Y, data.hierarchy.encode([row[-1] for row in table]))
     assert len(data.hierarchy) == labels
+
+
+def test_nominal_values_in_another_case_are_matched(tmp_path):
+    for name, values, used in ("a", "yes,no,x,X", ["no"]), ("b", "No,YES,X,new", ["YES", "No", "X", "new"]):
+        header = f"@attribute c {{{values}}}\n@attribute class hierarchical k\n@data\n"
+        (tmp_path / name).write_text(header + "".join(f"{row},k\n" for row in used))
+    test = read_arff(tmp_path / "b", like=read_arff(tmp_path / "a"))
+    assert test.X.nan_to_num(-1)[:, 0].tolist() == [0, 1, 3, -1]
+    assert read_arff([tmp_path / "a", tmp_path / "b"]).X[:, 0].tolist() == [1, 0, 1, 3, 4]

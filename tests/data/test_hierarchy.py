@@ -124,7 +124,7 @@ def test_errors_name_the_cause(build, message):
         "01/NA\n01/cafe\u0301\n",
         "\ufeff 01 / NA \r\n\r\n01\\café\r\n",
         "My concepts, May\n\nPath\n01\n01/NA\n01/café",
-        "My concepts\n\n01/NA\n01/café",
+        "# My concepts\n\n01/NA\n01/café",
         "# two leaves\n01/NA;;\n01/café;;\n",
     ],
 )
@@ -140,6 +140,7 @@ def test_path_files(tmp_path, text):
         "root;a\na; b\na;c\n",
         "Title\nPARENT\tChild\n\ta\na\tb\na\tc",
         "child,parent\na,\nb,a\nc,a",
+        "child_id,Parent ID\nb,a\nc,a",
     ],
 )
 def test_edge_files(tmp_path, text):
@@ -154,6 +155,8 @@ def test_edge_files(tmp_path, text):
         ("a\n\tb\n\tc\n", "h.txt, line 2: .* not clearly a path"),
         ("a/b\n\na//c\n", "h.txt, line 3: .* empty part"),
         ("bird/owl\nBird/tit\n", "h.txt, line 2: 'Bird' is also written 'bird'"),
+        ("My concepts\nby Ann\n\na/b\n", "h.txt, line 1: 'My concepts' may be a title or a label"),
+        ("black and white\n\na,b\n", "h.txt, line 1: .* may be a title or a label"),
         ("a,b\nb,a\n", "h.txt: .* cycle"),
         ("\n", "h.txt: .* at least one"),
     ],
@@ -162,3 +165,21 @@ def test_bad_files(tmp_path, text, message):
     (tmp_path / "h.txt").write_text(text)
     with pytest.raises(ValueError, match=message):
         Hierarchy.read(tmp_path / "h.txt")
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("Labels\nsea\npath\n", ("sea", "path")),
+        ("still life\nsea\n", ("still life", "sea")),
+        ("still life\n\nstill life/fruit\n", ("still life", "still life/fruit")),
+        ("label,brand\n", ("label", "brand")),
+    ],
+)
+def test_first_lines(tmp_path, text, names):
+    (tmp_path / "h.txt").write_text(text)
+    assert Hierarchy.read(tmp_path / "h.txt").names == names
+
+
+def test_rows_that_can_be_read_only_once_keep_every_label():
+    assert SCENE.encode([map(str.strip, ["sea ", "sky"])]).all()
