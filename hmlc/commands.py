@@ -13,10 +13,10 @@ from torch import Tensor
 import hmlc
 from pcanet_torch import ranks
 from pcanet_torch.files import check_writable
-from pcanet_torch.images import list_images
+from pcanet_torch.images import is_image_name, list_images
 from pcanet_torch.progress import notice
 from pcanet_torch.report import Report
-from pcanet_torch.tables import read_table, read_text
+from pcanet_torch.tables import TABLE_SUFFIXES, read_table, read_text
 
 from . import evaluation, listing, metrics
 from .decisions import LabelRules, decide
@@ -100,6 +100,8 @@ def predict(
 ) -> None:
     if scores_path is not None:
         _check_output(scores_path, [model_path, *paths])
+        if _is_arff(scores_path) or is_image_name(scores_path.name):
+            raise ValueError(f"--scores {scores_path}: this names the CSV file to write, not data to read")
     model = _load(model_path, device)
     answers = (_answer_rows if isinstance(model, HMLCForest) else _answer_photos)(model, paths)
     if ranks.rank() != 0:
@@ -190,8 +192,12 @@ def _answer_photos(annotator: Any, paths: list[Path]) -> listing.Answers:
     _refuse_arff(paths)
     photos: list[Any] = []
     for path in paths:
-        table = read_table(path) if path.suffix.lower() == ".csv" else None
-        photos += list_images(path) if table is None else [table.image_path(row, 0) for row in table.rows]
+        if path.suffix.lower() in TABLE_SUFFIXES:
+            table = read_table(path)
+            column = table.column("image") or 0
+            photos += [table.image_path(row, column) for row in table.rows]
+        else:
+            photos += list_images(path)
     scores, failures = annotator.score_readable(photos)
     return listing.Answers("image", list(map(str, photos)), scores, annotator.hierarchy, failures)
 
@@ -221,6 +227,8 @@ def _load(path: Path, device: torch.device) -> Any:
         raise ValueError(
             f"{path} holds a {type(model).__name__}: this command needs a forest or an annotator"
         )
+    if not isinstance(model, HMLCForest) and not len(model.fusion.tags):
+        raise ValueError(f"{path} holds an annotator that was never trained: make one with hmlc train")
     return model
 
 

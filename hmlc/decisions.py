@@ -15,7 +15,7 @@ from pcanet_torch.backend import kernel
 from pcanet_torch.model import as_tensor
 
 from .hierarchy import Hierarchy
-from .ranking import Ranking, as_matrix, paired, rank, true_cells
+from .ranking import Ranking, as_scores, paired, rank, true_cells
 
 _POSITIVES_FOR_OWN_THRESHOLD = 5
 
@@ -53,7 +53,8 @@ class LabelRules:
             _columns(hierarchy, [name, *others])
         opposed = [[name, other] for name, others in self.none_of.items() for other in others]
         for group in (*self.exclusive, *opposed):
-            implied = hierarchy.encode([[name] for name in group])[:, _columns(hierarchy, group)]
+            columns = _columns(hierarchy, group)
+            implied = hierarchy.encode([[name] for name in group])[:, columns]
             for lower, upper in implied.fill_diagonal_(False).nonzero()[:1].tolist():
                 raise ValueError(f"the rules set {group[lower]!r} against {group[upper]!r}, which it implies")
 
@@ -130,7 +131,7 @@ def choose_thresholds(truth: Any, scores: Any, per_label: bool = False) -> Tenso
     One threshold serves all labels, with F1 taken over all pairs. With `per_label`, each label that has
     five positives or more gets its own. Rows of NaN, which no tree left out, are passed over.
     """
-    truth, scores = paired(truth, as_matrix(scores, "scores"))
+    truth, scores = paired(truth, as_scores(scores))
     scored = ~scores.isnan().any(1)
     truth, scores = truth[scored], scores[scored]
     common = _best_thresholds(rank(truth, scores, pooled=True)).nan_to_num(0.5).repeat(scores.shape[1])
@@ -142,7 +143,7 @@ def choose_thresholds(truth: Any, scores: Any, per_label: bool = False) -> Tenso
 
 
 def decide(
-    scores: Tensor,
+    scores: Any,
     hierarchy: Hierarchy,
     threshold: Any = 0.5,
     top: int | None = None,
@@ -155,6 +156,7 @@ def decide(
     labels the best scored stays, and the others go with their descendants. A "none of these" label is
     set by the others, not by its score.
     """
+    scores = as_scores(scores)
     _check_width(scores, hierarchy)
     if top is not None:
         values, columns = top_labels(scores, top, among)
@@ -214,12 +216,16 @@ def steps_down(hierarchy: Hierarchy) -> list[NDArray[np.int64]]:
 
 
 def _columns(hierarchy: Hierarchy, names: Iterable[str]) -> list[int]:
-    return [hierarchy.index(name) for name in names]
+    try:
+        return [hierarchy.index(name) for name in names]
+    except ValueError as error:
+        raise ValueError(f"in the rules: {error}") from None
 
 
 def _names(names: Iterable[str]) -> list[str]:
-    if isinstance(names, str) or not (listed := list(names)):
-        raise ValueError(f"a rule needs a list of one or more labels, got {names!r}")
+    listed = [] if isinstance(names, str) else list(names)
+    if not listed or not all(isinstance(name, str) for name in listed):
+        raise ValueError(f"a rule needs a list of one or more labels, as text, got {names!r}")
     return listed
 
 

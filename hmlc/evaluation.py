@@ -10,7 +10,7 @@ from pcanet_torch.report import Report
 
 from . import metrics
 from .hierarchy import Hierarchy
-from .ranking import as_indicators, as_matrix, paired, rank
+from .ranking import as_indicators, as_scores, paired, rank
 
 TITLES = {
     "rows": "rows",
@@ -41,7 +41,7 @@ def evaluate(
     Only the (L,) bool `among` are scored: by default `metrics.scored_labels(hierarchy)`. The result can
     be written as JSON: an undefined figure is None.
     """
-    truth, scores = paired(truth, as_matrix(scores, "scores"))
+    truth, scores = paired(truth, as_scores(scores))
     among = (metrics.scored_labels(hierarchy) if among is None else among).to(scores.device)
     predicted = as_indicators(predicted, "predicted").to(scores.device)
     ontology = metrics.ontology_score(truth & among, predicted & among, hierarchy)
@@ -79,7 +79,7 @@ def add_sections(
     """Add the summary, the curves and the table of labels for a `result` of `evaluate`."""
     from sklearn.metrics import precision_recall_curve, roc_curve
 
-    truth, scores = (side.cpu() for side in paired(truth, as_matrix(scores, "scores")))
+    truth, scores = (side.cpu() for side in paired(truth, as_scores(scores)))
     concepts = sorted(result["concepts"], key=lambda concept: -(concept["auc"] or 0))
     report.heading("Summary")
     report.table(

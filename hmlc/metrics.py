@@ -12,7 +12,7 @@ from torch import Tensor
 from .decisions import top_labels, with_ancestors
 from .hierarchy import Hierarchy
 from .ontology import ontology_score
-from .ranking import Ranking, as_indicators, as_matrix, paired, rank, true_cells
+from .ranking import Ranking, as_indicators, as_scores, paired, rank, refuse_nan, true_cells
 
 __all__ = [
     "auc",
@@ -43,7 +43,7 @@ def pooled_auprc(truth: Any, scores: Any) -> float:
 
     Labels with no positive row are left out.
     """
-    truth, scores = paired(truth, as_matrix(scores, "scores"))
+    truth, scores = paired(truth, as_scores(scores))
     present = (true_cells(truth) % max(truth.shape[1], 1)).bincount().nonzero()[:, 0]
     if len(present) < truth.shape[1]:
         truth, scores = truth.index_select(1, present), scores.index_select(1, present)
@@ -104,7 +104,8 @@ def scores_at_k(truth: Any, scores: Any, k: int = 5) -> PrecisionRecall:
 
     Labels with no positive row may be given, but stay out of the means. F1 is that of the two means.
     """
-    truth, scores = paired(truth, as_matrix(scores, "scores"))
+    truth, scores = paired(truth, as_scores(scores))
+    refuse_nan(scores)
     given = top_labels(scores, k)[1]
     hits, claimed, wanted = (
         torch.bincount(labels, minlength=truth.shape[1]).double()
@@ -161,7 +162,7 @@ def auprc_of(ranking: Ranking) -> Tensor:
 def _summary(figure: Any, truth: Any, scores: Any, average: Average | None) -> Any:
     if average not in ("micro", "macro", "weighted", None):
         raise ValueError(f"average must be 'micro', 'macro', 'weighted' or None, got {average!r}")
-    ranking = rank(*paired(truth, as_matrix(scores, "scores")), pooled=average == "micro")
+    ranking = rank(*paired(truth, as_scores(scores)), pooled=average == "micro")
     figures = figure(ranking)
     if average == "weighted":
         return float((figures * ranking.positives).nansum() / ranking.positives[~figures.isnan()].sum())

@@ -45,6 +45,17 @@ def as_matrix(values: Any, name: str) -> Tensor:
     return matrix[:, None] if matrix.ndim == 1 else matrix
 
 
+def as_scores(values: Any) -> Tensor:
+    """`as_matrix` for scores, as floats."""
+    matrix = as_matrix(values, "scores")
+    return matrix if matrix.is_floating_point() else matrix.double()
+
+
+def refuse_nan(scores: Tensor) -> None:
+    if scores.numel() and scores.max().isnan():
+        raise ValueError("the scores hold NaN; leave out the rows that have no prediction")
+
+
 def as_indicators(values: Any, name: str) -> Tensor:
     """`as_matrix` for zeros and ones, as bool."""
     matrix = as_matrix(values, name)
@@ -65,10 +76,8 @@ def paired(truth: Any, other: Tensor) -> tuple[Tensor, Tensor]:
 
 def rank(truth: Tensor, scores: Tensor, pooled: bool = False) -> Ranking:
     """Rank each column of (N, L) scores or, `pooled`, all of them as one label."""
-    if scores.dtype != torch.float64:
-        scores = scores.float() if scores.is_floating_point() else scores.double()
-    if scores.numel() and scores.max().isnan():
-        raise ValueError("the scores hold NaN; leave out the rows that have no prediction")
+    scores = scores if scores.dtype == torch.float64 else scores.float()
+    refuse_nan(scores)
     if pooled:
         truth, scores = truth.reshape(-1, 1), scores.reshape(-1, 1)
     length, labels = scores.shape

@@ -104,3 +104,15 @@ def test_settled_sets_break_nothing(seed, top):
 def test_errors(options, message):
     with pytest.raises(ValueError, match=message):
         decide(torch.zeros(1, 8), PLACES, **options)
+
+
+def test_decide_takes_arrays_and_whole_numbers():
+    flat = Hierarchy.flat(["a", "b"])
+    assert decide(torch.tensor([[0, 1]]).numpy(), flat).tolist() == [[False, True]]
+
+
+def test_faults_in_rules_are_named():
+    with pytest.raises(ValueError, match="as text"):
+        LabelRules(exclusive=[["a", 1]])
+    with pytest.raises(ValueError, match=r"^in the rules: unknown label 'bb'"):
+        LabelRules(exclusive=[["a", "bb"]]).check(Hierarchy.flat(["a", "b"]))

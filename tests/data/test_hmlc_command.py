@@ -123,6 +123,10 @@ def test_photos_from_a_table_to_labels(command):
     assert Path("scores.csv").read_text().splitlines()[2] == "photos/01.png,,,,"
     entries = json.loads(command("predict tagger photos.csv --format json")[1])
     assert [bool(entry["labels"]) + 2 * ("error" in entry) for entry in entries[:3]] == [1, 2, 1]
+    Path("other.tsv").write_text("labels\timage\nplant\tphotos/02.png\n")
+    assert "photos/02.png,1,plant" in command("predict tagger other.tsv --format csv")[1]
+    hmlc.ImageAnnotator(hmlc.Hierarchy.flat(LABELS), descriptors=["rgb"]).save("untrained")
+    assert "never trained" in command("predict untrained photos")[2]
     assert "cannot read ARFF" in command("predict tagger test.ARFF")[2]
 
 
@@ -143,6 +147,7 @@ def test_rows_with_missing_labels_are_left_out(command):
         ("train train.arff -o model --rules train.arff", "train.arff: .* rules look like"),
         ("predict model test.ARFF --top 2 --threshold 0.5", "not both"),
         ("predict model test.ARFF --scores model", "also an input"),
+        ("predict model . --scores test.ARFF", "CSV file to write"),
         ("predict train.arff test.ARFF", "not a model file"),
         ("evaluate model model", "model, line 1: not UTF-8"),
     ],

@@ -154,3 +154,10 @@ def test_evaluation_leaves_out_the_go_roots(device):
         ("y", 1, 0.5),
     ]
     assert (result["labels"], result["hierarchical_recall"]) == (2, 0.75)
+
+
+def test_scores_at_k_refuses_nan_and_takes_sets():
+    truth = torch.eye(3, dtype=torch.bool)
+    assert metrics.scores_at_k(truth, truth, 1) == (1, 1, 1)
+    with pytest.raises(ValueError, match="NaN"):
+        metrics.scores_at_k(truth, truth / 0, 1)
