@@ -10,6 +10,7 @@ import typer
 
 from . import suites
 from .harness import RESULTS, Bench
+from .plot import write_plot
 from .tables import write_page
 
 SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
@@ -22,11 +23,12 @@ def main(
     only: Annotated[str, typer.Option(help="Run the cases that match this regular expression.")] = "",
     save: Annotated[bool, typer.Option(help="Keep the rows in the results file.")] = False,
     results: Path = RESULTS,
-    docs: Annotated[bool, typer.Option(help="Only rewrite the manual's tables from the results.")] = False,
+    docs: Annotated[bool, typer.Option(help="Only rewrite the tables and plot from the results.")] = False,
 ) -> None:
     """Time pcanet_torch and hmlc beside their peers."""
     if docs:
         write_page(results)
+        write_plot(results)
         return
     if unknown := set(names or ()) - set(SUITES):
         raise typer.BadParameter(f"no suite is named {', '.join(unknown)}: choose from {', '.join(SUITES)}")

@@ -8,13 +8,14 @@ from typing import Any
 
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 _MARK = "<!-- `python -m benchmarks --docs` writes everything below. -->"
-_HEADER = ["Case", "Ours", "Peers", "Lead", "First call", "Peak memory", "Other figures"]
+_HEADER = ["Case", "Ours", "Beside it", "Lead", "First call", "Peak memory", "Other figures"]
 
 
 def lead(row: Mapping[str, Any]) -> float | None:
-    """Return the fastest peer's time over ours, if the row has a peer."""
-    times = [timing["seconds"] for timing in row["contenders"].values()]
-    return min(times[1:]) / times[0] if len(times) > 1 else None
+    """Return the fastest peer's time over ours, if the row has a peer. Other runs of our own are none."""
+    timings = list(row["contenders"].items())
+    peers = [timing["seconds"] for name, timing in timings[1:] if not name.startswith(("ours", "hmlc"))]
+    return min(peers) / timings[0][1]["seconds"] if peers else None
 
 
 def describe(row: Mapping[str, Any]) -> list[str]:

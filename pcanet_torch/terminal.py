@@ -17,6 +17,8 @@ from .progress import printable, show_progress
 if TYPE_CHECKING:
     import torch
 
+_UsageError: Any = typer.BadParameter.__base__  # typer does not export it
+
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="cuda if there is one")]
 Seed = Annotated[int, typer.Option(help="Seed of every random choice.", min=0)]
 
@@ -41,7 +43,11 @@ def run(app: typer.Typer, name: str) -> None:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain(f"{name}: warning: {message}")
             warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's; we have our own
-            app(prog_name=name)
+            sys.exit(app(prog_name=name, standalone_mode=False) or 0)
+    except _UsageError as error:  # with no arguments at all, the message is the help
+        hint = f"\nSee '{error.ctx.command_path if error.ctx else name} --help'."
+        complain(f"{name}: {error.format_message()}{hint}" if sys.argv[1:] else error.format_message())
+        sys.exit(2)
     except (OSError, ValueError, MemoryError) as error:
         named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
         complain(f"{name}: {named or str(error) or 'out of memory'}")

@@ -102,7 +102,7 @@ def _predict(bench: Bench) -> None:
 
 
 def _growth(bench: Bench) -> None:
-    """The second contender is the same forest on the larger input, so the ratio is the growth in time."""
+    """The second contender is the same forest on the larger input."""
     sizes = {
         "growth with ten times the rows": [(10_000, 10, 9), (100_000, 10, 9)],
         "growth with ten times the labels": [(10_000, 20, 24), (10_000, 200, 24)],
@@ -114,7 +114,7 @@ def _growth(bench: Bench) -> None:
                 hierarchy = _taxonomy(*shape)
                 X, Y = dense_problem(rows, hierarchy)
                 fit = partial(HMLCForest(hierarchy, 20).fit, X.to(bench.device), Y)
-                contenders[f"{rows:,} rows, {len(hierarchy):,} labels"] = fit
+                contenders[f"ours on {rows:,} rows, {len(hierarchy):,} labels"] = fit
             bench.compare(case, contenders, repeats=3)
 
 

@@ -55,9 +55,8 @@ def _compare(bench: Bench, case: str, train: Split, test: Split) -> None:
             dense, labels
         )
     elif bench.device.type == "cpu":  # it would leave a GPU idle for minutes
-        rows = sparse.vstack([sparse.csr_matrix(some.numpy()) for some in features.split(256)]).astype(
-            np.float64
-        )
+        rows = sparse.vstack([sparse.csr_matrix(some.numpy()) for some in features.split(256)])
+        rows.data = rows.data.astype(np.float64)
         peer = LinearSVC(dual=True, tol=0.1, fit_intercept=False, random_state=0)
         contenders["LIBLINEAR"] = lambda: peer.fit(rows, labels)
 
