@@ -25,7 +25,7 @@ class Fusion(Model):
 
     Attributes:
         weights: (members, L).
-        scales: (L,) what a leaf's rise above its frequency is measured in. Empty without balancing.
+        scales: (L,) what a leaf's rise above its baseline is measured in. Empty without balancing.
         tags: (L,) bool: the labels that are the most specific ones of some training photo.
     """
 
@@ -51,7 +51,7 @@ class Fusion(Model):
             self.weights = (members.new_tensor(weights) / sum(weights))[:, None].repeat(1, labels.shape[1])
         self.scales = self.midpoint = members.new_empty(0)
         if balance:
-            self._balance(self._fused(members) - self.frequencies, labels)
+            self._balance(self._above_baseline(self._fused(members)), labels)
         self.thresholds = choose_thresholds(labels, self(members)).float()
         return self
 
@@ -60,7 +60,7 @@ class Fusion(Model):
         probabilities = fused.clamp(0, 1)
         if not len(self.scales):
             return probabilities
-        odds = (self._strengths(fused - self.frequencies) / self.midpoint).square_()
+        odds = (self._strengths(self._above_baseline(fused)) / self.midpoint).square_()
         leaves = list(self.hierarchy.leaves)
         probabilities[:, leaves] = (odds / (1 + odds))[:, leaves]
         return _lift_parents(probabilities, self.hierarchy)
@@ -72,6 +72,10 @@ class Fusion(Model):
 
     def _rises(self, members: Tensor) -> Tensor:
         return (members - self.frequencies).nan_to_num_(0)
+
+    def _above_baseline(self, fused: Tensor) -> Tensor:
+        """The baseline is how often a label is present or, if rarer, absent. Usual labels start ahead."""
+        return fused - torch.minimum(self.frequencies, 1 - self.frequencies)
 
     def _balance(self, rises: Tensor, labels: Tensor) -> None:
         """Measure each label against its own clearest cases: as many photos as half its positives."""

@@ -40,6 +40,16 @@ def test_balancing_names_rare_labels_and_keeps_each_ranking():
     assert metrics.auc(labels, balanced) == metrics.auc(labels, plain) == 1
 
 
+def test_balancing_keeps_labels_that_nearly_every_photo_has():
+    frequencies = torch.tensor([1.0, 0.95, 0.3, 0.3, 0.3, 0.3])
+    labels = random(2000, 6) < frequencies
+    members = frequencies + 0.02 * (random(2000, 6, seed=1) - 0.5)
+    members[:, 2:] = 0.1 + 0.7 * labels[:, 2:]
+    fusion = Fusion(Hierarchy.flat(list("abcdef"))).fit(members[None], labels, [1], True)
+    given = fusion(members[None]) >= fusion.thresholds
+    assert given[:, :2].all() and torch.equal(given[:, 2:], labels[:, 2:])
+
+
 @pytest.mark.parametrize("balance", [False, True])
 def test_no_child_outscores_a_parent_in_a_graph(balance, device):
     edges = [(None, "a"), (None, "b"), ("a", "c"), ("b", "c"), ("c", "d"), ("a", "d"), ("b", "e")]
