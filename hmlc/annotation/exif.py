@@ -24,6 +24,7 @@ Tags = dict[str, float | str]
 _MOST_VALUES = 255
 _ABSENT = ("", "?", "-", "na", "n/a", "nan", "inf", "undef", "unknown", "null")
 _NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?"
+_GROUP = re.compile(r"^\s*(\[\w+\]|exif:)\s*", re.IGNORECASE)  # as in "[EXIF] ISO" and "exif:ISO"
 # Programs spell out EXIF's metering codes in these ways, among others.
 _METERING = {"cent": 2, "multispot": 4, "spot": 3, "pattern": 5, "multi": 5, "matrix": 5, "evaluative": 5}
 _METERING |= {"partial": 6, "average": 1, "other": 255}
@@ -50,8 +51,10 @@ def _metering(text: str) -> str:
 
 def _flash_fired(text: str) -> float:
     if text[0].isdigit():
-        return _real(text) % 2
-    return float(not re.search(r"\b(no|not|off|false)\b", text.split("return")[0].replace("fired, no", "")))
+        return (int(text.split()[0], 16) if text.startswith("0x") else _real(text)) % 2
+    if re.search(r"\b(no|not|none|off|false)\b", text.split("return")[0].replace("fired, no", "")):
+        return 0.0
+    return 1.0 if re.search(r"\b(fired|on|yes|true)\b", text) else math.nan
 
 
 def _date_part(index: int) -> Callable[[str], float]:
@@ -165,7 +168,7 @@ def _key(text: str) -> str:
 def _from_text(path: Path) -> Tags:
     lines: dict[str, tuple[int, str, str]] = {}
     for number, line in enumerate(read_text(path).split("\n"), 1):
-        tag, *rest = re.split("[:=\t]", line, maxsplit=1)
+        tag, *rest = re.split("[:=\t]", _GROUP.sub("", line), maxsplit=1)
         lines.setdefault(_key(tag), (number, tag.strip(), "".join(rest).lstrip(": \t")))
     tags: Tags = {}
     for name, feature in FEATURES.items():
