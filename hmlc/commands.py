@@ -77,7 +77,7 @@ def train(
     if len(kinds := set(map(_is_arff, paths))) > 1:
         raise ValueError("DATA mixes ARFF files with others: give ARFF files, or CSV files of photos")
     if kinds == {False}:
-        model = _train_annotator(paths, hierarchy, recipe, settings, photo_options, device)
+        model = _train_annotator(paths, output, hierarchy, recipe, settings, photo_options, device)
     elif any(photo_options):
         raise ValueError("--descriptors, --cache, --no-cache and --skip-unreadable are for photos, not ARFF")
     else:
@@ -164,6 +164,7 @@ def _train_forest(
 
 def _train_annotator(
     paths: list[Path],
+    output: Path,
     hierarchy: Hierarchy | None,
     recipe: str,
     settings: dict[str, Any],
@@ -173,6 +174,7 @@ def _train_annotator(
     from .annotation import ImageAnnotator, default_cache, read_photos
 
     photos = read_photos(paths, hierarchy)
+    _check_output(output, photos.paths)
     if options.descriptors is not None:
         settings["descriptors"] = [name.strip() for name in options.descriptors.split(",")]
     cache = None if options.no_cache else options.cache or default_cache()
@@ -227,8 +229,14 @@ def _load(path: Path, device: torch.device) -> Any:
         raise ValueError(
             f"{path} holds a {type(model).__name__}: this command needs a forest or an annotator"
         )
-    if not isinstance(model, HMLCForest) and not len(model.fusion.tags):
+    if isinstance(model, HMLCForest):
+        return model
+    from .descriptors import ModuleDescriptor
+
+    if not len(model.fusion.tags):
         raise ValueError(f"{path} holds an annotator that was never trained: make one with hmlc train")
+    if any(isinstance(descriptor, ModuleDescriptor) for descriptor in model.descriptors.values()):
+        raise ValueError(f"{path} needs a module of your own: in Python, call hmlc.load(path).attach(module)")
     return model
 
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from pcanet_torch.files import PathLike
+from pcanet_torch.images import is_image_name
 from pcanet_torch.tables import Row, Table, clean_name, read_table
 
 from ..hierarchy import Hierarchy
@@ -34,6 +35,8 @@ def read_photos(files: PathLike | Sequence[PathLike], hierarchy: Hierarchy | Non
     photos: dict[str, tuple[Path, list[str]]] = {}
     first_use: dict[str, str] = {}
     for file in [files] if isinstance(files, str | os.PathLike) else files:
+        if os.path.isdir(file) or is_image_name(os.fspath(file)):
+            raise ValueError(f"{file}: photos need labels; give a CSV file with the columns image,labels")
         table = read_table(file)
         image = table.column("image") or 0
         for row, names in _tagged_rows(table, image, first_use):

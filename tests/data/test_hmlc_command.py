@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from torch import nn
 
 import hmlc
 from hmlc.cli import main
@@ -128,6 +129,11 @@ def test_photos_from_a_table_to_labels(command):
     hmlc.ImageAnnotator(hmlc.Hierarchy.flat(LABELS), descriptors=["rgb"]).save("untrained")
     assert "never trained" in command("predict untrained photos")[2]
     assert "cannot read ARFF" in command("predict tagger test.ARFF")[2]
+    assert "give a CSV file" in command("train photos -o tagger")[2]
+    assert "also an input" in command("train photos.csv -o photos/00.png --skip-unreadable --no-cache")[2]
+    own = hmlc.ImageAnnotator(hmlc.Hierarchy.flat(LABELS), [nn.AdaptiveAvgPool2d(1)], n_estimators=2)
+    own.fit(["photos/00.png", "photos/02.png"], [["plant"], []]).save("own")
+    assert "attach(module)" in command("predict own photos")[2]
 
 
 def test_rows_with_missing_labels_are_left_out(command):
