@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, ClassVar, Self, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -33,7 +34,17 @@ class Batch:
         return self._derived[function, args]
 
 
-class Descriptor(Model):
+class Assembly(Model):
+    """A model whose parts follow it to a device but not to a dtype, so that only its output is rounded."""
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        super()._apply(fn, recurse=False)
+        for child in self.children() if recurse else ():
+            child.to(self.device)
+        return self
+
+
+class Descriptor(Assembly):
     """A module from photos (N, 1 or 3, H, W), uint8 or float in [0, 1], to vectors (N, D).
 
     Floats are rounded to 8 bits. A float photo with NaN, or with values far outside [0, 1], gives
@@ -84,6 +95,8 @@ def describe_all(descriptors: Sequence[Descriptor], images: Any) -> list[Tensor]
     for descriptor in descriptors:
         if not descriptor.fitted:
             raise RuntimeError(f"this {type(descriptor).__name__} is not fitted: call fit(images) first")
+    if not descriptors:
+        return []
     device = descriptors[0].device
     pixels, valid = _as_bytes(as_tensor(images).to(device))
     # Without a photo there is still a width to report, and a blank one reveals it.
@@ -127,8 +140,16 @@ def resized(batch: Batch, size: tuple[int, int]) -> Tensor:
 
 
 def as_pair(name: str, size: int | Sequence[int]) -> tuple[int, int]:
-    rows, columns = size if isinstance(size, Sequence) else (size, size)
-    return positive(name, rows, 4096), positive(name, columns, 4096)
+    rows, columns = several(name, size, 2, 4096)
+    return rows, columns
+
+
+def several(name: str, value: Any, count: int, most: int) -> tuple[int, ...]:
+    """`count` whole numbers, from as many or from one that stands for all."""
+    values = list(value) if np.ndim(value) else [value] * count
+    if len(values) != count:
+        raise ValueError(f"{name} must be one number or {count}, got {value!r}")
+    return tuple(positive(name, each, most) for each in values)
 
 
 def positive(name: str, value: Any, most: int) -> int:

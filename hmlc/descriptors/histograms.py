@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from pcanet_torch.backend import kernel, operator
 
-from .base import Batch, Descriptor, as_pair, check_length, positive
+from .base import Batch, Descriptor, as_pair, check_length, positive, several
 from .planes import plane
 
 _PATTERNS = 59
@@ -39,10 +39,9 @@ class HSVHistogram(Descriptor):
     Order, slowest first: region row, region column, hue, saturation, value. Each region sums to 1.
     """
 
-    def __init__(self, bins: Sequence[int] = (16, 6, 6), grid: int | Sequence[int] = (3, 1)) -> None:
+    def __init__(self, bins: int | Sequence[int] = (16, 6, 6), grid: int | Sequence[int] = (3, 1)) -> None:
         super().__init__()
-        hues, saturations, values = (positive("bins", count, 64) for count in bins)
-        self.bins = hues, saturations, values
+        self.bins = several("bins", bins, 3, 64)
         self.grid = as_pair("grid", grid)
         check_length(math.prod(self.bins) * math.prod(self.grid))
 

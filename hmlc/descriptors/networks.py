@@ -28,6 +28,7 @@ class PCANetDescriptor(Descriptor):
         if self.net.in_channels not in (1, 3):
             raise ValueError(f"a net for photos must have in_channels 1 or 3, got {self.net.in_channels}")
         self.net.num_features(*self.size)
+        self.to(self.net.device)
 
     @property
     def fitted(self) -> bool:
@@ -55,21 +56,21 @@ class PCANetDescriptor(Descriptor):
 class ModuleDescriptor(Descriptor):
     """A frozen copy of any module from (N, 3, H, W) floats in [0, 1] to a vector for each photo.
 
-    Photos are stretched to `size`; None leaves them as they are. A saved file holds the module's
-    weights but not its code, so after loading, `attach` a module of the same architecture.
+    Photos are stretched to `size`; None leaves them as they are, for a module that takes any size. A saved
+    file holds the module's weights but not its code, so after loading, `attach` one of the same architecture.
     """
 
     def __init__(self, module: nn.Module | None, size: int | Sequence[int] | None = 224) -> None:
         super().__init__()
         self.size = None if size is None else as_pair("size", size)
-        self.module = None if module is None else copy.deepcopy(module).eval().requires_grad_(False)
+        self.module = None if module is None else _frozen(module)
         self._waiting: dict[str, Tensor] = {}
         if self.module is not None:
             self.module.to(self.device)
 
     def attach(self, module: nn.Module) -> Self:
         """Give the saved weights to a copy of `module`, and use that from now on."""
-        module = copy.deepcopy(module).eval().requires_grad_(False)
+        module = _frozen(module)
         module.load_state_dict(self._waiting if self.module is None else self.module.state_dict())
         self.module, self._waiting = module.to(self.device), {}
         return self
@@ -82,9 +83,8 @@ class ModuleDescriptor(Descriptor):
             )
         pixels = batch.shared(resized, self.size) if self.size else batch.shared(floats)
         dtype = next((p.dtype for p in self.module.parameters() if p.is_floating_point()), torch.float32)
-        with (
-            torch.no_grad()
-        ):  # the copy is for modules that work in place: other descriptors share the pixels
+        with torch.no_grad():
+            # The copy is for modules that work in place: other descriptors share the pixels.
             vectors = self.module(pixels.to(dtype, copy=True))
         if not isinstance(vectors, Tensor) or vectors.shape[:1] != (len(batch),):
             got = tuple(vectors.shape) if isinstance(vectors, Tensor) else type(vectors).__name__
@@ -110,3 +110,11 @@ class ModuleDescriptor(Descriptor):
             keys = [key for key in state_dict if key.startswith(start)]
             self._waiting = {key.removeprefix(start): state_dict.pop(key).clone() for key in keys}
         super()._load_from_state_dict(state_dict, prefix, *args)
+
+
+def _frozen(module: nn.Module) -> nn.Module:
+    with torch.no_grad():  # or the copy of a TorchScript module would stay tied to the original's graph
+        frozen = copy.deepcopy(module).eval()
+    for parameter in frozen.parameters():
+        parameter.requires_grad_(False)
+    return frozen

@@ -79,7 +79,8 @@ def corner_points(batch: Batch, k: float = 0.06, threshold: float = 1e-10) -> Po
     for level, scale in enumerate(_SCALES[1:-1], 1):
         # Derivatives are taken one level down, at 0.7 of the scale over which they are averaged.
         right, up = (part.mul_(_SCALES[level - 1] / 2) for part in differences(smooth[level - 1]))
-        xx, yy, xy = blur(torch.cat([right * right, up * up, right * up]), scale).split(len(batch))
+        products = torch.cat([right * right, up * up, right * up])
+        xx, yy, xy = blur(products, scale).tensor_split(3)
         strength = (xx * yy).sub_(xy.square_()).sub_((xx + yy).square_(), alpha=k)
         corners = _peaks(strength, threshold)
         below, here, above = (_laplacian(smooth[n], corners, _SCALES[n]) for n in range(level - 1, level + 2))

@@ -169,3 +169,11 @@ def test_bad_input_is_named(crops):
         d.RGBHistogram(64, grid=100)
     with pytest.raises(ValueError, match="color must be one of"):
         d.BagOfWords("grey")
+    with pytest.raises(ValueError, match="grid must be one number or 2"):
+        d.LBP((1, 2, 3))
+
+
+def test_empty_inputs_and_single_numbers(crops):
+    assert d.SIFT()(crops[:0], d.HarrisLaplace()(crops[:0])).shape == (0, 128)
+    assert d.describe_all([], crops) == []
+    assert d.HSVHistogram(4, grid=1)(crops).shape == (8, 64)
