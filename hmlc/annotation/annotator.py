@@ -11,12 +11,11 @@ from torch import Tensor, nn
 from pcanet_torch import ranks
 from pcanet_torch.backend import exact_float32
 from pcanet_torch.files import PathLike
-from pcanet_torch.images import Failure, ImageSource, list_images, read_ahead, unreadable
-from pcanet_torch.model import Model
+from pcanet_torch.images import Failure, ImageSource, image_name, list_images, read_ahead, unreadable
 from pcanet_torch.progress import track
 
 from ..decisions import LabelRules, decide, top_labels
-from ..descriptors.base import Batch, checked_seed, positive
+from ..descriptors.base import Assembly, Batch, checked_seed, positive
 from ..descriptors.networks import ModuleDescriptor
 from ..forest import HMLCForest
 from ..hierarchy import Hierarchy
@@ -31,7 +30,7 @@ from .ridge import KernelRidge
 _ROWS_AT_ONCE = 100
 
 
-class ImageAnnotator(Model):
+class ImageAnnotator(Assembly):
     """Labels for photos: a forest for each descriptor set, and a fusion of their scores.
 
     Photos are paths, folders, PIL images or tensors, of any sizes. The defaults are the default recipe.
@@ -103,6 +102,7 @@ class ImageAnnotator(Model):
         self._given_weights()
         if rules is not None:
             rules.check(hierarchy)
+        self.to(self.device)  # descriptors may arrive on several devices
 
     @classmethod
     def preset(cls, name: str, hierarchy: Hierarchy, **overrides: Any) -> Self:
@@ -142,6 +142,7 @@ class ImageAnnotator(Model):
         share = ranks.share(len(photos))
         own, own_truth = photos[share.start : share.stop], truth[share.start : share.stop]
         extracted = extract([member.descriptor for member in pixel_members], own, self.longest, cache)
+        cache.trim()
         scores, projected, skills = [], [], []
         with exact_float32(self.device):
             for member in track(self.members, "Growing forests"):
@@ -155,7 +156,7 @@ class ImageAnnotator(Model):
                     skills.append(skill(left_out, truth))
             if self.ridge:
                 scores.append(self.ridge.fit(projected, torch.stack(skills), truth))
-            fusion = Fusion(self.hierarchy).to(self.device, self.dtype)
+            fusion = Fusion(self.hierarchy).to(self.device)
             self.fusion = fusion.fit(torch.stack(scores), truth, self._given_weights(), self.balance)
         return self
 
@@ -202,6 +203,7 @@ class ImageAnnotator(Model):
 
         There are `top` at most. With a `threshold`, or with `top=None`, they must also pass `decide`.
         """
+        top = None if top is None else positive("top", top, 1 << 30)
         scores = self(images)
         chosen = self.decide(scores, threshold, top if threshold is None else None) & self.fusion.tags
         values, columns = top_labels(scores.masked_fill(~chosen, -1), top or scores.shape[1])
@@ -251,6 +253,8 @@ class ImageAnnotator(Model):
                 f"training needs {max(2, ranks.size())} photos or more, and a label on some: "
                 f"got {len(photos)}, of which {int(truth.any(1).sum())} have one"
             )
+        if not self._pixel_members() and not any(photo.tags for photo in photos.values()):
+            raise ValueError("no photo has EXIF, so there is nothing to learn from: add another descriptor")
         return list(photos.values()), truth
 
     def _require_fitted(self) -> None:
@@ -265,6 +269,8 @@ class ImageAnnotator(Model):
         uses_exif = any(isinstance(member, ExifMember) and member.fitted for member in self.members)
         tags = dict(read_ahead(read_exif, sources, failures)) if uses_exif else {}
         waiting: dict[int, tuple[Tensor, ...]] = {}  # batches may be single photos, if their sizes all differ
+        descriptors = [member.descriptor for member in self._pixel_members()]
+        foreign = [place for place, each in enumerate(descriptors) if isinstance(each, ModuleDescriptor)]
 
         def answer() -> None:
             values = [torch.stack(column) for column in zip(*waiting.values(), strict=True)]
@@ -273,8 +279,13 @@ class ImageAnnotator(Model):
             waiting.clear()
 
         def describe(rows: list[int], batch: Batch) -> None:
-            values = [member.descriptor.describe(batch) for member in self._pixel_members()]
+            values = [descriptor.describe(batch) for descriptor in descriptors]
             waiting.update({row: tuple(part[n] for part in values) for n, row in enumerate(rows)})
+            for part in (values[place] for place in foreign):
+                for row in (rows[n] for n in (~part.isfinite().all(1)).nonzero()[:, 0].tolist()):
+                    waiting.pop(row, None)
+                    name = image_name(sources[row], row)
+                    failures.append(Failure(row, f"{name}: your module gives NaN or infinity for it"))
             if len(waiting) >= _ROWS_AT_ONCE:
                 answer()
 

@@ -1,12 +1,22 @@
 """Computed bytes on disk, under keys made from everything that they depend on."""
 
+import errno
 import hashlib
 import os
+import re
+import shutil
 import warnings
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 from pcanet_torch.files import PathLike
+
+_MOST_UNUSED_BYTES = 5 * 10**9
+_LEAST_FREE_BYTES = 5 * 10**8  # the model still has to be saved
+# The folder may hold other things, and only what is named like this is ever removed.
+_PREFIX = "hmlc-"
+_SHELF = re.compile(_PREFIX + "[0-9a-f]{32}")
 
 
 def default_cache() -> Path:
@@ -21,20 +31,22 @@ def digest(*parts: bytes | str) -> str:
 
 
 class Cache:
-    """A file for each entry, with a checksum: one that was cut short or damaged counts as absent.
+    """A folder for each shelf and a file for each entry, with a checksum: a damaged one counts as absent.
 
     Without a folder nothing is kept.
     """
 
     def __init__(self, folder: PathLike | None) -> None:
         self._folder = None if folder is None else Path(folder)
-        self._writable = True
+        self._used: set[str] = set()
+        self._writable, self._grown = True, False
 
     def get(self, shelf: str, key: str) -> bytes | None:
         if self._folder is None:
             return None
+        self._used.add(_PREFIX + shelf)
         try:
-            stored = (self._folder / shelf / key).read_bytes()
+            stored = (self._folder / (_PREFIX + shelf) / key).read_bytes()
         except OSError:
             return None
         return stored[4:] if stored[:4] == _checksum(shelf, key, stored[4:]) else None
@@ -42,13 +54,33 @@ class Cache:
     def put(self, shelf: str, key: str, value: bytes) -> None:
         if self._folder is None or not self._writable:
             return
+        folder = self._folder / (_PREFIX + shelf)
         try:
             self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            (self._folder / shelf).mkdir(exist_ok=True)
-            (self._folder / shelf / key).write_bytes(_checksum(shelf, key, value) + value)
+            if shutil.disk_usage(self._folder).free < _LEAST_FREE_BYTES:
+                raise OSError(errno.ENOSPC, "the disk is nearly full")
+            folder.mkdir(mode=0o700, exist_ok=True)
+            (folder / key).write_bytes(_checksum(shelf, key, value) + value)
+            self._grown = True
         except OSError as error:
             self._writable = False
             warnings.warn(f"going on without the cache in {self._folder}: {error.strerror}", stacklevel=2)
+
+    def trim(self) -> None:
+        """Of the shelves that were not asked for, keep the latest used, up to `_MOST_UNUSED_BYTES`."""
+        if self._folder is None:
+            return
+        with suppress(OSError):  # the cache may be read-only, or another process may be trimming it
+            shelves = [path for path in self._folder.iterdir() if _SHELF.fullmatch(path.name)]
+            for path in shelves:
+                if path.name in self._used:
+                    os.utime(path)
+            unused = [path for path in shelves if self._grown and path.name not in self._used]
+            held = 0
+            for path in sorted(unused, key=os.path.getmtime, reverse=True):
+                held += sum(map(os.path.getsize, path.iterdir()))
+                if held > _MOST_UNUSED_BYTES:
+                    shutil.rmtree(path)
 
 
 def _checksum(shelf: str, key: str, value: bytes) -> bytes:

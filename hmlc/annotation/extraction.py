@@ -15,7 +15,7 @@ from torch import Tensor
 
 from pcanet_torch import ranks
 from pcanet_torch.backend import exact_float32
-from pcanet_torch.images import Failure, ImageSource, load_image, open_image, read_ahead
+from pcanet_torch.images import Failure, ImageSource, image_name, load_image, open_image, read_ahead
 from pcanet_torch.model import json_value
 from pcanet_torch.progress import notice, task, track
 
@@ -94,7 +94,9 @@ def fit_descriptors(
     key = digest(*(photo.key for photo in photos))
     unknown = {}
     for descriptor in descriptors:
-        shelf = digest("fitted", _settings(descriptor, longest))
+        with exact_float32(descriptor.device):
+            answer = descriptor.sample(_probe(descriptor.device))[0].cpu().numpy()
+        shelf = digest("fitted", _settings(descriptor, longest), answer.tobytes())
         kept = cache.get(shelf, key)
         if all(ranks.gather(kept is not None)) and kept is not None:
             descriptor.load_state_dict(load(kept))
@@ -124,8 +126,7 @@ def extract(
     if not descriptors:
         return []
     device = descriptors[0].device
-    # A module's code cannot be hashed, so its answer for a made-up photo stands in for it.
-    probe = Batch((torch.arange(3 * 64 * 64, device=device) ** 2 // 97).byte().view(1, 3, 64, 64))
+    probe = _probe(device)
     with exact_float32(device):
         answers = [descriptor.describe(probe).cpu().numpy() for descriptor in descriptors]
     shelves = [
@@ -144,8 +145,11 @@ def extract(
                 continue
             values = descriptor.describe(batch)
             if values.shape[1] != answer.shape[1] or not values.sum(dtype=torch.float64).isfinite():
-                kind = type(descriptor).__name__
-                raise ValueError(f"a {kind} must give each photo {answer.shape[1]} finite values")
+                row = rows[int(values.isfinite().all(1).int().argmin())]
+                raise ValueError(
+                    f"{image_name(photos[row].source, row)}: a {type(descriptor).__name__} must give finite "
+                    f"values, and as many for any photo as for one of 64×64 pixels ({answer.shape[1]:,})"
+                )
             for row, entry in zip(rows, _packed(values, descriptor.sparse), strict=True):
                 packed[row] = entry
                 cache.put(shelf, photos[row].key, entry)
@@ -196,6 +200,11 @@ def _packed(values: Tensor, sparse: bool) -> list[bytes]:
     entries["column"], entries["value"] = columns.cpu().numpy(), values[rows, columns].cpu().numpy()
     ends = rows.bincount(minlength=len(values)).cumsum(0).tolist()
     return [part.tobytes() for part in np.split(entries, ends[:-1])]
+
+
+def _probe(device: torch.device) -> Batch:
+    """A made-up photo. A module's code cannot be hashed, so its answer for this stands in for it."""
+    return Batch((torch.arange(3 * 64 * 64, device=device) ** 2 // 97).byte().view(1, 3, 64, 64))
 
 
 def _settings(descriptor: Descriptor, longest: int) -> str:

@@ -53,6 +53,8 @@ def build_sets(choices: Choices, seed: int) -> dict[str, Descriptor | None]:
         raise ValueError(f"descriptors must be a list or dict of names and modules, got {choices!r:.60}")
     if isinstance(choices, Mapping):
         named = dict(choices)
+        if "kernel" in named or not all(isinstance(name, str) for name in named):
+            raise ValueError(f"descriptors' names must be text other than 'kernel', got {list(named)}")
     else:
         named = {}
         for position, choice in enumerate(choices, 1):

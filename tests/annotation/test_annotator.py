@@ -131,6 +131,34 @@ def test_own_modules_are_frozen_saved_and_attached_again(hierarchy, train, held_
     torch.testing.assert_close(loaded.attach(backbone())(held_out.paths), expected)
 
 
+def test_a_dtype_rounds_the_scores_and_nothing_else(hierarchy, train, held_out):
+    sets = [ModuleDescriptor(backbone(), 16), PCANetDescriptor(size=12), "rgb"]
+    annotator = small(hierarchy, sets).fit(train.paths, train.Y)
+    expected = annotator(held_out.paths)
+    assert torch.equal(nn.Sequential(annotator).bfloat16()(held_out.paths), expected.bfloat16())
+    assert torch.equal(annotator.float()(held_out.paths), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_torchscript_module_is_a_descriptor():
+    module, images = backbone().eval(), torch.rand(2, 3, 8, 8)
+    scripted = ModuleDescriptor(torch.jit.script(module), 8)
+    torch.testing.assert_close(scripted(images), ModuleDescriptor(module, 8)(images))
+
+
+def test_a_module_that_gives_nan_fails_that_photo(hierarchy, train):
+    class LogMean(nn.Module):
+        def forward(self, images):
+            return images.mean((2, 3)).log()
+
+    photos = [train.paths[0], Image.new("RGB", (48, 36))]
+    annotator = small(hierarchy, [LogMean()]).fit(train.paths, train.Y)
+    scores, failures = annotator.score_readable(photos)
+    assert scores[0].isfinite().all() and scores[1].isnan().all() and "NaN" in failures[1]
+    with pytest.raises(ValueError, match=r"image 1: .* finite"):
+        annotator.fit(photos, train.Y[:2])
+
+
 def test_unreadable_photos_are_all_listed_and_rows_never_shift(fitted, hierarchy, train, tmp_path):
     (tmp_path / "cut.png").write_bytes(train.paths[0].read_bytes()[:900])
     paths = [tmp_path / "cut.png", *train.paths, tmp_path / "missing.jpg"]
@@ -164,7 +192,7 @@ def test_the_cache_saves_work_and_survives_damage(fitted, hierarchy, train, tmp_
 
     assert decodes()[0] == 2 * 48
     assert decodes(n_estimators=3)[0] == 0
-    keys = sorted(path.name for path in (tmp_path / "readable").iterdir())
+    keys = sorted(path.name for path in (tmp_path / "hmlc-readable").iterdir())
     for path in tmp_path.glob(f"*/{keys[0]}"):
         path.write_bytes(path.read_bytes()[:-4])
     for path in tmp_path.glob(f"*/{keys[1]}"):
@@ -188,6 +216,28 @@ def test_the_cache_notices_new_pixels_and_new_code(hierarchy, train, tmp_path, d
     monkeypatch.setattr(Mean, "forward", lambda self, images: images.std((2, 3)))
     annotator.fit(paths, train.Y[:6])
     assert len(decoded) == 13
+
+
+def test_the_cache_drops_the_least_recently_used_and_nothing_else(hierarchy, train, tmp_path, monkeypatch):
+    def shelves_after(name):
+        small(hierarchy, [name], cache=tmp_path).fit(train.paths[:6], train.Y[:6])
+        return set(tmp_path.iterdir())
+
+    foreign = tmp_path / ("0" * 32)
+    foreign.mkdir()
+    (foreign / ("1" * 32)).write_bytes(bytes(50_000))
+    monkeypatch.setattr("hmlc.annotation.cache._MOST_UNUSED_BYTES", 30_000)  # room for one set, not two
+    first = shelves_after("lbp")
+    [rgb] = shelves_after("rgb") - first
+    os.utime(rgb, (0, 0))
+    assert first < (last := shelves_after("hsv")) and rgb not in last and foreign in last
+
+
+def test_the_cache_leaves_room_for_the_model(hierarchy, train, tmp_path, monkeypatch):
+    monkeypatch.setattr("hmlc.annotation.cache._LEAST_FREE_BYTES", 1 << 62)
+    with pytest.warns(UserWarning, match="nearly full"):
+        small(hierarchy, ["rgb"], cache=tmp_path).fit(train.paths, train.Y)
+    assert not list(tmp_path.iterdir())
 
 
 def test_an_unwritable_cache_is_only_a_warning(hierarchy, train):
@@ -225,6 +275,7 @@ def test_evaluation_and_report(fitted, held_out, tmp_path):
         ({"descriptors": ["gost"]}, "did you mean 'gist'"),
         ({"descriptors": "rgb"}, "must be a list"),
         ({"descriptors": ["rgb"], "weights": [1]}, r"each of \['rgb', 'kernel'\]"),
+        ({"descriptors": {"kernel": "rgb"}}, "other than 'kernel'"),
         ({"n_components": None}, "kernel=False"),
     ],
 )
@@ -240,6 +291,8 @@ def test_bad_use_is_named(hierarchy, train):
         small(hierarchy).fit(train.paths, train.Y[:3])
     with pytest.raises(ValueError, match="a label on some"):
         small(hierarchy).fit(train.paths[:2], [[], []])
+    with pytest.raises(ValueError, match="no photo has EXIF"):
+        small(hierarchy, ["exif"]).fit(train.paths, train.Y)
 
 
 TWO_RANKS = """
