@@ -1,6 +1,7 @@
 """The photo annotator as a torch module."""
 
 import math
+import os
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
@@ -20,7 +21,7 @@ from ..descriptors.networks import ModuleDescriptor
 from ..forest import HMLCForest
 from ..hierarchy import Hierarchy
 from . import recipes
-from .cache import Cache
+from .cache import Cache, digest
 from .exif import Tags, read_exif
 from .extraction import Photo, extract, fit_descriptors, inspect, visit
 from .fusion import Fusion, skill
@@ -174,6 +175,7 @@ class ImageAnnotator(Assembly):
         Inside `across_ranks` every rank passes all the photos, and gets all the scores.
         """
         sources = list_images(images)
+        _require_one_list(sources)
         own = ranks.share(len(sources))
         scores, failures = self._scores(sources[own.start : own.stop], members)
         messages = ranks.gather([(own[row], message) for row, message in failures])
@@ -242,6 +244,7 @@ class ImageAnnotator(Assembly):
         truth = self.hierarchy.encode(labels)
         if len(truth) != len(sources):
             raise ValueError(f"there are {len(sources):,} images but {len(truth):,} rows of labels")
+        _require_one_list(sources, truth)
         photos, failures = inspect(sources, None in self.descriptors.values(), cache)
         if failures and not skip:
             raise unreadable(failures, "mend them, or skip them (--skip-unreadable, skip_unreadable=True)")
@@ -329,3 +332,13 @@ class ImageAnnotator(Assembly):
 
     def extra_repr(self) -> str:
         return f"{self.hierarchy}, members={self.member_names}"
+
+
+def _require_one_list(sources: Sequence[ImageSource], truth: Tensor | None = None) -> None:
+    """Other models take each rank's own rows. Here that would pair photos with another rank's labels."""
+    if ranks.size() == 1:
+        return
+    names = [os.path.basename(image_name(source, row)) for row, source in enumerate(sources)]
+    key = digest(ascii(names), b"" if truth is None else truth.cpu().numpy().tobytes())
+    if len(set(ranks.gather(key))) > 1:
+        raise ValueError("the ranks were given different photos or labels: give each the whole list")

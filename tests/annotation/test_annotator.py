@@ -296,7 +296,7 @@ def test_bad_use_is_named(hierarchy, train):
 
 
 TWO_RANKS = """
-import sys, torch, hmlc
+import sys, pytest, torch, hmlc
 from hmlc.annotation import read_photos
 from hmlc.descriptors import BagOfWords, FisherVector, KMeans
 
@@ -315,6 +315,8 @@ def work(own_points):
 cache = f"{folder}/cache"
 with hmlc.across_ranks():
     together = work(points.split([13, 287])[rank])
+    with pytest.raises(ValueError, match="whole list"):
+        hmlc.ImageAnnotator(photos.hierarchy, ["rgb"]).fit(photos.paths[rank::2], photos.Y[rank::2])
 cache = None
 alone = work(points)
 assert torch.equal(together[0], alone[0]) and together[2] == alone[2] and list(alone[2]) == [17]
