@@ -1,8 +1,9 @@
 """From what users pass as X and as sample weights to checked tensors."""
 
+import re
 import zlib
 from collections.abc import Sequence
-from numbers import Real
+from numbers import Number, Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,9 +16,12 @@ from pcanet_torch.model import as_tensor
 from ..hierarchy import Hierarchy
 from .codes import MAX_ROWS
 from .matrix import Matrix, offsets_of
-from .table import MAX_CATEGORIES
+from .table import MAX_CATEGORIES, check_categories
 
 MAX_COLUMNS = 1 << 24
+
+_NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|\.\d+)([eE][-+]?\d+)?\s*")
+_FEW_NUMBERS = 10
 
 Categories = Sequence[Sequence[str] | None]
 
@@ -44,13 +48,21 @@ def is_frame(X: Any) -> bool:
     return hasattr(X, "iloc") and hasattr(X, "columns")
 
 
-def describe_frame(frame: Any) -> tuple[list[str], Categories]:
-    """A DataFrame's column names, and the values of the columns that are not numeric."""
+def describe_frame(frame: Any, names: Sequence[str] | None) -> tuple[list[str], Categories]:
+    """The names of a DataFrame's columns, or of those in `names`, and the values of the nominal ones."""
+    frame = _by_name(frame, names)
     categories: list[list[str] | None] = []
     for name, column in frame.infer_objects().items():
         if column.dtype.kind in "mM":
             raise TypeError(f"column {name!r} of X holds times: turn them into numbers")
-        values = None if column.dtype.kind in "buif" else {_text(value) for value in column.dropna().unique()}
+        values = None if _is_numeric(column) else {_text(value) for value in column.dropna().unique()}
+        if values and column.dtype.name != "category":
+            words = sorted(value for value in values if not _NUMBER.fullmatch(value))
+            if len(values) - len(words) > max(_FEW_NUMBERS, 10 * len(words)):
+                raise TypeError(
+                    f"column {name!r} of X holds numbers as text{f' beside {words[0]!r}' if words else ''}: "
+                    'use pandas.to_numeric(column, errors="coerce"), or astype("category") if they are codes'
+                )
         categories.append(None if values is None else sorted(values))
     for index, shares in enumerate(zip(*ranks.gather(categories), strict=True)):
         if any(share is not None for share in shares):
@@ -68,14 +80,16 @@ def feature_matrix(
 ) -> Matrix:
     """X as float32. A DataFrame's columns are matched to `names`, and its values to `categories`."""
     if is_frame(X):
-        X = _frame_values(X, names, categories)
+        X = _frame_values(_by_name(X, names), categories)
+    if isinstance(X, np.ma.MaskedArray):
+        X = np.ma.filled(X.astype(np.float32), np.nan)
+    if isinstance(X, Tensor) and X.is_complex():
+        raise TypeError("X holds complex numbers: pass real ones")
     if hasattr(X, "tocsr") or (isinstance(X, Tensor) and X.layout != torch.strided):
         _check_shape(X.shape)
         return _compressed(X)
     cells = as_tensor(X)
     _check_shape(cells.shape)
-    if cells.is_complex():
-        raise TypeError("X holds complex numbers: pass real ones")
     return Matrix.dense(cells.float())
 
 
@@ -126,7 +140,9 @@ def examples(
         raise ValueError(
             "X holds infinity, or a value too large for float32: clip it, or make it NaN for missing"
         )
-    return Examples(features, _nominal_mask(nominal, categories, features.width).to(device), labels, weights)
+    mask = _nominal_mask(nominal, categories, features.width).to(device)
+    check_categories(features, mask)
+    return Examples(features, mask, labels, weights)
 
 
 def _check_rows(rows: int, least: int) -> None:
@@ -202,7 +218,14 @@ def _text(value: Any) -> str:
     return str(int(value) if whole else value)
 
 
-def _frame_values(frame: Any, names: Sequence[str] | None, categories: Categories | None) -> Any:
+def _is_numeric(column: Any) -> bool:
+    if column.dtype != object:
+        return column.dtype.kind in "buif"
+    present = column.dropna()
+    return len(present) > 0 and all(isinstance(value, Number | np.bool_) for value in present)
+
+
+def _by_name(frame: Any, names: Sequence[str] | None) -> Any:
     given = [str(name) for name in frame.columns]
     if names is not None and list(names) != given:
         places = {name: index for index, name in enumerate(given)}
@@ -211,15 +234,26 @@ def _frame_values(frame: Any, names: Sequence[str] | None, categories: Categorie
         if absent := [name for name in names if name not in places]:
             raise ValueError(f"X lacks the column {absent[0]!r}, which the forest was fitted on")
         frame = frame.iloc[:, [places[name] for name in names]]
+    return frame
+
+
+def _frame_values(frame: Any, categories: Categories | None) -> Any:
+    _check_shape(frame.shape)
+    if categories is not None and len(categories) != frame.shape[1]:
+        raise ValueError(f"categories has {len(categories):,} entries, but X has {frame.shape[1]:,} columns")
+    sparse = all(_text(getattr(dtype, "fill_value", None)) in ("0", "False") for dtype in frame.dtypes)
+    if sparse and all(known is None for known in categories or ()):
+        return frame.sparse.to_coo()
     values = np.empty(frame.shape[::-1], np.float32)
     for index, (name, column) in enumerate(frame.infer_objects().items()):
         if categories and (known := categories[index]) is not None:
-            codes = {value: code for code, value in enumerate(known)}
+            codes = {_text(value): code for code, value in enumerate(known)}
             which, distinct = column.factorize()
-            values[index] = np.array([*(codes.get(_text(value), np.nan) for value in distinct), np.nan])[
-                which
-            ]
-        elif column.dtype.kind in "buif" or column.isna().all():
+            if column.dtype.kind in "uif" and len(distinct) and not any(map(_NUMBER.fullmatch, codes)):
+                raise TypeError(f"column {name!r} of X holds numbers, but its values should be text")
+            found = [codes.get(_text(value), np.nan) for value in distinct]
+            values[index] = np.array([*found, np.nan])[which]
+        elif _is_numeric(column) or column.isna().all():
             values[index] = column.to_numpy(np.float32, na_value=np.nan)
         else:
             raise TypeError(f"column {name!r} of X is not numeric, but it was when the forest was fitted")

@@ -27,6 +27,7 @@ from .settings import BLENDED, PRESETS, check_settings, choices
 from .trees import Trees, check_trees, depth_of, no_trees
 
 _JUDGED_CELLS = 1 << 25  # rows times labels on which calibration and thresholds are chosen
+_FEWEST_LEAVES = 16  # a blend passes over leaves of more than this part of the rows: they win by chance
 
 
 class HMLCForest(Model):
@@ -145,8 +146,7 @@ class HMLCForest(Model):
         """
         check_settings(self)
         if inputs.is_frame(X):
-            own_names, own_categories = inputs.describe_frame(X)
-            feature_names = own_names if feature_names is None else feature_names
+            feature_names, own_categories = inputs.describe_frame(X, feature_names)
             categories = own_categories if categories is None else categories
         features = inputs.feature_matrix(X, feature_names, categories)
         feature_names, categories = inputs.checked_names(feature_names, categories, features.width)
@@ -157,7 +157,7 @@ class HMLCForest(Model):
         seed = int(torch.randint(1 << 62, ()) if self.random_state is None else self.random_state)
         bags = Bags(examples, bool(self.bootstrap), ranks.gather(seed)[0])
 
-        kinds = self._kinds(can_project(examples))
+        kinds = self._kinds(can_project(examples), bags.total)
         weights, projected = (
             self.hierarchy.weights(self.w0, self.aggregate),
             any(k.projections for k in kinds),
@@ -170,13 +170,16 @@ class HMLCForest(Model):
         for name, tensor in (predictor.trees._asdict() | predictor.projections._asdict() | chosen).items():
             setattr(self, name, tensor)
         self.n_features_in_, self.feature_names, self.categories = features.width, feature_names, categories
-        self._seed, self._checksum, self.oob_scores_ = bags.seed, examples.checksum(), scores
+        self._seed, self.oob_scores_ = bags.seed, scores
+        self._checksum = examples.checksum() if self.bootstrap else -1  # then no rows are out of bag
         self._prepare(predictor)
         return self
 
-    def _kinds(self, narrow: bool) -> list[Kind]:
+    def _kinds(self, narrow: bool, rows: int) -> list[Kind]:
         combinations = itertools.product(*(choices(getattr(self, name)) for name in BLENDED))
         kinds = [Kind(int(leaf), splitter, bool(projected)) for leaf, splitter, projected in combinations]
+        largest = max(rows // _FEWEST_LEAVES, min(kind.min_samples_leaf for kind in kinds))
+        kinds = [kind for kind in kinds if kind.min_samples_leaf <= largest]
         if kinds := [kind for kind in kinds if narrow or not kind.projections]:
             return kinds
         raise ValueError(
@@ -248,7 +251,7 @@ class HMLCForest(Model):
         )
         counted = torch.ones(examples.features.height, len(self.roots), dtype=torch.bool, device=self.device)
         if out_of_bag:
-            if not self.bootstrap or examples.checksum() != self._checksum:
+            if examples.checksum() != self._checksum:
                 raise ValueError(
                     "out of bag needs bootstrap=True, and the weights and training rows in their order: "
                     "pass held-out rows with out_of_bag=False"
@@ -335,6 +338,11 @@ class HMLCForest(Model):
             raise ValueError("the forest is damaged: its calibration has the wrong shape")
         if {part.dtype for part in (self.calibration, self.frequencies, self.thresholds_)} != {torch.float32}:
             raise ValueError("the forest is damaged: its calibration or thresholds have the wrong type")
+        in_range = ((self.frequencies >= 0) & (self.frequencies <= 1)).all()
+        if not in_range or not torch.cat([self.calibration, self.thresholds_]).isfinite().all():
+            raise ValueError("the forest is damaged: its calibration or thresholds are out of range")
+        if not 0 < columns <= inputs.MAX_COLUMNS:
+            raise ValueError(f"the forest is damaged: it claims {columns:,} columns")
         projections.check(columns)
         check_trees(trees, columns + projections.width, labels)
         self._prepare(predictor_of(trees, projections, labels, depth_of(trees)))

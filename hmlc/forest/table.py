@@ -58,7 +58,6 @@ def build_table(
     if nominal.any():
         chosen = nominal if features.columns is None else nominal[features.columns]
         given = features.cells[..., chosen]
-        _check_categories(given, chosen, features)
         cells[..., chosen] = given.nan_to_num(MISSING).int()
         categories = int(given.nan_to_num(0).max()) + 1 if given.numel() else 1
     return Table(
@@ -76,7 +75,12 @@ def build_table(
     )
 
 
-def _check_categories(given: Tensor, chosen: Tensor, features: Matrix) -> None:
+def check_categories(features: Matrix, nominal: Tensor) -> None:
+    """Raise `ValueError` unless the `nominal` columns hold codes. `build_table` trusts them."""
+    if not nominal.any():
+        return
+    chosen = nominal if features.columns is None else nominal[features.columns]
+    given = features.cells[..., chosen]
     wrong = (given < 0) | (given >= MAX_CATEGORIES) | (given.frac() > 0)
     if wrong.any():
         place = tuple(wrong.nonzero()[0])
@@ -109,8 +113,8 @@ def fixed_row_weights(weights: Tensor, bootstrap: bool) -> Tensor:
     A bootstrap only draws by them. Without one they are summed and squared, which leaves fewer bits.
     """
     weights = weights.double().cpu()
-    limit = 1 << 30 if bootstrap else max(1 << 22, len(weights))
-    total = math.fsum(weights.tolist())
-    if total <= limit and not weights.frac().any():
+    limit = 1 << 30 if bootstrap else min(max(1 << 22, 8 * len(weights)), 1 << 24)
+    if weights.sum() <= limit and not weights.frac().any():
         return weights.long()
-    return torch.maximum((weights / total * limit).round().long(), weights > 0)
+    shares = weights / weights.max()
+    return torch.maximum((shares / math.fsum(shares.tolist()) * limit).round().long(), weights > 0)

@@ -1,5 +1,7 @@
 """The forms that X, Y and the weights may take, and the errors for those that they may not."""
 
+from decimal import Decimal
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +11,7 @@ from forest_cases import NOMINAL, TREE, assert_same_forest, problem
 
 import hmlc
 from hmlc import Hierarchy, HMLCForest, LabelRules
+from hmlc.forest.inputs import feature_matrix
 from pcanet_torch.backend import compiler_for
 
 X, Y = problem(120)
@@ -40,6 +43,7 @@ def scrambled(dense):
         lambda X: X.to_sparse_csc(),
         lambda X: scipy.sparse.csc_matrix(X.numpy()),
         lambda X: scipy.sparse.coo_array(X.numpy()),
+        lambda X: np.ma.array(X.nan_to_num(7).numpy(), mask=X.isnan().numpy()),
         scrambled,
     ],
 )
@@ -84,6 +88,42 @@ def test_data_frames_are_matched_by_name_also_after_loading(tmp_path):
         forest(frame.assign(a="text"))
 
 
+@pytest.mark.parametrize("number", [float, Decimal])
+def test_objects_that_are_numbers_make_a_numeric_column(number):
+    frame = pd.DataFrame({"a": [pd.NA, *map(number, X[1:, 0].tolist())]}, dtype=object)
+    plain = X[:, :1].index_fill(0, torch.tensor(0), torch.nan)
+    assert torch.equal(fit(frame)(frame), fit(plain)(plain))
+
+
+def test_numbers_and_text_are_not_taken_for_each_other():
+    frame = pd.DataFrame({"a": ["?", *map(str, X[1:, 0].tolist())]})
+    with pytest.raises(TypeError, match=r"column 'a' of X holds numbers as text beside '\?'"):
+        fit(frame)
+    assert len(fit(frame.astype("category")).categories[0]) == len(X)
+    with pytest.raises(TypeError, match="column 'a' of X holds numbers, but"):
+        fit(pd.DataFrame({"a": np.arange(len(X)) % 2}), categories=[["no", "yes"]])
+
+
+def test_feature_names_pick_the_columns_of_a_frame():
+    frame = pd.DataFrame({"a": np.where(X[:, 0] > 0, "p", "q"), "b": np.where(X[:, 1] > 0, "r", "s")})
+    assert_same_forest(fit(frame, feature_names=["b", "a"]), fit(frame[["b", "a"]]))
+
+
+def test_a_frame_of_sparse_columns_stays_sparse():
+    frame = pd.get_dummies(np.arange(len(X)) % 9, sparse=True)
+    assert len(feature_matrix(frame).cells) == len(X)
+    assert_same_forest(fit(frame), fit(frame.sparse.to_dense()))
+    gaps = pd.DataFrame(X.numpy()).astype(pd.SparseDtype(float, np.nan))
+    assert torch.equal(fit(gaps)(gaps), fit()(X))
+
+
+def test_weights_that_balance_millions_of_rows_do_so():
+    rare = np.arange(3_000_000) % 50 == 0
+    tree = HMLCForest(Hierarchy.flat(["a"]), 1, bootstrap=False)
+    tree.fit(np.zeros((len(rare), 1), np.float32), rare[:, None], np.where(rare, 0.98, 0.02))
+    assert tree([[0.0]]).item() == pytest.approx(0.5, abs=0.03)
+
+
 def test_whole_weights_are_repeated_rows():
     weights = torch.arange(len(X)) % 3
     trees = [HMLCForest(TREE, 1, max_features=None, bootstrap=False) for _ in "ab"]
@@ -101,7 +141,7 @@ def test_rows_of_weight_zero_change_nothing():
 
 
 @pytest.mark.parametrize("bootstrap", [False, True])
-@pytest.mark.parametrize("scale", [1e-30, 1, 1e30])
+@pytest.mark.parametrize("scale", [1e-30, 1, 1e308])
 def test_weights_count_at_any_scale(bootstrap, scale):
     first = np.arange(400) % 2 == 0
     forest = HMLCForest(Hierarchy.flat(["a"]), 50, bootstrap=bootstrap)
@@ -147,6 +187,8 @@ def test_degenerate_data_gives_finite_scores(backend, preset, features, labels):
         (lambda: fit(nominal=[3, 4]), "one bool for each of the 8 columns"),
         (lambda: fit(nominal=~NOMINAL), "nominal column 0 of X holds"),
         (lambda: fit((X * 1024).to_sparse(), nominal=NOMINAL), "limit of 1024"),
+        (lambda: HMLCForest(TREE, projections=True).fit(X.abs() * 1e15, Y, nominal=NOMINAL), "limit of 1024"),
+        (lambda: fit(pd.DataFrame(X.numpy()), categories=[None]), "categories has 1 entries"),
         (lambda: fit(feature_names=["a"]), "feature_names has 1 entries"),
         (lambda: fit()(X[:, :3]), "3 columns, but the forest was fitted on 8"),
         (lambda: fit(scipy.sparse.csr_array((120, 2**24 + 1))), "takes from 1 to 16,777,216"),
