@@ -14,6 +14,7 @@ _UNCHANGED = torch.tensor([1.0, 0, 0, 0, 0, 0], dtype=torch.float64)
 _FLOOR = 0.005
 _MOST_PAIRS = 1 << 18
 _MOST_STEPS, _GRID = 30, 4096
+_FEWEST_HITS = 2 * TERMS
 _CAUTION = 1.0  # the pull towards leaving scores as they are
 
 
@@ -47,6 +48,9 @@ def fit_calibration(truth: Tensor, scores: Tensor, frequencies: Tensor) -> Tenso
     rows, labels = rows[::every], labels[::every]
     inputs = torch.stack([term.expand(scores.shape)[rows, labels] for term in _terms(scores, frequencies)], 1)
     wanted, weights = truth[rows, labels].double(), _UNCHANGED.clone()
+    # With one row for each label every score is wrong out of bag, which says nothing about new rows.
+    if wanted.sum() < _FEWEST_HITS:
+        return weights.float()
 
     def loss(trial: Tensor) -> float:
         misfit = torch.nn.functional.binary_cross_entropy_with_logits(inputs @ trial, wanted, reduction="sum")

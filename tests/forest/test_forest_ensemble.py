@@ -64,6 +64,17 @@ def test_the_blend_takes_up_projections_where_they_help():
     assert metrics.auc(Y[700:], plain(X[700:])) < 0.94 < 0.98 < metrics.auc(Y[700:], blend(X[700:]))
 
 
+@pytest.mark.parametrize(("classes", "each"), [(2, 1), (4, 1), (3, 5), (3, 7)])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_accurate_preset_learns_from_a_few_rows(classes, each, seed):
+    Y = torch.eye(classes).repeat(each, 1)
+    X = Y.repeat(1, 3) + 0.05 * torch.randn(
+        len(Y), 3 * classes, generator=torch.Generator().manual_seed(seed)
+    )
+    forest = HMLCForest.preset("accurate", Hierarchy.flat("abcd"[i] for i in range(classes))).fit(X, Y)
+    assert torch.equal(forest.predict(X), Y.bool())
+
+
 def test_calibration_lowers_the_error_on_new_rows():
     X, Y = problem(2500, missing=0)
     plain, fitted = (
