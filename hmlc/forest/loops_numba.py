@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from pcanet_torch.jit import compiled
 from pcanet_torch.threads import parallel_map
 
 from . import draws
@@ -23,7 +24,7 @@ Array = NDArray[Any]
 R = TypeVar("R")
 
 # The loops allocate nothing, so they can do without counting references, which would cost more than they do.
-loop = numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)
+loop = compiled(error_model="numpy", _nrt=False)
 inner = numba.njit(error_model="numpy", forceinline=True, _nrt=False, no_cpython_wrapper=True)
 derive = inner(draws.derive)
 at: Any = np.uint64  # an index that is not checked for being negative

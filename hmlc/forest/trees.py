@@ -115,4 +115,7 @@ def check_trees(trees: Trees, columns: int, labels: int) -> None:
     require((offsets >= 0) & (offsets <= cells), "a leaf lies outside the list of labels")
     require(offsets.diff() >= 0, "its leaves overlap")
     require((trees.leaf_labels >= 0) & (trees.leaf_labels < labels), "a leaf has a label that does not exist")
+    rising = offsets.new_ones(cells + 1, dtype=torch.bool)
+    rising[1:-1] = trees.leaf_labels[1:] > trees.leaf_labels[:-1]
+    require(rising.index_fill_(0, offsets, True), "the labels of a leaf repeat or are out of order")
     require((trees.leaf_shares >= 0) & (trees.leaf_shares <= WHOLE), "a probability is outside 0 to 1")

@@ -3,6 +3,8 @@
 import copy
 import json
 import pickle
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -79,11 +81,14 @@ def test_fitting_ignores_torch_modes_and_leaves_the_generator(device):
 
 def test_threads_and_forked_workers_share_a_forest(forest):
     rows = X.repeat(20, 1)
-    with ThreadPoolExecutor(3) as pool:
-        results = list(pool.map(forest, [rows] * 6))
-    results += torch.utils.data.DataLoader(
-        [rows], None, collate_fn=forest, num_workers=1, multiprocessing_context="fork"
+    # Fork first: a thread that is just ending holds a lock of MKL's, which the child would wait for.
+    results = list(
+        torch.utils.data.DataLoader(
+            [rows], None, collate_fn=forest, num_workers=1, timeout=600, multiprocessing_context="fork"
+        )
     )
+    with ThreadPoolExecutor(3) as pool:
+        results += pool.map(forest, [rows] * 6)
     assert all(torch.equal(result, forest(rows)) for result in results)
 
 
@@ -168,6 +173,9 @@ def test_more_than_two_billion_scores_are_right():
         ("leaf_offsets", -1, 10**9, "outside the list"),
         ("leaf_offsets", 2, 0, "overlap"),
         ("leaf_labels", 0, len(TREE), "label that does not exist"),
+        ("leaf_labels", slice(None), 0, "repeat"),
+        ("calibration", 0, torch.nan, "out of range"),
+        ("frequencies", 0, -1, "out of range"),
         ("leaf_shares", 0, -1, "probability"),
         ("projection_columns", 0, 8, "column that does not exist"),
     ],
@@ -196,6 +204,18 @@ def test_any_tensor_of_another_type_or_length_is_refused():
 def test_the_state_of_a_forest_with_other_labels_is_refused():
     with pytest.raises(ValueError, match="other labels"):
         HMLCForest(hmlc.Hierarchy.from_paths(reversed(TREE.names))).load_state_dict(fitted().state_dict())
+
+
+def test_a_state_knows_that_it_has_no_rows_out_of_bag():
+    fresh = HMLCForest(TREE)
+    fresh.load_state_dict(fitted(bootstrap=False).state_dict())
+    with pytest.raises(ValueError, match="needs bootstrap=True"):
+        fresh.permutation_importances(X, Y)
+
+
+def test_the_loops_load_where_no_cache_can_be_written():
+    nowhere = "import numba.core.caching as caching; caching.CacheImpl._locator_classes = []"
+    subprocess.run([sys.executable, "-c", f"{nowhere}; import hmlc.forest.predict_numba"], check=True)
 
 
 def grow_on_a_rank(rank, folder):
