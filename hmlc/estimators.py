@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import average_precision_score
 from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
 from sklearn.utils.multiclass import check_classification_targets
@@ -113,6 +114,7 @@ class HMLCForestClassifier(ClassifierMixin, BaseEstimator):
             check_classification_targets(y)
             self.classes_ = np.unique(y)
             hierarchy = self.hierarchy or Hierarchy.flat(map(str, self.classes_))
+            _check_distinct(self.classes_, hierarchy)
         settings = module_settings(self, without="nominal")
         settings["hierarchy"] = hierarchy
         if isinstance(self.random_state, np.random.RandomState | None):
@@ -147,17 +149,26 @@ class HMLCForestClassifier(ClassifierMixin, BaseEstimator):
         return self.classes_[self.predict_proba(X).argmax(1)]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Accuracy for classes. For indicators, where whole rows are seldom right, the pooled AUPRC."""
+        """Accuracy for classes. For indicators, where whole rows are seldom right, the pooled AUPRC.
+
+        That has no weighted form, so with `sample_weight` it is the micro average precision.
+        """
         check_is_fitted(self, "forest_")
         if not self.multilabel_:
             return super().score(X, y, sample_weight)
-        if sample_weight is not None:
-            raise ValueError("the pooled AUPRC takes no sample_weight: leave it out, or choose a scoring")
-        return scorer("pooled_auprc")(self, X, y)
+        if sample_weight is None:
+            return scorer("pooled_auprc")(self, X, y)
+        hierarchy = self.forest_.hierarchy
+        among = metrics.scored_labels(hierarchy).numpy()
+        truth, scores = hierarchy.encode(y).numpy()[:, among], self.predict_proba(X)[:, among]
+        weights = np.repeat(on_host(sample_weight), truth.shape[1])
+        return float(average_precision_score(truth.ravel(), scores.ravel(), sample_weight=weights))
 
     def _features(self, X: Any, reset: bool = False) -> Any:
         if not reset:
             check_is_fitted(self, "forest_")
+            if not hasattr(X, "iloc") and any(self.forest_.categories or ()):
+                raise TypeError("X must be a DataFrame, as it was in fit, for its nominal columns to be read")
         as_it_is = hasattr(X, "iloc") or isinstance(X, Tensor)
         if as_it_is and X.ndim == 2:
             return validate_data(self, X, reset=reset, skip_check_array=True)
@@ -199,6 +210,10 @@ class Scorer:
             return _OF_SCORES[self.name](truth[:, among], forest(X)[:, among])
         return _OF_SETS[self.name](truth & among, forest.predict(X).cpu() & among, forest.hierarchy)
 
+    def _accept_sample_weight(self) -> bool:
+        """A search that is fitted with weights asks this of each of several scorers."""
+        return False
+
 
 def scorer(name: str = "pooled_auprc", leaves: bool = False) -> Scorer:
     """A `scoring` for an `HMLCForestClassifier`, or a pipeline that ends in one. Higher is better.
@@ -215,6 +230,13 @@ def _is_multilabel(y: Any, hierarchy: Hierarchy | None) -> bool:
     if len(getattr(y, "shape", ())) == 2:
         return y.shape[1] > 1 or (hierarchy is not None and len(hierarchy) == 1)
     return isinstance(next(iter(y), None), list | tuple | set | frozenset | np.ndarray)
+
+
+def _check_distinct(classes: NDArray[Any], hierarchy: Hierarchy) -> None:
+    seen: dict[int, str] = {}
+    for name in map(str, classes):
+        if (other := seen.setdefault(hierarchy.index(name), name)) != name:
+            raise ValueError(f"the classes {other!r} and {name!r} of y are one label: write it in one way")
 
 
 def _flat_hierarchy(y: Any) -> Hierarchy:
