@@ -75,13 +75,7 @@ def test_any_layout_and_an_empty_batch(images, options):
     assert model(images[:0]).shape == (0, 3)
 
 
-def test_several_threads_at_once(images):
-    model = fitted(images)
-    with ThreadPoolExecutor(4) as pool:
-        found = list(pool.map(model, [images] * 16))
-    assert all(torch.equal(scores, model(images)) for scores in found)
-
-
+# Before the test of threads: a fork just as a thread ends can inherit a locked MKL allocator.
 @pytest.mark.parametrize("start", ["fork", "spawn"])
 def test_inside_dataloader_workers(start):
     images = torch.rand(12, 3, 18, 18, generator=torch.Generator().manual_seed(0))
@@ -90,6 +84,13 @@ def test_inside_dataloader_workers(start):
         [images], None, collate_fn=model, num_workers=1, multiprocessing_context=start, timeout=120
     )
     torch.testing.assert_close(next(iter(loader)), model(images))
+
+
+def test_several_threads_at_once(images):
+    model = fitted(images)
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(model, [images] * 16))
+    assert all(torch.equal(scores, model(images)) for scores in found)
 
 
 def test_a_head_trains_behind_it_and_no_gradient_passes_through(images):
