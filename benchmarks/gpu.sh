@@ -6,4 +6,8 @@ cd "$(dirname "$0")/.."
 
 python -c 'import torch; print(torch.cuda.get_device_name())'
 OMP_NUM_THREADS=2 python -m pytest --quiet --numprocesses 8
-python -m benchmarks pcanet svm forest descriptors --device cuda "$@"
+bench() { python -m benchmarks --device cuda "$@"; }
+bench pcanet --only 'features|filters, plant' "$@"
+bench svm --only 'MNIST|9,576|generated counts' "$@"
+bench forest forest_synthetic --only '^fit (cell|seq|Diatoms|Enron|Im|100 trees on 8)' "$@"
+bench descriptors "$@"
