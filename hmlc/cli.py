@@ -6,17 +6,12 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from pcanet_torch.terminal import Device, Seed, job, new_app, run
+from pcanet_torch.terminal import Device, RecipeName, Seed, job, new_app, run
 
 app = new_app("Train forests that give rows of data, or photos, labels from a hierarchy.")
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file written by train.")]
 Leaves = Annotated[bool, Option("--leaves", help="Only the labels that have no children.")]
-
-
-class Recipe(StrEnum):
-    default = "default"
-    paper = "paper"
 
 
 class Format(StrEnum):
@@ -39,7 +34,7 @@ def train(
     data: Annotated[list[Path], Argument(metavar="DATA...", help="ARFF files, or CSV files of photos.")],
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
     hierarchy: Annotated[Path | None, Option(metavar="FILE", help="Paths, or parent,child rows.")] = None,
-    recipe: Recipe = Recipe.default,
+    recipe: RecipeName = RecipeName.default,
     trees: Annotated[int | None, Option(min=1, help="Trees in a forest, in place of the recipe's.")] = None,
     rules: Annotated[
         Path | None, Option(metavar="FILE", help="Exclusive and none-of labels, as JSON.")

@@ -47,6 +47,17 @@ def compiler_for(device: torch.device) -> str | None:
 
 
 @functools.cache
+def multiplies_bytes(device: torch.device) -> bool:
+    """Whether `device` has a fast, exact int8 product. Without VNNI, a CPU's is slow or saturates."""
+    if device.type == "cuda":
+        return torch.version.hip is None and torch.cuda.get_device_capability(device) >= (8, 0)
+    if device.type != "cpu" or not (torch.backends.mkldnn.is_available() and torch.cpu._is_vnni_supported()):
+        return False
+    largest = torch.full((32, 1024), 127, dtype=torch.int8, device=device)
+    return bool((torch._int_mm(largest, largest.T) == 1024 * 127**2).all())  # oneDNN can be told to skip VNNI
+
+
+@functools.cache
 def _installed(package: str) -> bool:
     return find_spec(package) is not None
 

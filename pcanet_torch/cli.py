@@ -10,7 +10,7 @@ from typer import Argument, Option
 
 from .files import check_writable
 from .progress import notice
-from .terminal import Device, Seed, job, new_app, print_table, run, write_csv
+from .terminal import Device, RecipeName, Seed, job, new_app, print_table, run, write_csv
 
 if TYPE_CHECKING:
     import torch
@@ -18,11 +18,6 @@ if TYPE_CHECKING:
     from .plants import Candidate, Photo, PlantIdentifier
 
 app = new_app("Identify plants from photos with PCANet.")
-
-
-class RecipeName(StrEnum):
-    default = "default"
-    paper = "paper"
 
 
 class Unit(StrEnum):

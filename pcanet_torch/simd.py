@@ -34,10 +34,11 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(_FLOAT, vector.lanes))
 
 
-def _spread(builder: Any, value: Any, lanes: int) -> Any:
+def repeated(builder: Any, value: Any, lanes: int) -> Any:
+    """Emit a vector with `value` in every lane. A vector is left as it is."""
     if isinstance(value.type, ir.VectorType):
         return value
-    first = builder.insert_element(ir.VectorType(_FLOAT, lanes)(None), value, _INT(0))
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _INT(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_INT, lanes)(None))
 
 
@@ -88,7 +89,7 @@ def multiply_add(typing: Any, vector: Any, factor: Any, total: Any) -> Typed:
         kind = args[0].type
         name = f"llvm.fmuladd.v{vector.lanes}f32"
         function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name)
-        return builder.call(function, [args[0], _spread(builder, args[1], vector.lanes), args[2]])
+        return builder.call(function, [args[0], repeated(builder, args[1], vector.lanes), args[2]])
 
     return vector(vector, factor if isinstance(factor, Vector) else types.float32, total), emit
 
@@ -98,7 +99,7 @@ def add_where_above(typing: Any, vector: Any, threshold: Any, amount: Any, total
     """Return `total + amount * (vector > threshold)` for two numbers `threshold` and `amount`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values, limit, step, sums = (_spread(builder, value, vector.lanes) for value in args)
+        values, limit, step, sums = (repeated(builder, value, vector.lanes) for value in args)
         return builder.select(builder.fcmp_ordered(">", values, limit), builder.fadd(sums, step), sums)
 
     return vector(vector, types.float32, types.float32, total), emit

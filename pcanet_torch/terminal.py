@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated, Any, TextIO
 
 import typer
@@ -21,6 +22,11 @@ _UsageError: Any = typer.BadParameter.__base__  # typer does not export it
 
 Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="cuda if there is one")]
 Seed = Annotated[int, typer.Option(help="Seed of every random choice.", min=0)]
+
+
+class RecipeName(StrEnum):
+    default = "default"
+    paper = "paper"
 
 
 def new_app(summary: str) -> typer.Typer:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pcanet_torch.backend import multiplies_bytes
 from pcanet_torch.jit import compiled
 from pcanet_torch.threads import parallel_ranges
 
@@ -43,8 +44,8 @@ def nearest_floats(points: Tensor, centers: Tensor) -> Tensor:
 
 
 def _has_int8_units(centers: Tensor) -> bool:
-    """Without them torch's int8 product is a plain loop. It also misreads the strides of one column."""
-    return torch.backends.mkldnn.is_available() and torch.cpu._is_vnni_supported() and centers.shape[1] > 1
+    """torch's int8 product misreads the strides of one column, so that case goes without."""
+    return multiplies_bytes(centers.device) and centers.shape[1] > 1
 
 
 def _in_tiles(search: Callable[[Tensor, Tensor, Array], None], points: Tensor, centers: int) -> Tensor:

@@ -10,6 +10,8 @@ from llvmlite import ir
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from pcanet_torch.simd import repeated
+
 LANES = 32
 
 _WORD, _LONG = ir.IntType(32), ir.IntType(64)
@@ -18,11 +20,6 @@ _WORD, _LONG = ir.IntType(32), ir.IntType(64)
 def _address(context: Any, builder: Any, signature: Any, arguments: Any, kind: Any) -> Any:
     data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
     return builder.bitcast(builder.gep(data, [arguments[1]]), kind.as_pointer())
-
-
-def _repeated(builder: Any, value: Any, count: int) -> Any:
-    single = builder.insert_element(ir.VectorType(value.type, count)(None), value, _WORD(0))
-    return builder.shuffle_vector(single, single, ir.VectorType(_WORD, count)(None))
 
 
 @intrinsic
@@ -46,7 +43,7 @@ def count_below(typing: Any, values: Any, start: Any, bound: Any) -> Any:
         block = builder.load(
             _address(context, builder, signature, arguments, ir.VectorType(_WORD, 16)), align=4
         )
-        below = builder.icmp_signed("<", block, _repeated(builder, arguments[2], 16))
+        below = builder.icmp_signed("<", block, repeated(builder, arguments[2], 16))
         return builder.zext(builder.ctpop(builder.bitcast(below, ir.IntType(16))), _LONG)
 
     return numba.int64(values, numba.int64, numba.int32), generate
@@ -65,7 +62,7 @@ def add_masked(typing: Any, values: Any, start: Any, mask: Any, factor: Any) -> 
         held, units = builder.load(address, align=8), builder.load(builder.gep(address, [_WORD(1)]), align=8)
         chosen = builder.bitcast(builder.trunc(arguments[2], _WORD), ir.VectorType(ir.IntType(1), LANES))
         added = builder.mul(
-            builder.and_(units, low), builder.and_(_repeated(builder, arguments[3], LANES), low)
+            builder.and_(units, low), builder.and_(repeated(builder, arguments[3], LANES), low)
         )
         builder.store(builder.select(chosen, builder.add(held, added), held), address, align=8)
         name = f"llvm.vector.reduce.add.v{LANES}i64"

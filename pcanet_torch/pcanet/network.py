@@ -262,13 +262,9 @@ def _pair(name: str, size: Any) -> tuple[int, int]:
 
 def _kernel_sizes(given: Any, stages: int) -> list[tuple[int, int]]:
     """Return one `(rows, columns)` per stage. Only a tuple of two ints is a single size."""
-    single = isinstance(given, Integral) or (
-        isinstance(given, tuple) and len(given) == 2 and all(isinstance(side, Integral) for side in given)
-    )
-    sizes = [
-        _pair("kernel_size", size)
-        for size in ([given] * stages if single or not hasattr(given, "__iter__") else given)
-    ]
+    pair = isinstance(given, tuple) and len(given) == 2 and all(isinstance(side, Integral) for side in given)
+    per_stage = hasattr(given, "__iter__") and not pair
+    sizes = [_pair("kernel_size", size) for size in (given if per_stage else [given] * stages)]
     if len(sizes) != stages:
         raise ValueError(
             f"kernel_size={given!r} lists {len(sizes)} sizes for {stages} stage(s): "

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from .. import ranks
-from ..backend import exact_float32, operator
+from ..backend import exact_float32, multiplies_bytes, operator
 from ..memory import piece_bytes
 from ..model import Model, as_tensor
 from .dual import MOST_ROWS, first_working_size, solve_dual
-from .gram import multiplies_bytes, tile_bytes
+from .gram import tile_bytes
 from .matrix import FeatureMatrix
 from .objective import Problems, Solution
 from .primal import MOST_DIRECT_COLUMNS, solve_primal

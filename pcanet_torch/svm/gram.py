@@ -1,7 +1,5 @@
 """The Gram matrix of some rows, built from tiles. For bytes it is exact, from int8 products."""
 
-from functools import cache
-
 import torch
 from torch import Tensor
 
@@ -11,17 +9,6 @@ from ..progress import track
 from .matrix import FeatureMatrix
 
 _ALIGN = 32  # CUDA's int8 product wants every side a multiple of 8, and over 16 rows
-
-
-@cache
-def multiplies_bytes(device: torch.device) -> bool:
-    """Whether `device` has a fast, exact int8 product. Without VNNI, a CPU's is slow or saturates."""
-    if device.type == "cuda":
-        return torch.version.hip is None and torch.cuda.get_device_capability(device) >= (8, 0)
-    if device.type != "cpu" or not (torch.backends.mkldnn.is_available() and torch.cpu._is_vnni_supported()):
-        return False
-    largest = torch.full((_ALIGN, 1024), 127, dtype=torch.uint8, device=device)
-    return bool((_multiply(largest, largest) == 1024 * 127**2).all())  # oneDNN can be told not to use VNNI
 
 
 def tile_bytes(device: torch.device) -> int:

@@ -6,8 +6,9 @@ import torch
 from sklearn.svm import LinearSVC
 
 from pcanet_torch import LinearSVM, load
+from pcanet_torch.backend import multiplies_bytes
 from pcanet_torch.svm import classifier, dual, primal
-from pcanet_torch.svm.gram import gram_matrix, multiplies_bytes
+from pcanet_torch.svm.gram import gram_matrix
 from pcanet_torch.svm.matrix import FeatureMatrix
 from pcanet_torch.svm.products import products, row_sums
 
