@@ -1,14 +1,13 @@
 """Timing contenders side by side, and keeping the results."""
 
-import gc
 import json
 import os
 import platform
 import re
 import statistics
-import time
+import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import date
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -18,9 +17,12 @@ import torch
 
 from pcanet_torch.files import atomic_write
 
+from .ceilings import Work, ceilings, floor, timed
+from .peaks import peak, reset_peak, run_watched
+from .tables import describe
+
 RESULTS = Path(__file__).with_name("results.json")
-_STATUS = Path("/proc/self/status")
-_SECONDS_PER_CONTENDER = 2.0
+_LEAST_SECONDS, _MOST_SECONDS = 0.1, 2.0  # of one contender's repeats
 
 
 @dataclass
@@ -32,6 +34,7 @@ class Bench:
     data: Path | None
     pattern: str
     results: Path | None
+    _child_peak: int = 0
 
     def wants(self, case: str) -> bool:
         """Whether the command line selects `case`. Ask before preparing its inputs."""
@@ -43,69 +46,59 @@ class Bench:
         contenders: Mapping[str, Callable[[], Any]],
         quality: Callable[[Any], Mapping[str, float]] | None = None,
         repeats: int = 7,
+        work: Work | None = None,
         **figures: Any,
     ) -> None:
         """Time each contender, ours first, and record the row with any further `figures`.
 
-        The first call is timed apart. Up to `repeats` more follow, fewer once two seconds are spent;
-        with `repeats=0`, or where a peer's first call took over five seconds, that call is the figure.
-        `quality` turns a contender's result into figures such as accuracy.
+        The first call is timed apart. `repeats` more follow: fewer once two seconds are spent, and more
+        until a tenth of a second is. With `repeats=0`, or where a peer's first call took over five
+        seconds, that call is the figure. `quality` turns a contender's result into figures such as
+        accuracy, and `work` gives our share of the machine's ceiling. A contender whose name starts
+        with "ours" is no peer.
         """
         if not self.wants(case):
             return
         timings: dict[str, Any] = {}
         for name, contender in contenders.items():
-            gc.collect()
-            before = self._reset_peak()
-            first, result = self._time(contender)
-            peak = self._peak() - before
+            self._child_peak, before = 0, reset_peak(self.device)
+            first, result = timed(contender, self.device)
+            most = self._child_peak or peak(self.device) - before
             scores = dict(quality(result)) if quality else {}
             del result
-            times: list[float] = []
-            while (
-                len(times) < repeats and sum(times) < _SECONDS_PER_CONTENDER and not (timings and first > 5)
-            ):
-                times.append(self._time(contender)[0])
-            times = times or [first]
+            times = self._repeat(contender, repeats) if repeats and not (timings and first > 5) else [first]
             timings[name] = {
                 "seconds": statistics.median(times),
                 "spread": max(times) - min(times),
                 "first_call": first,
-                "peak_mb": peak / 1e6,
+                "peak_mb": most / 1e6,
                 "quality": scores,
             }
-        self._keep(case, {"contenders": timings, "figures": figures})
+        row = {"contenders": timings, "figures": figures}
+        if work:
+            seconds, bound = floor(work, self.device)
+            row["floor"] = {"seconds": seconds, "bound": bound, "ceilings": asdict(ceilings(self.device))}
+        self._keep(case, row)
 
     def record(self, case: str, **figures: Any) -> None:
         """Record figures that the suite measured by itself, such as accuracy or a file's size."""
         self._keep(case, {"contenders": {}, "figures": figures})
 
-    def _time(self, contender: Callable[[], Any]) -> tuple[float, Any]:
-        self._synchronize()
-        start = time.perf_counter()
-        result = contender()
-        self._synchronize()
-        return time.perf_counter() - start, result
+    def python(self, *arguments: object) -> str:
+        """Run a new interpreter and return its output. Inside a contender, its peak is the contender's."""
+        output, most = run_watched([sys.executable, *map(str, arguments)])
+        self._child_peak = max(self._child_peak, most)
+        return output
 
-    def _synchronize(self) -> None:
-        if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)
-
-    def _reset_peak(self) -> int:
-        if self.device.type == "cuda":
-            torch.cuda.reset_peak_memory_stats(self.device)
-        elif _STATUS.exists():
-            _STATUS.with_name("clear_refs").write_text("5")
-        return self._peak()
-
-    def _peak(self) -> int:
-        if self.device.type == "cuda":
-            return torch.cuda.max_memory_allocated(self.device)
-        return 1024 * int(re.findall(r"VmHWM:\s*(\d+)", _STATUS.read_text())[0]) if _STATUS.exists() else 0
+    def _repeat(self, contender: Callable[[], Any], repeats: int) -> list[float]:
+        times: list[float] = []
+        spent = 0.0
+        while spent < (_MOST_SECONDS if len(times) < repeats else _LEAST_SECONDS):
+            times.append(timed(contender, self.device)[0])
+            spent += times[-1]
+        return times
 
     def _keep(self, case: str, row: dict[str, Any]) -> None:
-        from .tables import describe
-
         row = {"hardware": hardware(self.device), "suite": self.suite, "case": case} | row
         row |= {"date": date.today().isoformat(), "versions": _versions()}
         print(" | ".join(describe(row)), flush=True)

@@ -8,7 +8,16 @@ from typing import Any
 
 PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
 _MARK = "<!-- `python -m benchmarks --docs` writes everything below. -->"
-_HEADER = ["Case", "Ours", "Beside it", "Lead", "First call", "Peak memory", "Other figures"]
+_HEADER = [
+    "Case",
+    "Ours",
+    "Beside it",
+    "Lead",
+    "Of the ceiling",
+    "First call",
+    "Peak memory",
+    "Other figures",
+]
 
 
 def lead(row: Mapping[str, Any]) -> float | None:
@@ -21,7 +30,7 @@ def lead(row: Mapping[str, Any]) -> float | None:
 def describe(row: Mapping[str, Any]) -> list[str]:
     """Return a row's cells."""
     if not row["contenders"]:
-        return [row["case"], "", "", "", "", "", _figures(row["figures"])]
+        return [row["case"], "", "", "", "", "", "", _figures(row["figures"])]
     (_, ours), *peers = row["contenders"].items()
     ratio = lead(row)
     return [
@@ -29,10 +38,15 @@ def describe(row: Mapping[str, Any]) -> list[str]:
         _timing(ours),
         "; ".join(f"{name} {_timing(timing)}" for name, timing in peers),
         "" if ratio is None else f"{ratio:.1f}×",
+        _share(row["floor"], ours["seconds"]) if "floor" in row else "",
         _duration(ours["first_call"]),
         f"{max(ours['peak_mb'], 0):,.0f} MB",
         _figures(row["figures"]),
     ]
+
+
+def _share(floor: Mapping[str, Any], seconds: float) -> str:
+    return f"{_number(100 * floor['seconds'] / seconds, 2)}% {floor['bound']}"
 
 
 def _timing(timing: Mapping[str, Any]) -> str:
