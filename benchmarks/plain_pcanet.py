@@ -59,6 +59,8 @@ def plain_features(net: PCANet, images: Tensor, out: Tensor, channels_last: bool
             )
     if net.normalize == "l2":
         out /= out.norm(dim=1, keepdim=True)
+    elif net.normalize == "sqrt":
+        out.sqrt_()
 
 
 def plain_transform(

@@ -8,10 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 import llvmlite.binding
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
+
+from .jit import compiled
 
 # Four sums of WIDE lanes fill half the register file: 32 × 16 floats with AVX-512, else 16 × 8 or 32 × 4.
 WIDE = 64 if llvmlite.binding.get_host_cpu_features().get("avx512f") else 16
@@ -32,6 +35,14 @@ class Vector(types.Type):
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
         super().__init__(manager, vector, ir.VectorType(_FLOAT, vector.lanes))
+
+
+@compiled
+def aligned(rows: int, columns: int) -> Any:
+    """Return an empty float32 matrix that starts on a cache line: a store across two lines costs double."""
+    room = np.empty(rows * columns + 16, np.float32)
+    start = -np.int64(room.ctypes.data // 4) % 16
+    return room[start : start + rows * columns].reshape(rows, columns)
 
 
 def repeated(builder: Any, value: Any, lanes: int) -> Any:

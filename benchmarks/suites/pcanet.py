@@ -1,5 +1,6 @@
 """PCANet features and filters, against plain torch in float32 at its best batch size and layout."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from pcanet_torch import PCANet
 from pcanet_torch.backend import exact_float32
 
+from ..ceilings import Work
 from ..generated import textures
 from ..harness import Bench
 from ..plain_pcanet import fastest, plain_features, plain_filters, plain_transform
@@ -17,9 +19,23 @@ from ..plain_pcanet import fastest, plain_features, plain_filters, plain_transfo
 SHAPES: dict[str, tuple[int, int, tuple[int, int, int], dict[str, Any]]] = {
     "plant setting": (128, 4096, (3, 128, 128), {}),
     "plant setting, one image": (1, 1, (3, 128, 128), {}),
+    "plant setting, ten times the images": (1280, 10_000, (3, 128, 128), {}),
+    "mnist preset, one image": (1, 1, (1, 28, 28), PCANet.preset("mnist").settings()),
     "mnist preset": (2048, 32768, (1, 28, 28), PCANet.preset("mnist").settings()),
     "cifar10 preset": (512, 8192, (3, 32, 32), PCANet.preset("cifar10").settings()),
     "3×3 kernels, 4 bits": (256, 4096, (3, 96, 96), {"filters": (4, 4), "kernel_size": 3, "block_size": 16}),
+    "5×5 kernels, 10 bits, large blocks": (
+        32,
+        1024,
+        (1, 256, 256),
+        {"filters": (8, 10), "kernel_size": 5, "block_size": 128, "block_overlap": 0.5},
+    ),
+    "one stage of 9×9, pyramid, square roots": (
+        64,
+        1024,
+        (3, 150, 201),
+        {"filters": 7, "kernel_size": 9, "block_size": 10, "pyramid": (3, 1), "normalize": "sqrt"},
+    ),
     "11×11 kernels, 12 bits": (
         64,
         1024,
@@ -50,29 +66,51 @@ def run(bench: Bench) -> None:
         net = PCANet.from_settings(settings | {"in_channels": shape[0]}).fit(images[:64])
         with exact_float32(bench.device):
             if bench.wants(case := f"features, {name}"):
-                _features(bench, case, net, images, compiled=name == "plant setting")
-            if bench.wants(case := f"filters, {name}") and len(images) > 1:
+                _features(bench, case, net, images)
+            if bench.wants(case := f"filters, {name}"):
                 _filters(bench, case, net, images)
-    if bench.wants(case := "filters, plant setting, ten times the images"):
-        images = textures(1280 if bench.device.type == "cpu" else 10_000, 3, 128, 128, bench.device)
-        bench.compare(case, {"ours": lambda: PCANet().fit(images)}, images=len(images))
 
 
-def _features(bench: Bench, case: str, net: PCANet, images: Tensor, compiled: bool) -> None:
+def _features(bench: Bench, case: str, net: PCANet, images: Tensor) -> None:
     layouts = [partial(plain_features, channels_last=last) for last in (True, False)]
     plain, batch = fastest([partial(plain_transform, net, features=way) for way in layouts], images)
-    contenders = {"ours": lambda: net(images), "plain torch": lambda: plain(images, batch)}
-    if compiled:
-        fused = partial(
-            plain_transform, net, images, batch, torch.compile(plain.keywords["features"], dynamic=False)
-        )
-        fused()
-        contenders["compiled"] = fused
+    torch.compiler.reset()
+    compiled = partial(
+        plain_transform, net, features=torch.compile(plain.keywords["features"], dynamic=False)
+    )
+    compiled(images[: batch + len(images) % batch], batch)
+    contenders = {
+        "ours": lambda: net(images),
+        "plain torch": lambda: plain(images, batch),
+        "compiled": lambda: compiled(images, batch),
+    }
     differ = ~torch.isclose(net(images[:2]), plain(images[:2], 2), rtol=1e-3)
-    bench.compare(case, contenders, images=len(images), share_that_differs=differ.float().mean().item())
+    moved = images.nbytes + 4 * len(images) * net.num_features(*images.shape[2:])
+    work = Work(flops=_filtering(net, images, len(net.stages)), bytes=moved)
+    share = differ.float().mean().item()
+    bench.compare(case, contenders, work=work, images=len(images), share_that_differs=share)
 
 
 def _filters(bench: Bench, case: str, net: PCANet, images: Tensor) -> None:
     plain, batch = fastest([partial(plain_filters, net)], images)
     contenders = {"ours": lambda: net.fit(images), "unfold": lambda: plain(images, batch)}
-    bench.compare(case, contenders, images=len(images))
+    flops = 0.0
+    for depth, stage in enumerate(net.stages):
+        shifts = stage.channels**2 * stage.kernel_size[0] * (2 * stage.kernel_size[1] - 1)
+        flops += _filtering(net, images, depth) + 2 * shifts * _pixels(net, images, depth)
+    bench.compare(case, contenders, work=Work(flops=flops, bytes=images.nbytes), images=len(images))
+
+
+def _pixels(net: PCANet, images: Tensor, depth: int) -> int:
+    """Return the pixels in all the maps that `depth` stages make."""
+    return images[:, 0].numel() * net.groups * math.prod(net.filters[:depth])
+
+
+def _filtering(net: PCANet, images: Tensor, stages: int) -> float:
+    """Return the operations of the first `stages`. A CPU takes 7 products for each 4 rows by 4 taps."""
+    flops = 0.0
+    for depth, stage in enumerate(net.stages[:stages], 1):
+        rows = stage.kernel_size[0]
+        share = (7 * (rows // 4 + 1) - 1) / (4 * rows) if images.is_cpu else 1
+        flops += 2 * share * stage.taps * _pixels(net, images, depth)
+    return flops

@@ -19,16 +19,38 @@ def patch_moment(maps: Tensor, rows: int, columns: int) -> Tensor:
     with taps ordered by channel, row and column. Products are taken in the maps' dtype.
     """
     _, groups, _, channels, height, width = maps.shape
-    taps = channels * rows * columns
     maps = maps - maps.mean((4, 5), keepdim=True)  # spares float32 the cancellation; filters ignore it
-    patches = maps.transpose(0, 1).flatten(1, 2).unfold(3, rows, 1).unfold(4, columns, 1)
-    lines = max(1, _VALUES_AT_ONCE // (groups * taps * width))
-    moment = maps.new_zeros(groups, taps, taps, dtype=torch.float64)
-    for some_maps in patches.split(max(1, lines // height), 1):
-        for some in some_maps.split(lines, 3):
-            flat = some.permute(0, 2, 5, 6, 1, 3, 4).reshape(groups, taps, -1)
-            moment += flat @ flat.mT
-    return moment
+    runs = maps.transpose(0, 1).flatten(1, 2).unfold(4, columns, 1).permute(0, 2, 5, 3, 1, 4)
+    across = channels * columns
+    lines = max(rows, _VALUES_AT_ONCE // (groups * across * width))
+    moment = maps.new_zeros(groups, rows, rows, across, across, dtype=torch.float64)
+    for some_maps in runs.split(max(1, lines // height), 4):
+        for top in range(0, height - rows + 1, lines):
+            some = some_maps[:, :, :, top : top + lines + rows - 1]
+            _add_row_pairs(moment, some.reshape(groups, across, some.shape[3], -1))
+    moment = moment.view(groups, rows, rows, channels, columns, channels, columns)
+    return moment.permute(0, 3, 1, 4, 5, 2, 6).reshape(groups, across * rows, across * rows)
+
+
+def _add_row_pairs(moment: Tensor, runs: Tensor) -> None:
+    """Add to `moment[:, i, j]` the products of patch rows `i` and `j`, from `(groups, tap, y, places)`.
+
+    Rows `i + 1` and `j + 1` cover the same lines of the maps but for one at each end, so each distance
+    `j - i` takes only one long product.
+    """
+    rows = moment.shape[1]
+    lines = runs.shape[2] - rows + 1
+    by_line = runs.transpose(1, 2)
+    for down in range(rows):
+        first = runs[:, :, :lines].flatten(2) @ runs[:, :, down : down + lines].flatten(2).mT
+        entering, leaving = (
+            by_line[:, top : top + rows - 1 - down] @ by_line[:, top + down : top + rows - 1].mT
+            for top in (lines, 0)
+        )
+        pairs = torch.cat([first[:, None], entering - leaving], 1).cumsum(1, dtype=torch.float64)
+        moment.diagonal(down, 1, 2).add_(pairs.movedim(1, 3))
+        if down:
+            moment.diagonal(-down, 1, 2).add_(pairs.mT.movedim(1, 3))
 
 
 def leading_filters(moment: Tensor, count: int, channels: int) -> tuple[Tensor, bool]:

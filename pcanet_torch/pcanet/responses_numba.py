@@ -1,10 +1,12 @@
-"""CPU twins of `responses`: responses stay in registers, and one map's codes in the cache.
+"""CPU twins of `responses`: responses never leave the cache, nor do one map's codes.
 
 A map is copied to a flat buffer in which a run of zeros parts each row from the next. Every tap of a
 filter is then a fixed offset, and vectors run straight across the ends of rows at any width.
 
-Two rows of responses are computed together, which saves a fifth of the products. For pixels a, b, c one
-above another and taps g, h: g·a + h·b = (g + h)·b + g·(a − b), and g·b + h·c = (g + h)·b + h·(c − b).
+Down the columns the filtering is Toom and Cook's: four rows of responses to four rows of taps take seven
+products instead of sixteen. Seven planes, each a mix of the map's rows, are filtered by seven mixes of the
+taps, and the rows of responses are mixes of the results. At these points float32 rounds about as much
+as in the direct sum; more rows at once would bring its error up to the hash's threshold.
 """
 
 from typing import Any
@@ -15,10 +17,23 @@ from numpy import uint64
 from torch import Tensor
 
 from ..jit import compiled
-from ..simd import WIDE, add_where_above, load, multiply_add, store, zeros
+from ..simd import HALF, WIDE, add_where_above, aligned, load, multiply_add, store, zeros
 from ..threads import parallel_ranges
 
 _WORK_PER_PIECE = 8_000_000  # multiplications; waking a thread for fewer costs more than it gains
+
+_POINTS = np.array([0, 1, -1, 2, -2, 0.5])  # and infinity
+_PLANES = 7
+
+
+def _powers(count: int) -> Any:
+    return np.vstack([np.vander(_POINTS, count, increasing=True), np.eye(count)[-1]])
+
+
+# Each plane is scaled so that its mix of rows is exact in binary.
+_SCALES = np.append((_POINTS[:, None] - _POINTS + np.eye(6)).prod(1), 1)[:, None]
+_ROW_MIXES = (np.linalg.inv(_powers(_PLANES)).T * _SCALES).round(6).astype(np.float32)
+_TAP_MIXES = _powers(4) / _SCALES
 
 
 def filter_maps(maps: Tensor, bank: Tensor) -> Tensor:
@@ -36,95 +51,135 @@ def hash_and_count(
 
 
 def _run(loop: Any, maps: Tensor, bank: Tensor, *arguments: Any) -> None:
-    groups, filters, channels, rows, columns = bank.shape
-    # Filters go four at a time. The spare ones are zero, and so never set a bit.
-    padded = np.zeros((groups, -(-filters // 4) * 4, rows + 1, channels, columns), np.float32)
-    padded[:, :filters, :rows] = bank.numpy().swapaxes(2, 3)
-    upper, lower = padded[:, :, ::2], padded[:, :, 1::2]
-    taps = np.concatenate([upper + lower, upper, lower[:, :, :-1]], 2).reshape(
-        groups, padded.shape[1] // 4, 4, -1
-    )
-    quads = np.ascontiguousarray(taps.swapaxes(2, 3))
-    flat = maps.numpy().reshape(-1, *maps.shape[3:])
+    quads, flat = _mix_taps(bank.numpy()), maps.numpy().reshape(-1, *maps.shape[3:])
+    shared = flat, maps.shape[2], quads, *bank.shape[3:]
     parallel_ranges(
-        lambda start, stop: loop(flat, maps.shape[2], quads, rows, columns, start, stop, *arguments),
+        lambda start, stop: loop(*shared, start, stop, *arguments),
         len(flat),
-        _WORK_PER_PIECE // (padded[0].size * maps.shape[4] * maps.shape[5]),
+        4 * _WORK_PER_PIECE // (quads[0].size * maps.shape[4] * maps.shape[5]),
     )
 
 
 @compiled
-def _layout(maps: Any, rows: int, columns: int) -> tuple[Any, Any, int, int]:
-    """Return the buffer, each tap's offset in it, how many taps a pair of rows shares, and a row's pitch.
+def _mix_taps(bank: Any) -> Any:
+    """Return `(groups, quad, taps, 4)`: filters go four at a time, and the spare ones are zero.
 
-    The buffer's four planes hold, for each channel, the rows b, a − b, c − b and a.
+    Taps are ordered by plane, band of four rows, channel and column. The last plane takes a band's fourth
+    row alone, which the last band of an odd kernel lacks.
     """
-    _, channels, height, width = maps.shape
-    pitch = width + columns // 2
-    buffer = np.zeros((4, channels, (height + rows + 2) // 2 * pitch + columns + WIDE), np.float32)
-    shared = (rows + 1) // 2 * channels * columns
-    taps = np.empty(3 * shared - channels * columns, np.int64)
-    for tap in range(len(taps)):
-        plane, row, channel = tap // shared, tap % shared // (channels * columns), tap // columns % channels
-        taps[tap] = (plane * channels + channel) * buffer.shape[2] + row * pitch + tap % columns
-    return buffer, taps, shared, pitch
+    groups, filters, channels, rows, columns = bank.shape
+    bands = rows // 4 + 1
+    quads = np.zeros((groups, -(-filters // 4), (_PLANES * bands - 1) * channels * columns, 4), np.float32)
+    for group, number, strip in np.ndindex(groups, filters, _PLANES * bands - 1):
+        plane, band = divmod(strip, bands)
+        for channel, column in np.ndindex(channels, columns):
+            mixed = 0.0
+            for row in range(4 * band, min(4 * band + 4, rows)):
+                mixed += _TAP_MIXES[plane, row % 4] * bank[group, number, channel, row, column]
+            quads[group, number // 4, (strip * channels + channel) * columns + column, number % 4] = mixed
+    return quads
 
 
 @compiled
-def _place(maps: Any, index: int, buffer: Any, top: int, left: int, pitch: int) -> None:
-    for channel in range(maps.shape[1]):
-        for y in range(maps.shape[2]):
-            plane, start = 0 if (top + y) % 2 else 3, (top + y) // 2 * pitch + left
-            for x in range(maps.shape[3]):
-                buffer[plane, channel, uint64(start + x)] = maps[index, channel, y, x]
-        for x in range(buffer.shape[2] - pitch):
-            buffer[1, channel, x] = buffer[3, channel, x] - buffer[0, channel, x]
-        for x in range(buffer.shape[2] - pitch):
-            buffer[2, channel, x] = buffer[3, channel, uint64(x + pitch)] - buffer[0, channel, x]
+def _layout(maps: Any, rows: int, columns: int) -> tuple[Any, Any, Any, int]:
+    """Return room for a channel's rows by their place in a band, the planes, each tap's offset, the pitch."""
+    _, channels, height, width = maps.shape
+    pitch, bands = width + columns // 2, rows // 4 + 1
+    length = -(-((-(-height // 4) + bands - 1) * pitch + columns + WIDE) // HALF) * HALF
+    taps = np.empty((_PLANES * bands - 1) * channels * columns, np.int64)
+    for tap in range(len(taps)):
+        plane, band = divmod(tap // (channels * columns), bands)
+        taps[tap] = (tap // columns % channels * _PLANES + plane) * length + band * pitch + tap % columns
+    lines = np.zeros((4, length + pitch), np.float32)
+    return lines, aligned(channels * _PLANES, length), taps, pitch
+
+
+@compiled
+def _mix_rows(pixels: Any, top: int, left: int, pitch: int, lines: Any, planes: Any) -> None:
+    (channels, height, width), length = pixels.shape, planes.shape[1]
+    for channel in range(channels):
+        for y in range(height):
+            line, start = (top + y) % 4, (top + y) // 4 * pitch + left
+            for x in range(width):
+                lines[line, uint64(start + x)] = pixels[channel, y, x]
+        for position in range(0, length, HALF):
+            rows = _band(lines, position) + _band(lines, position + pitch)
+            for plane in range(_PLANES):
+                mixed = zeros(HALF)
+                for row in range(_PLANES):
+                    mixed = multiply_add(rows[row], _ROW_MIXES[plane, row], mixed)
+                store(planes, (channel * _PLANES + plane) * length + position, mixed)
 
 
 @compiled(forceinline=True)
-def _respond(buffer: Any, position: int, taps: Any, quad: Any, start: int, stop: int, sums: Any) -> Any:
-    """Add the taps from `start` to `stop` to four filters' sums."""
-    first, second, third, fourth = sums
-    for tap in range(uint64(start), uint64(stop)):
-        pixels = load(buffer, position + taps[tap], WIDE)
-        first = multiply_add(pixels, quad[tap, 0], first)
-        second = multiply_add(pixels, quad[tap, 1], second)
-        third = multiply_add(pixels, quad[tap, 2], third)
-        fourth = multiply_add(pixels, quad[tap, 3], fourth)
-    return first, second, third, fourth
+def _band(lines: Any, position: int) -> Any:
+    step = lines.shape[1]
+    upper = load(lines, position, HALF), load(lines, position + step, HALF)
+    return (*upper, load(lines, position + 2 * step, HALF), load(lines, position + 3 * step, HALF))
+
+
+@compiled(forceinline=True)
+def _filter_planes(
+    planes: Any, position: int, taps: Any, each: int, quad: Any, members: int, sums: Any
+) -> None:
+    """Fill `sums`, `(4, planes, WIDE)`, with four filters' results. A plane has `each` taps at most."""
+    for plane in range(_PLANES):
+        first, second, third, fourth = zeros(WIDE), zeros(WIDE), zeros(WIDE), zeros(WIDE)
+        for tap in range(uint64(plane * each), uint64(min(plane * each + each, len(taps)))):
+            pixels = load(planes, position + taps[tap], WIDE)
+            first = multiply_add(pixels, quad[tap, 0], first)
+            second = multiply_add(pixels, quad[tap, 1], second)
+            if members > 2:
+                third = multiply_add(pixels, quad[tap, 2], third)
+                fourth = multiply_add(pixels, quad[tap, 3], fourth)
+        store(sums, plane * WIDE, first)
+        store(sums, (_PLANES + plane) * WIDE, second)
+        store(sums, (2 * _PLANES + plane) * WIDE, third)
+        store(sums, (3 * _PLANES + plane) * WIDE, fourth)
+
+
+@compiled(forceinline=True)
+def _responses(sums: Any, member: int, lane: int) -> Any:
+    """Return four rows of one filter's responses. Row `i` weighs each plane by its point to the power `i`."""
+    start = member * _PLANES * WIDE + lane
+    one, minus_one = load(sums, start + WIDE, HALF), load(sums, start + 2 * WIDE, HALF)
+    two, minus_two = load(sums, start + 3 * WIDE, HALF), load(sums, start + 4 * WIDE, HALF)
+    half = load(sums, start + 5 * WIDE, HALF)
+    even_one, odd_one = multiply_add(minus_one, 1, one), multiply_add(minus_one, -1, one)
+    even_two, odd_two = multiply_add(minus_two, 1, two), multiply_add(minus_two, -1, two)
+    zero, infinity = load(sums, start, HALF), load(sums, start + 6 * WIDE, HALF)
+    return (
+        multiply_add(multiply_add(half, 1, zero), 1, multiply_add(even_two, 1, even_one)),
+        multiply_add(half, 0.5, multiply_add(odd_two, 2, odd_one)),
+        multiply_add(half, 0.25, multiply_add(even_two, 4, even_one)),
+        multiply_add(multiply_add(half, 0.125, infinity), 1, multiply_add(odd_two, 8, odd_one)),
+    )
 
 
 @compiled
 def _filter(
     maps: Any, count: int, quads: Any, rows: int, columns: int, start: int, stop: int, out: Any
 ) -> None:
-    buffer, taps, shared, pitch = _layout(maps, rows, columns)
+    lines, planes, taps, pitch = _layout(maps, rows, columns)
     _, filters, height, width = out.shape
-    covered = (height + 1) // 2 * pitch
-    responses = np.empty((2, 4, covered + WIDE), np.float32)
-    nothing = zeros(WIDE), zeros(WIDE), zeros(WIDE), zeros(WIDE)
+    covered, each = -(-height // 4) * pitch - columns // 2, (rows // 4 + 1) * maps.shape[1] * columns
+    sums, responses = aligned(4 * _PLANES, WIDE), aligned(4 * 4, covered + WIDE)
     for index in range(start, stop):
-        _place(maps, index, buffer, rows // 2, columns // 2, pitch)
+        _mix_rows(maps[index], rows // 2, columns // 2, pitch, lines, planes)
         for number in range(quads.shape[1]):
-            quad = quads[index // count % len(quads), number]
+            quad, members = quads[index // count % len(quads), number], min(4, filters - 4 * number)
             for position in range(0, covered, WIDE):
-                common = _respond(buffer, position, taps, quad, 0, shared, nothing)
-                for odd in range(2):
-                    own = (1 + odd) * shared
-                    sums = _respond(buffer, position, taps, quad, own, min(own + shared, len(taps)), common)
-                    place = 4 * odd * responses.shape[2] + position
-                    store(responses, place, sums[0])
-                    store(responses, place + responses.shape[2], sums[1])
-                    store(responses, place + 2 * responses.shape[2], sums[2])
-                    store(responses, place + 3 * responses.shape[2], sums[3])
-            for member in range(min(4, filters - 4 * number)):
-                for y in range(height):
-                    for x in range(width):
-                        out[index, 4 * number + member, y, x] = responses[
-                            y % 2, member, uint64(y // 2 * pitch + x)
-                        ]
+                _filter_planes(planes, position, taps, each, quad, members, sums)
+                for member in range(members):
+                    for lane in range(0, WIDE, HALF):
+                        for row, values in enumerate(_responses(sums, member, lane)):
+                            store(
+                                responses, (4 * member + row) * responses.shape[1] + position + lane, values
+                            )
+            for member, y in np.ndindex(members, height):
+                line, left = 4 * member + y % 4, y // 4 * pitch
+                for x in range(width):
+                    out[index, 4 * number + member, y, x] = responses[line, uint64(left + x)]
 
 
 @compiled
@@ -142,44 +197,52 @@ def _hash_and_count(
     floats: bool,
     out: Any,
 ) -> None:
-    buffer, taps, shared, pitch = _layout(maps, rows, columns)
-    covered = ((out.shape[1] - 1) * stride[0] + block[0] + 1) // 2 * pitch
-    codes = np.empty((2, covered + WIDE), np.int32)
-    nothing = zeros(WIDE), zeros(WIDE), zeros(WIDE), zeros(WIDE)
+    lines, planes, taps, pitch = _layout(maps, rows, columns)
+    height, width = (out.shape[1] - 1) * stride[0] + block[0], (out.shape[2] - 1) * stride[1] + block[1]
+    covered, each = (height - 1) // 4 * pitch + width, (rows // 4 + 1) * maps.shape[1] * columns
+    sums, codes = aligned(quads.shape[1] * 4 * _PLANES, WIDE), np.empty((4, covered + WIDE), np.int32)
     # The pixels of one line of a row of blocks, and their histograms. Neighbours often share a code, so
     # going from block to block keeps each increment from waiting for the one before.
     visits = np.empty((block[1] * out.shape[2], 2), np.uint32)
     for visit in range(len(visits)):
         x, column = divmod(visit, out.shape[2])
         visits[visit, 0], visits[visit, 1] = column * stride[1] + x, column * out.shape[3]
-    one = np.ones(1, out.dtype)[0]
+    one, bits = np.ones(1, out.dtype)[0], int(np.log2(out.shape[3]) + 0.5)
     for index in range(start, stop):
         threshold = thresholds[index // count]
         if floats and np.isnan(threshold):
             out[index].fill(threshold)
             continue
-        _place(maps, index, buffer, rows // 2, columns // 2, pitch)
-        codes.fill(0)
-        for number in range(quads.shape[1]):
-            quad = quads[index // count % len(quads), number]
-            for position in range(0, covered, WIDE):
-                common = _respond(buffer, position, taps, quad, 0, shared, nothing)
-                for odd in range(2):
-                    own = (1 + odd) * shared
-                    sums = _respond(buffer, position, taps, quad, own, min(own + shared, len(taps)), common)
-                    place = odd * codes.shape[1] + position
-                    code = add_where_above(sums[0], threshold, 1 << 4 * number, load(codes, place, WIDE))
-                    code = add_where_above(sums[1], threshold, 2 << 4 * number, code)
-                    code = add_where_above(sums[2], threshold, 4 << 4 * number, code)
-                    store(codes, place, add_where_above(sums[3], threshold, 8 << 4 * number, code))
+        _mix_rows(maps[index], rows // 2, columns // 2, pitch, lines, planes)
+        own = quads[index // count % len(quads)]
+        for position in range(0, covered, WIDE):
+            for number in range(len(own)):
+                _filter_planes(
+                    planes, position, taps, each, own[number], bits - 4 * number, sums[4 * _PLANES * number :]
+                )
+            for lane in range(0, WIDE, HALF):
+                _pack_bits(sums, bits, lane, threshold, codes, position + lane)
         for row in range(out.shape[1]):
             tally = out[index, row].reshape(-1)
             tally.fill(0)
             for y in range(row * stride[0], row * stride[0] + block[0]):
-                _count_line(codes, y % 2, uint64(y // 2 * pitch), visits, tally, one)
+                _count_line(codes, y % 4, uint64(y // 4 * pitch), visits, tally, one)
 
 
 @compiled(forceinline=True)
-def _count_line(codes: Any, odd: int, start: Any, visits: Any, tally: Any, one: Any) -> None:
+def _pack_bits(sums: Any, bits: int, lane: int, threshold: float, codes: Any, position: int) -> None:
+    first, second, third, fourth = zeros(HALF), zeros(HALF), zeros(HALF), zeros(HALF)
+    for bit in range(bits):
+        responses = _responses(sums, bit, lane)
+        first = add_where_above(responses[0], threshold, 1 << bit, first)
+        second = add_where_above(responses[1], threshold, 1 << bit, second)
+        third = add_where_above(responses[2], threshold, 1 << bit, third)
+        fourth = add_where_above(responses[3], threshold, 1 << bit, fourth)
+    for row, code in enumerate((first, second, third, fourth)):
+        store(codes, row * codes.shape[1] + position, code)
+
+
+@compiled(forceinline=True)
+def _count_line(codes: Any, line: int, start: Any, visits: Any, tally: Any, one: Any) -> None:
     for visit in range(len(visits)):
-        tally[visits[visit, 1] + uint64(codes[odd, start + visits[visit, 0]])] += one
+        tally[visits[visit, 1] + uint64(codes[line, start + visits[visit, 0]])] += one
