@@ -1,14 +1,17 @@
 import io
 import struct
+import threading
 import time
 import zlib
 
 import numpy as np
+import PIL
 import pytest
 import torch
 from PIL import Image
 
-from pcanet_torch.images import list_images, load_image, open_image, read_ahead, unreadable
+from pcanet_torch import use_backend
+from pcanet_torch.images import list_images, load_image, open_image, planes, read_ahead, unreadable
 
 GREY = (np.add.outer(np.arange(24) * 3, np.arange(40) * 4) % 256).astype(np.uint8)
 COLOR = np.stack([GREY, GREY[::-1], 255 - GREY], axis=2)
@@ -67,11 +70,11 @@ def test_broken_exif_is_tolerated(tmp_path, exif):
 
 
 def test_tensors_and_arrays(device):
-    planes = torch.from_numpy(COLOR).permute(2, 0, 1).to(device)
-    for source in (COLOR, planes, planes / 255, (planes / 255).half(), COLOR * np.uint16(257)):
+    tensor = torch.from_numpy(COLOR).permute(2, 0, 1).to(device)
+    for source in (COLOR, tensor, tensor / 255, (tensor / 255).half(), COLOR * np.uint16(257)):
         assert np.array_equal(pixels(source), COLOR)
-    assert len(list_images([planes, planes.expand(2, -1, -1, -1)])) == 3
-    for bad, cause in [(planes * 1.0, r"\[0, 1\]"), (planes * np.nan, "nan"), (planes[:2], "shape")]:
+    assert len(list_images([tensor, tensor.expand(2, -1, -1, -1)])) == 3
+    for bad, cause in [(tensor * 1.0, r"\[0, 1\]"), (tensor * np.nan, "nan"), (tensor[:2], "shape")]:
         with pytest.raises(ValueError, match=cause):
             load_image(bad)
 
@@ -85,6 +88,26 @@ def test_reduced_decoding_agrees_between_jpeg_and_png(tmp_path):
     assert np.abs(np.asarray(jpeg, int) - np.asarray(png, int)).mean() < 1.5
     assert load_image(large, longest=50).shape == (3, 30, 50)
     assert load_image(large, size=(7, 9)).shape == (3, 7, 9)
+
+
+def test_resizing_gives_pillows_bytes():
+    draw = np.random.default_rng(0)
+    for case in range(300):
+        width, height, *size = (int(2**power) for power in draw.uniform(0, 8.5, 4))
+        image = Image.fromarray(draw.integers(0, 256, (height, width, 3)[: 2 + case % 2], np.uint8))
+        box = tuple(np.sort(draw.uniform(0, image.size, (2, 2)), 0).flat) if case % 3 else None
+        size = size if case % 5 else [width, size[1]] if case % 4 else [size[0], height]
+        with use_backend("torch"):
+            expected = planes(image, size, box)
+        # Where the height shrinks, which direction goes first depends on Pillow's release.
+        allowed = height > size[1] and int(PIL.__version__.partition(".")[0]) < 13
+        assert np.abs(planes(image, size, box) - expected.astype(int)).max() <= allowed, case
+
+
+def test_a_file_is_read_whole_whatever_its_length(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (400, 400, 3), np.uint8)
+    Image.fromarray(noise).save(tmp_path / "a.png")
+    assert np.array_equal(pixels(tmp_path / "a.png"), noise)
 
 
 def test_leftovers_and_link_loops_are_passed_over(tmp_path):
@@ -127,6 +150,12 @@ def test_reading_stays_a_bounded_way_ahead():
     next(stream)
     time.sleep(0.05)
     assert len(started) <= 6
+
+
+def test_one_source_needs_no_thread_and_a_fault_is_not_a_failure():
+    assert list(read_ahead(lambda _: threading.current_thread(), [0])) == [(0, threading.current_thread())]
+    with pytest.raises(ZeroDivisionError):
+        list(read_ahead(lambda number: 1 / number, range(-50, 50), []))
 
 
 def test_outside_samples(shared_data):

@@ -1,35 +1,22 @@
-"""Finding and decoding pictures, for both packages.
+"""Decoding a picture. Whatever it was saved as, it leaves here upright, opaque and with 8 bits a channel."""
 
-Whatever a picture was saved as, it leaves here upright, opaque and with 8 bits a channel.
-"""
-
-import os
+import io
 import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from itertools import islice
-from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
-ImageSource: TypeAlias = "str | os.PathLike[str] | Image.Image | Tensor | np.ndarray"
-Source = TypeVar("Source")
-Result = TypeVar("Result")
+from .resizing import planes
+from .sources import ImageSource
 
 MAX_PIXELS = 160_000_000
 # Pillow knows more formats, some through outside programs; a user's file may pick only these.
 FORMATS = ("JPEG", "PNG", "BMP", "PPM", "GIF", "TIFF", "WEBP")
-# HEIC and AVIF cannot be decoded, but are listed so that they are reported and not passed over.
-SUFFIXES = (
-    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".tif", ".tiff", ".webp"),
-    *(".pgm", ".ppm", ".pbm", ".pnm", ".heic", ".heif", ".avif"),
-)
+_SMALL_FILE = 1 << 18  # bytes
 # A PIL image reads its file on first use, and may stand twice in a list that threads are working on.
 _LOCKS = [threading.Lock() for _ in range(61)]
 _TURNS = {
@@ -41,68 +28,6 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-
-
-class Failure(NamedTuple):
-    """A picture that could not be read: its position in the input, and "name: reason"."""
-
-    row: int
-    message: str
-
-
-def unreadable(failures: Sequence[Failure], way_out: str) -> ValueError:
-    """The error that lists every failure, for the caller to raise."""
-    count = "1 image" if len(failures) == 1 else f"{len(failures)} images"
-    lines = "".join(f"\n  {failure.message}" for failure in sorted(failures))
-    return ValueError(f"{count} cannot be read; {way_out}:{lines}")
-
-
-def is_image_name(name: str) -> bool:
-    """Whether a file's name ends as a picture's does, in any letter case."""
-    return name.lower().endswith(SUFFIXES)
-
-
-def walk_files(folder: Path, _above: frozenset[str] = frozenset()) -> Iterator[Path]:
-    """The files below a folder in name order, without hidden ones and archivers' leftovers."""
-    real = os.path.realpath(folder)
-    if real in _above:  # a link back to a parent
-        return
-    with os.scandir(folder) as listing:
-        entries = sorted(listing, key=lambda entry: entry.name)
-    for entry in entries:
-        if entry.name.startswith(".") or entry.name in ("__MACOSX", "@eaDir"):
-            continue
-        if entry.is_dir():
-            yield from walk_files(folder / entry.name, _above | {real})
-        else:
-            yield folder / entry.name
-
-
-def list_images(inputs: "ImageSource | Iterable[ImageSource]") -> list[ImageSource]:
-    """One entry a picture, from a picture, a folder, a 4-D batch or a list of any of these.
-
-    A path that is not a folder is kept even if it is missing: reading it reports that.
-    """
-    if isinstance(inputs, str | os.PathLike):
-        if not os.path.isdir(inputs):
-            return [inputs]
-        found: list[ImageSource] = [p for p in walk_files(Path(inputs)) if is_image_name(p.name)]
-        if not found:
-            raise ValueError(f"{inputs}: no images in this folder or below it")
-        return found
-    if isinstance(inputs, Tensor | np.ndarray) and _holds_pixels(inputs):
-        return list(inputs) if inputs.ndim == 4 else [inputs]
-    if isinstance(inputs, Image.Image):
-        return [inputs]
-    if not isinstance(inputs, Iterable) or isinstance(inputs, bytes):
-        kind = type(inputs).__name__
-        raise TypeError(f"images must be paths, PIL images, tensors or arrays, got {kind}")
-    return [image for item in inputs for image in list_images(item)]
-
-
-def image_name(source: ImageSource, row: int) -> str:
-    """What to call a picture in results: its path, or its position if it has none."""
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else f"image {row}"
 
 
 def open_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
@@ -119,9 +44,11 @@ def open_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
     try:
         if isinstance(source, Image.Image):
             with _LOCKS[id(source) % len(_LOCKS)]:
-                return _plain(source, at_least)
-        with open(source, "rb") as file:
-            image = Image.open(file, formats=FORMATS)
+                return _plain(source, at_least, borrowed=True)
+        with open(source, "rb", io.DEFAULT_BUFFER_SIZE) as file:
+            # Pillow seeks and reads many times, and each system call hands the GIL to another thread.
+            start = file.read(_SMALL_FILE)
+            image = Image.open(io.BytesIO(start) if len(start) < _SMALL_FILE else file, formats=FORMATS)
             _check_size(*image.size)
             if at_least:
                 image.draft(None, (at_least, at_least))
@@ -133,10 +60,10 @@ def open_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
         raise ValueError(f"{name or 'PIL image'}: {_reason(error)}") from error
 
 
-def to_tensor(image: Image.Image) -> Tensor:
-    """An image from `open_image` as (3, H, W) uint8."""
-    pixels = np.atleast_3d(np.asarray(image)).transpose(2, 0, 1)
-    return torch.from_numpy(np.broadcast_to(pixels, (3, *pixels.shape[1:])).copy())
+def to_tensor(image: Image.Image, size: tuple[int, int] | None = None) -> Tensor:
+    """An image from `open_image` as (3, H, W) uint8, stretched to `size` (rows, columns) if that is given."""
+    pixels = planes(image, size[::-1] if size else image.size)
+    return torch.from_numpy(pixels if len(pixels) == 3 else pixels.repeat(3, 0))
 
 
 def load_image(
@@ -151,43 +78,7 @@ def load_image(
     if size is None and longest and max(image.size) > longest:
         scale = longest / max(image.size)
         size = max(1, round(image.height * scale)), max(1, round(image.width * scale))
-    if size:
-        image = image.resize(size[::-1], Image.Resampling.BILINEAR)
-    return to_tensor(image)
-
-
-def read_ahead(
-    read: Callable[[Source], Result],
-    sources: Iterable[Source],
-    failures: list[Failure] | None = None,
-    ahead: int = 64,
-) -> Iterator[tuple[int, Result]]:
-    """Yield (position, read(source)) in order, while threads work on the next `ahead` sources.
-
-    A source whose `read` raises ValueError or OSError is left out and added to `failures`; without
-    that list the error is raised.
-    """
-    pool = ThreadPoolExecutor(torch.get_num_threads(), thread_name_prefix="decode")
-    jobs = ((row, pool.submit(read, source)) for row, source in enumerate(sources))
-    try:
-        waiting: deque[tuple[int, Future[Result]]] = deque(islice(jobs, ahead))
-        while waiting:
-            row, job = waiting.popleft()
-            waiting.extend(islice(jobs, 1))
-            try:
-                result = job.result()
-            except (ValueError, OSError) as error:
-                if failures is None:
-                    raise
-                failures.append(Failure(row, str(error)))
-            else:
-                yield row, result
-    finally:
-        pool.shutdown(wait=False, cancel_futures=True)
-
-
-def _holds_pixels(array: Tensor | np.ndarray) -> bool:
-    return isinstance(array, Tensor) or array.dtype.kind in "buif"
+    return to_tensor(image, size)
 
 
 def _check_size(width: int, height: int) -> None:
@@ -225,8 +116,8 @@ def _from_array(array: Tensor | np.ndarray) -> Image.Image:
     return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
 
 
-def _plain(image: Image.Image, at_least: int | None) -> Image.Image:
-    """Load an image of any mode and orientation, leaving the argument as it was."""
+def _plain(image: Image.Image, at_least: int | None, borrowed: bool = False) -> Image.Image:
+    """Load an image of any mode and orientation. A `borrowed` one is left as it was."""
     _check_size(*image.size)
     key = _transparent_color(image)
     image.load()
@@ -237,7 +128,8 @@ def _plain(image: Image.Image, at_least: int | None) -> Image.Image:
     if turn is not None:
         image = image.transpose(turn)
     factor = next((f for f in (8, 4, 2) if at_least and min(image.size) >= f * at_least), 1)
-    image = image.reduce(factor)  # a copy if the factor is 1
+    if factor > 1 or borrowed:
+        image = image.reduce(factor)  # a copy if the factor is 1
     image.info = {}  # or opening the result would turn it again
     return image
 

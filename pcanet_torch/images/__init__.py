@@ -1,0 +1,23 @@
+"""Finding, decoding and resizing pictures, for both packages."""
+
+from .ahead import Failure, read_ahead, unreadable
+from .decoding import FORMATS, load_image, open_image, to_tensor
+from .resizing import planes, resize
+from .sources import ImageSource, image_name, is_image_name, list_images, walk_files
+
+__all__ = [
+    "FORMATS",
+    "Failure",
+    "ImageSource",
+    "image_name",
+    "is_image_name",
+    "list_images",
+    "load_image",
+    "open_image",
+    "planes",
+    "read_ahead",
+    "resize",
+    "to_tensor",
+    "unreadable",
+    "walk_files",
+]
