@@ -6,16 +6,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .backend import kernel
 from .model import as_tensor
 
 # Well under one step of a 16-bit image, and well over what resizing in float32 does to a grey.
-_GREY = 4e-6
+GREY = 4e-6
+LUMINANCE = 0.2126, 0.7152, 0.0722  # of red, green and blue, as in Rec. 709
 
 
 def as_float(images: Tensor) -> Tensor:
     """Return images as float32. uint8 and uint16 are scaled to [0, 1]; other types keep their values."""
     unsigned = images.dtype in (torch.uint8, torch.uint16)
     return images.float() / torch.iinfo(images.dtype).max if unsigned else images.float()
+
+
+def luminance(red: Tensor, green: Tensor, blue: Tensor) -> Tensor:
+    return LUMINANCE[0] * red + LUMINANCE[1] * green + LUMINANCE[2] * blue
 
 
 def rgb_to_hsy(images: Any) -> Tensor:
@@ -29,13 +35,21 @@ def rgb_to_hsy(images: Any) -> Tensor:
     images = as_tensor(images)
     if images.ndim < 3 or images.shape[-3] != 3:
         raise ValueError(f"expected RGB images of shape (..., 3, H, W), got {tuple(images.shape)}")
+    # A compiler fuses the definition by itself, and could not follow the twin.
+    return _hsy(images) if torch.compiler.is_compiling() else _fused_hsy(images)
+
+
+def _hsy(images: Tensor) -> Tensor:
     red, green, blue = as_float(images).contiguous().unbind(-3)
     brightest = red.maximum(green).maximum(blue)
     saturation = brightest - red.minimum(green).minimum(blue)
-    rounding = _GREY * brightest
+    rounding = GREY * brightest
     # Where green equals blue, reds sit on the seam between hues 0 and 1: rounding must not pick the side.
     across = green - blue
     across = across * (across.abs() > rounding) + 0.0
     turn = torch.atan2(math.sqrt(3) / 2 * across, red - (green + blue) / 2) / math.tau
     hue = (turn - turn.floor()) * (saturation > rounding)
-    return torch.stack([hue, saturation, 0.2126 * red + 0.7152 * green + 0.0722 * blue], -3)
+    return torch.stack([hue, saturation, luminance(red, green, blue)], -3)
+
+
+_fused_hsy = kernel(cpu="pcanet_torch.color_numba:hsy")(_hsy)
