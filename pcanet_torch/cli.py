@@ -1,7 +1,6 @@
 """The `pcanet` command. Each subcommand imports what it needs, so that `--help` does not wait for torch."""
 
 import json
-import os
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,12 +9,12 @@ from typer import Argument, Option
 
 from .files import check_writable
 from .progress import notice
-from .terminal import Device, RecipeName, Seed, job, new_app, print_table, run, write_csv
+from .terminal import Device, RecipeName, Seed, job, new_app, print_table, run
 
 if TYPE_CHECKING:
     import torch
 
-    from .plants import Candidate, Photo, PlantIdentifier
+    from .plants import PlantIdentifier
 
 app = new_app("Identify plants from photos with PCANet.")
 
@@ -92,24 +91,28 @@ def predict(
 ) -> None:
     """List the likeliest species of each image or observation."""
     from . import ranks
-    from .images import unreadable
-    from .plants.photos import query_photos
+    from .images import Failure, unreadable
+    from .plants.inputs import query_photos
+    from .plants.listing import observations, print_answers
 
     with job(device) as chosen:
         identifier = _load(model, chosen)
-        photos = query_photos(paths, organ)
+        malformed: list[Failure] = []
+        photos = query_photos(paths, organ, any(identifier.organs_) or by == Unit.observation, malformed)
         scores, failures = identifier.scores(photos)
         if ranks.rank():
             return
     rows = sorted(set(range(len(photos))) - {failure.row for failure in failures})
     names, scores = [str(photos[row].image) for row in rows], scores[rows]
     if by == Unit.observation:
-        plants = _observations(photos)
+        plants = observations(photos)
         scores = identifier.fuse(scores, [plants[row] for row in rows], fusion)
         names = list(dict.fromkeys(plants[row] for row in rows))
-    _print_answers(identifier, list(zip(names, identifier.ranked(scores, top), strict=True)), by, format)
-    if failures:
-        raise unreadable(failures, f"{len(rows)} of {len(photos)} were identified")
+    print_answers(identifier, names, scores, top, by.value, format)
+    if malformed or failures:
+        raise unreadable(
+            malformed + failures, f"{len(rows)} of {len(photos) + len(malformed)} were identified"
+        )
 
 
 @app.command()
@@ -172,6 +175,7 @@ def demo(device: Device = None) -> None:
     from sklearn.datasets import load_digits
 
     from .plants import Photo, PlantIdentifier, evaluation, validation_split
+    from .plants.listing import print_answers
 
     digits = load_digits()
     photos = [
@@ -183,9 +187,7 @@ def demo(device: Device = None) -> None:
         model = PlantIdentifier("paper").to(chosen).fit(training)
         result = evaluation.evaluate(model, test)
     names = [f"a handwritten {photo.species}" for photo in test[:3]]
-    _print_answers(
-        model, list(zip(names, model.ranked(result.scores[:3], 2), strict=True)), Unit.image, Format.table
-    )
+    print_answers(model, names, result.scores[:3], 2, Unit.image.value, Format.table)
     print(f"\nTop-1 accuracy on {len(test)} images that training never saw: {result.summary()['top1']:.3f}")
     print("With your own photos, a folder for each species: pcanet train photos/ -o plants.safetensors")
 
@@ -205,36 +207,6 @@ def _load(path: Path, device: "torch.device") -> "PlantIdentifier":
     if not isinstance(model, PlantIdentifier) or not model.species_:
         raise ValueError(f"{path} is not a trained plant identifier: make one with pcanet train")
     return model
-
-
-def _observations(photos: list["Photo"]) -> list[str]:
-    """Where some photos name an observation, each of the others is its own. Otherwise a folder is one."""
-    if any(photo.observation for photo in photos):
-        return [photo.observation or str(photo.image) for photo in photos]
-    return [os.path.dirname(str(photo.image)) or "." for photo in photos]
-
-
-def _print_answers(
-    model: "PlantIdentifier", answers: list[tuple[str, list["Candidate"]]], by: Unit, format: Format
-) -> None:
-    header = [by.value, "rank", "species", "score"]
-    rows = [
-        (name, rank, species, float(f"{score:.6g}"))
-        for name, candidates in answers
-        for rank, (species, score) in enumerate(candidates, 1)
-    ]
-    if format == Format.table:
-        print_table(header, [(name if rank == 1 else "", rank, *rest) for name, rank, *rest in rows])
-    elif format == Format.csv:
-        write_csv(header, rows)
-    elif format == Format.json:
-        listed = [{by.value: name, "candidates": [c._asdict() for c in found]} for name, found in answers]
-        print(json.dumps(listed, indent=2))
-    else:
-        class_ids = dict(zip(model.species_, model.class_ids_, strict=True))
-        shorten = os.path.basename if by == Unit.image else str
-        lines = [(shorten(name), class_ids[species], rank, score) for name, rank, species, score in rows]
-        write_csv(None, lines, delimiter=";")
 
 
 def main() -> None:

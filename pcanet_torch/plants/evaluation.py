@@ -10,8 +10,10 @@ from torch import Tensor
 
 from ..tables import suggestion
 from .fusion import FUSIONS, group_means, number
-from .identifier import PlantIdentifier, readable_rows
-from .photos import Photo, labelled_photos, name_key
+from .identifier import PlantIdentifier
+from .inputs import labelled_photos
+from .photos import Photo, name_key
+from .pictures import readable_rows
 
 
 @dataclass

@@ -5,9 +5,9 @@ import random
 import threading
 import warnings
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -15,14 +15,17 @@ import torch
 from torch import Tensor, nn
 
 from .. import ranks
-from ..images import Failure, read_ahead, unreadable
+from ..images import Failure, unreadable
 from ..model import Model
 from ..modelfile import ModelFile
-from ..progress import notice, track
+from ..progress import notice
 from ..tables import suggestion
+from .folds import assign_folds
 from .fusion import fuse, number
+from .inputs import labelled_photos, query_photos
 from .organ import OrganModel, batch_size
-from .photos import Photo, assign_folds, labelled_photos, name_key, organ_key, query_photos
+from .photos import Photo, name_key, organ_key
+from .pictures import Pictures, readable_rows
 from .recipes import RECIPES, Recipe
 from .storage import Storage
 
@@ -85,7 +88,14 @@ class PlantIdentifier(Model):
             self.follow(photos[0].image)
         sizes = [(len(rows), len({photos[r].species for r in rows})) for rows in _by_organ(photos).values()]
         storage = Storage(self.recipe, sizes, self.memory, self.device)
-        pictures, slots, photos = self._read_all(photos, storage, skip_unreadable)
+        dealt = [row for rows in _by_organ(photos).values() for row in rows][ranks.rank() :: ranks.size()]
+        own = {row: slot for slot, row in enumerate(dealt)}
+        pictures = storage.matrix("pictures", len(dealt), sum(self.recipe.picture_bytes), torch.uint8)
+        reader = self._reader(photos)
+        for row, picture in reader.read(dealt, "Reading images"):
+            pictures.numpy()[own[row]] = picture
+        kept = readable_rows(len(photos), reader.failures(), skip_unreadable)
+        slots, photos = [own.get(row) for row in kept], [photos[row] for row in kept]
         organs = _by_organ(photos)
         names = sorted({photo.species for photo in photos})
 
@@ -122,7 +132,7 @@ class PlantIdentifier(Model):
 
     def forward(self, images: Any, organ: str | None = None) -> Tensor:
         """Return `(N, species)` probabilities for anything that `identify` takes."""
-        return self._all_scores(query_photos(images, organ)).to(self.dtype)
+        return self._all_scores(images, organ).to(self.dtype)
 
     def identify(self, images: Any, top: int = 5, organ: str | None = None) -> list[list[Candidate]]:
         """Return each image's `top` species, best first, with scores that read as probabilities.
@@ -130,11 +140,11 @@ class PlantIdentifier(Model):
         `images` is paths, folders, CSV files, PIL images, tensors or `Photo`s, alone or in a list.
         `organ` applies to those that state none; where it is unknown, it is judged from the picture.
         """
-        return self.ranked(self._all_scores(query_photos(images, organ)), top)
+        return self.ranked(self._all_scores(images, organ), top)
 
     def identify_observation(self, images: Any, top: int = 5, fusion: str | None = None) -> list[Candidate]:
         """Return the `top` species for photos of one plant, by "borda" or "mean" (default: the recipe's)."""
-        scores = self._all_scores(query_photos(images))
+        scores = self._all_scores(images, None)
         if not len(scores):
             raise ValueError("images is empty: an observation needs at least one photo")
         return self.ranked(self.fuse(scores, [0] * len(scores), fusion), top)[0]
@@ -166,12 +176,13 @@ class PlantIdentifier(Model):
         share = ranks.share(len(photos))
         order = sorted(share, key=organs.__getitem__)  # so that an organ's weights serve whole batches
         scores = torch.zeros(len(share), len(self.species_), dtype=torch.float32, device=self.device)
-        failures: list[Failure] = []
-        pictures = self._read(photos, order, failures, "Identifying")
-        while batch := dict(islice(pictures, batch_size(self.device))):
-            stacked = torch.from_numpy(np.stack(list(batch.values()))).to(self.device)
-            scores[[row - share.start for row in batch]] = self._score(stacked, [organs[r] for r in batch])
-        return ranks.gather_rows(scores), _from_all_ranks(failures)
+        reader = self._reader(photos)
+        for organ, pictures in groupby(reader.read(order, "Identifying"), lambda pair: organs[pair[0]]):
+            while batch := dict(islice(pictures, reader.batch)):
+                rows = torch.tensor([row - share.start for row in batch], device=self.device)
+                stacked = torch.from_numpy(np.stack(list(batch.values()))).to(self.device)
+                scores.index_copy_(0, rows, self._score(stacked, organ))
+        return ranks.gather_rows(scores), reader.failures()
 
     def organ_model(self, index: int) -> OrganModel:
         """Return one of `models`, reading it from the model file if this is its first use."""
@@ -185,26 +196,34 @@ class PlantIdentifier(Model):
                 del self._unread[index]
         return self.models[index]
 
-    def _all_scores(self, photos: Sequence[Photo]) -> Tensor:
-        scores, failures = self.scores(photos)
+    def _reader(self, photos: Sequence[Photo]) -> Pictures:
+        return Pictures(photos, self.recipe, self.upright, batch_size(self.device))
+
+    def _all_scores(self, images: Any, organ: str | None) -> Tensor:
+        scores, failures = self.scores(query_photos(images, organ, xml=any(self.organs_)))
         if failures:
             raise unreadable(failures, "mend them or leave them out")
         return scores
 
-    def _score(self, pictures: Tensor, organs: list[int]) -> Tensor:
-        """Mix the organs' probabilities: by the stated organ, or for -1 by how likely each organ looks."""
-        stated = torch.tensor(organs, device=self.device)
-        shares = (stated[:, None] == torch.arange(len(self.organs_), device=self.device)).float()
-        if -1 in organs:
-            likely = self.organ_model(len(self.organs_))(pictures[stated < 0])
-            likely *= likely >= _LEAST_ORGAN_SHARE * likely.amax(1, keepdim=True)
-            shares[stated < 0] = likely / likely.sum(1, keepdim=True)
-        scores = shares.new_zeros(len(pictures), len(self.species_))
-        for organ, share in enumerate(shares.T):
+    def _score(self, pictures: Tensor, organ: int) -> Tensor:
+        """Return one organ's probabilities, or for -1 those of all, mixed by how likely each organ looks."""
+        shape = len(pictures), len(self.species_)
+        if organ >= 0:
+            model = self.organ_model(organ)
+            scores = model(pictures)
+            if model.classes == list(range(len(self.species_))):
+                return scores
+            return scores.new_zeros(shape).index_copy_(
+                1, torch.tensor(model.classes, device=self.device), scores
+            )
+        shares = self.organ_model(len(self.organs_))(pictures)
+        shares *= shares >= _LEAST_ORGAN_SHARE * shares.amax(1, keepdim=True)
+        shares /= shares.sum(1, keepdim=True)
+        scores = shares.new_zeros(shape)
+        for organ, share in enumerate(shares.cpu().T):
             if len(rows := share.nonzero()[:, 0]):
-                model = self.organ_model(organ)
-                columns = torch.tensor(model.classes, device=self.device)
-                scores[rows[:, None], columns] += share[rows, None] * model(pictures[rows])
+                rows = rows.to(self.device)
+                scores[rows] += shares[rows, organ, None] * self._score(pictures[rows], organ)
         return scores
 
     def _organ_numbers(self, photos: Sequence[Photo]) -> list[int]:
@@ -215,32 +234,6 @@ class PlantIdentifier(Model):
                 message = f"no model was trained for the organ {organ!r}{hint}: the likeliest ones answer"
                 warnings.warn(message, stacklevel=2)
         return [known.get(organ_key(photo.organ), -1 if len(self.organs_) > 1 else 0) for photo in photos]
-
-    def _read(
-        self, photos: Sequence[Photo], rows: Sequence[int], failures: list[Failure], activity: str
-    ) -> Iterator[tuple[int, np.ndarray]]:
-        """Yield (row, picture) for those of `rows` that can be read, and add the others to `failures`."""
-        failed: list[Failure] = []
-        images = (photos[row].image for row in rows)
-        ahead = 2 * batch_size(self.device)
-        pictures = read_ahead(lambda image: self.recipe.picture(image, self.upright), images, failed, ahead)
-        for position, picture in track(pictures, activity, len(rows)):
-            yield rows[position], picture
-        failures += [Failure(rows[position], message) for position, message in failed]
-
-    def _read_all(
-        self, photos: list[Photo], storage: Storage, skip_unreadable: bool
-    ) -> tuple[Tensor, list[int | None], list[Photo]]:
-        """Return this rank's pictures, and for each readable photo its row among them (if any) and itself."""
-        dealt = [row for rows in _by_organ(photos).values() for row in rows][ranks.rank() :: ranks.size()]
-        slots = {row: slot for slot, row in enumerate(dealt)}
-        pictures = storage.matrix("pictures", len(dealt), sum(self.recipe.picture_bytes), torch.uint8)
-        failures: list[Failure] = []
-        for row, picture in self._read(photos, dealt, failures, "Reading images"):
-            pictures.numpy()[slots[row]] = picture
-        failures = _from_all_ranks(failures)
-        kept = readable_rows(len(photos), failures, skip_unreadable)
-        return pictures, [slots.get(row) for row in kept], [photos[row] for row in kept]
 
     def settings(self) -> dict[str, Any]:
         return super().settings() | {"recipe": asdict(self.recipe)}
@@ -299,23 +292,6 @@ class PlantIdentifier(Model):
 
     def extra_repr(self) -> str:
         return f"recipe={self.recipe.name!r}, species={len(self.species_)}, organs={self.organs_}"
-
-
-def readable_rows(total: int, failures: Sequence[Failure], skip_unreadable: bool) -> list[int]:
-    """Return the rows that did not fail. Failures are an error, or a warning if they are to be skipped."""
-    if len(failures) == total:
-        raise unreadable(failures, "there is nothing else to work on")
-    if failures and not skip_unreadable:
-        raise unreadable(
-            failures, "mend them, or go on without them by --skip-unreadable (skip_unreadable=True)"
-        )
-    if failures and ranks.rank() == 0:
-        warnings.warn(str(unreadable(failures, "going on without them")), stacklevel=4)
-    return sorted(set(range(total)) - {failure.row for failure in failures})
-
-
-def _from_all_ranks(failures: list[Failure]) -> list[Failure]:
-    return sorted(failure for part in ranks.gather(failures) for failure in part)
 
 
 def _by_organ(photos: Sequence[Photo]) -> dict[str, list[int]]:

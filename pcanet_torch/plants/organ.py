@@ -9,16 +9,20 @@ import torch
 from torch import Tensor, nn
 
 from .. import ranks
+from ..memory import empty, in_pieces
 from ..model import Model
+from ..pcanet.features import count_type
+from ..pcanet.network import PCANet
 from ..progress import task
 from ..svm.classifier import LinearSVM, svm_scores
-from .photos import FOLDS
-from .recipes import Recipe
+from .folds import FOLDS
+from .recipes import Recipe, View
 
 if TYPE_CHECKING:
     from .storage import Storage
 
 _MOST_ROWS_FOR_ALL_FOLDS = 2000  # above this, one fold holds plenty of images to calibrate on
+_MIRRORS = [3], [2], [2, 3]
 _SHARPNESS = 0.1, 30.0
 _USUAL_SHARPNESS = 4.0  # where no image can be held out
 
@@ -90,18 +94,28 @@ class OrganModel(Model):
 
     def features(self, pictures: Tensor) -> Tensor:
         """Return the whole numbers that the SVM works on."""
-        recipe, parts = self.recipe, []
-        for net, view, pixels in zip(
-            self.nets, recipe.views, pictures.split(recipe.picture_bytes, 1), strict=True
-        ):
-            images = view.images(pixels)
-            counts = net.counts(images)
-            for dims in ([3], [2], [2, 3])[: view.mirrors]:
-                counts = counts.int() + net.counts(images.flip(dims))
-            if recipe.roots:
-                counts = counts.float().sqrt_().mul_(255 / math.sqrt(view.block_total)).round_()
-            parts.append(counts.to(recipe.feature_type))
-        return torch.cat(parts, 1) if len(parts) > 1 else parts[0]
+        recipe = self.recipe
+        out = empty(pictures, (len(pictures), sum(recipe.feature_lengths)), recipe.feature_type)
+        parts = pictures.split(recipe.picture_bytes, 1), out.split(recipe.feature_lengths, 1)
+        for net, view, pixels, columns in zip(self.nets, recipe.views, *parts, strict=True):
+            self._count(net, view, pixels, columns)
+        return out
+
+    def _count(self, net: PCANet, view: View, pixels: Tensor, out: Tensor) -> None:
+        def write(piece: slice) -> None:
+            images = view.images(pixels[piece])
+            if view.mirrors:
+                images = torch.cat([images, *(images.flip(dims) for dims in _MIRRORS[: view.mirrors])])
+            counts, *mirrored = net._features(images, None, count_type(net.block_size)).chunk(
+                1 + view.mirrors
+            )
+            if mirrored or self.recipe.roots:
+                counts = sum(mirrored, counts.float())
+            if self.recipe.roots:
+                counts = counts.sqrt_().mul_(255 / math.sqrt(view.block_total)).round_()
+            out[piece] = counts
+
+        in_pieces(write, len(pixels), 4 * (1 + view.mirrors) * out.shape[1], out.device)
 
     def forward(self, pictures: Tensor) -> Tensor:
         """Return `(N, classes)` probabilities in float32, none of them 0."""

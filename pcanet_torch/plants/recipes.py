@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -9,8 +10,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ..color import as_float, rgb_to_hsy
-from ..images import ImageSource, open_image
+from ..color import as_float, luminance, rgb_to_hsy
+from ..images import ImageSource, open_image, planes
 from ..pcanet.network import PCANet
 from .leaves import frame_leaf
 
@@ -62,17 +63,15 @@ class View:
     def pixels(self, frame: Image.Image) -> np.ndarray:
         """The frame at this view's size, as flat grey or RGB planes of bytes."""
         image = frame.convert("L") if self.colors == "grey" else frame
-        image = image.resize((self.size, self.size), Image.Resampling.BILINEAR)
-        return np.broadcast_to(np.atleast_3d(np.asarray(image)).transpose(2, 0, 1), self.shape).ravel()
+        return np.broadcast_to(planes(image, (self.size, self.size)), self.shape).ravel()
 
     def images(self, pixels: Tensor) -> Tensor:
         """Rows of `pixels` as the network's input."""
-        images = as_float(pixels.unflatten(1, self.shape))
+        images = pixels.unflatten(1, self.shape)
         if self.colors != "opponent":
-            return rgb_to_hsy(images) if self.colors == "hsy" else images
-        red, green, blue = images.unbind(1)
-        luminance = 0.2126 * red + 0.7152 * green + 0.0722 * blue
-        return torch.stack([luminance, red - green, (red + green) / 2 - blue], 1)
+            return rgb_to_hsy(images) if self.colors == "hsy" else as_float(images)
+        red, green, blue = as_float(images).unbind(1)
+        return torch.stack([luminance(red, green, blue), red - green, (red + green) / 2 - blue], 1)
 
 
 @dataclass(frozen=True)
@@ -107,7 +106,7 @@ class Recipe:
         """The length of each view's part of a picture."""
         return [view.shape[0] * view.size**2 for view in self.views]
 
-    @property
+    @cached_property
     def feature_lengths(self) -> list[int]:
         return [view.network().num_features(view.size, view.size) for view in self.views]
 

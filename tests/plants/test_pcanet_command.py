@@ -46,17 +46,23 @@ def test_lifeclef_from_training_to_run_files(pcanet, tmp_path):
     assert [line.rpartition(";")[0] for line in lines] == ["005;700;1", "105;701;1", "205;702;1"]
     summary = json.loads(pcanet("evaluate m train --json").out)
     assert (summary["top1"], summary["observations"], summary["organs"]["Leaf"]["images"]) == (1, 12, 12)
+    (tmp_path / "test/0Leaf5.xml").write_text("<Image>\n<Author>A & B</Author></Image>")
+    output = pcanet("predict m test --format lifeclef --top 1", status=1)
+    assert len(output.out.splitlines()) == 5 and "0Leaf5" not in output.out
+    assert "5 of 6 were identified" in output.err and "0Leaf5.xml, line 2" in output.err
 
 
 def test_predict_answers_for_the_readable_and_fails(pcanet, tmp_path):
     write_folders(tmp_path / "d")
     pcanet("train d -o m")
     (tmp_path / "d/Acer mono/1.png").write_text("not a picture")
+    (tmp_path / "d/Acer mono/2.xml").write_text("<needless")
     output = pcanet("predict m gone.jpg d --top 1 --format csv", status=1)
     header, *rows = csv.reader(output.out.splitlines())
     assert header == ["image", "rank", "species", "score"] and len(rows) == 14
     assert all(row[0].startswith(os.path.join("d", row[2])) for row in rows)
     assert "gone.jpg: No such file" in output.err and "1.png: not a JPEG" in output.err
+    (tmp_path / "d/Acer mono/2.xml").unlink()
     plants = json.loads(pcanet("predict m d --by observation --format json", status=1).out)
     assert {plant["observation"][2:]: plant["candidates"][0]["species"] for plant in plants} == {
         name: name for name in LOBES

@@ -5,7 +5,7 @@ import torch
 from plant_cases import write_folders, write_lifeclef
 
 from pcanet_torch.plants import Photo, read_photos, validation_split
-from pcanet_torch.plants.photos import labelled_photos, query_photos
+from pcanet_torch.plants.inputs import labelled_photos, query_photos
 
 
 def test_species_folders_merge_spellings_and_pass_over_leftovers(tmp_path):
