@@ -12,16 +12,16 @@ if TYPE_CHECKING:
     from . import metrics as metrics
     from .annotation.annotator import ImageAnnotator as ImageAnnotator
     from .arff.reader import read_arff as read_arff
-    from .decisions import LabelRules as LabelRules
     from .forest import HMLCForest as HMLCForest
     from .hierarchy import Hierarchy as Hierarchy
     from .loading import load as load
+    from .rules import LabelRules as LabelRules
 
 _HOMES = {
     "HMLCForest": ".forest",
     "Hierarchy": ".hierarchy",
     "ImageAnnotator": ".annotation.annotator",
-    "LabelRules": ".decisions",
+    "LabelRules": ".rules",
     "across_ranks": "pcanet_torch.ranks",
     "load": ".loading",
     "metrics": ".metrics",

@@ -1,4 +1,4 @@
-"""The arguments of the `hmlc` command. The work is in commands.py, so that `--help` does not load torch."""
+"""The arguments of the `hmlc` command. The work is in commands/, so that `--help` does not load torch."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -23,10 +23,10 @@ class Format(StrEnum):
 @app.command()
 def demo(device: Device = None) -> None:
     """Train and test a forest on scikit-learn's digits, grouped by shape."""
-    from . import commands
+    from .commands import demo as command
 
     with job(device) as chosen:
-        commands.demo(chosen)
+        command.demo(chosen)
 
 
 @app.command()
@@ -49,11 +49,11 @@ def train(
     device: Device = None,
 ) -> None:
     """Fit a forest to ARFF files, or an annotator to labelled photos."""
-    from . import commands
+    from .commands import train as command
 
-    photos = commands.PhotoOptions(descriptors, cache, no_cache, skip_unreadable)
+    photos = command.PhotoOptions(descriptors, cache, no_cache, skip_unreadable)
     with job(device) as chosen:
-        commands.train(data, output, hierarchy, recipe.value, trees, rules, photos, seed, chosen)
+        command.train(data, output, hierarchy, recipe.value, trees, rules, photos, seed, chosen)
 
 
 @app.command()
@@ -75,10 +75,10 @@ def predict(
     """List the labels of new rows or photos."""
     if top is not None and threshold is not None:
         raise ValueError("give --top or --threshold, not both")
-    from . import commands
+    from .commands import predict as command
 
     with job(device) as chosen:
-        commands.predict(model, paths, top, threshold, leaves, format.value, scores, chosen)
+        command.predict(model, paths, top, threshold, leaves, format.value, scores, chosen)
 
 
 @app.command()
@@ -93,10 +93,10 @@ def evaluate(
     device: Device = None,
 ) -> None:
     """Score a model on labelled data."""
-    from . import commands
+    from .commands import evaluate as command
 
     with job(device) as chosen:
-        commands.evaluate(model, data, leaves, as_json, report, chosen)
+        command.evaluate(model, data, leaves, as_json, report, chosen)
 
 
 def main() -> None:

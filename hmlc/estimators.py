@@ -18,9 +18,9 @@ from torch import Tensor
 from pcanet_torch.estimators import module_settings, on_host
 
 from . import metrics
-from .decisions import LabelRules
 from .forest import HMLCForest
 from .hierarchy import Hierarchy
+from .rules import LabelRules
 
 __all__ = ["HMLCForestClassifier", "scorer"]
 

@@ -10,7 +10,8 @@ from pcanet_torch.report import Report
 
 from . import metrics
 from .hierarchy import Hierarchy
-from .ranking import as_indicators, as_scores, paired, rank
+from .matrices import as_indicators, paired
+from .ranking import rank
 
 TITLES = {
     "rows": "rows",
@@ -41,11 +42,12 @@ def evaluate(
     Only the (L,) bool `among` are scored: by default `metrics.scored_labels(hierarchy)`. The result can
     be written as JSON: an undefined figure is None.
     """
-    truth, scores = paired(truth, as_scores(scores))
+    truth, scores = paired(truth, scores)
     among = (metrics.scored_labels(hierarchy) if among is None else among).to(scores.device)
-    predicted = as_indicators(predicted, "predicted").to(scores.device)
+    predicted = as_indicators(predicted).to(scores.device)
     ontology = metrics.ontology_score(truth & among, predicted & among, hierarchy)
-    truth, scores, predicted = truth[:, among], scores[:, among], predicted[:, among]
+    if len(columns := among.nonzero()[:, 0]) < len(among):
+        truth, scores, predicted = (side.index_select(1, columns) for side in (truth, scores, predicted))
     ranking = rank(truth, scores)
     each = {
         "auc": metrics.auc_of(ranking),
@@ -63,7 +65,7 @@ def evaluate(
         ontology,
         *metrics.scores_at_k(truth, scores, 5),
     ]
-    names = [hierarchy.short_names[label] for label in among.nonzero()[:, 0].tolist()]
+    names = [hierarchy.short_names[label] for label in columns.tolist()]
     table = zip(names, ranking.positives.tolist(), torch.stack(list(each.values()), 1).tolist(), strict=True)
     concepts = [
         {"label": name, "positives": int(positives), **dict(zip(each, map(_defined, row), strict=True))}
@@ -79,7 +81,7 @@ def add_sections(
     """Add the summary, the curves and the table of labels for a `result` of `evaluate`."""
     from sklearn.metrics import precision_recall_curve, roc_curve
 
-    truth, scores = (side.cpu() for side in paired(truth, as_scores(scores)))
+    truth, scores = (side.cpu() for side in paired(truth, scores))
     concepts = sorted(result["concepts"], key=lambda concept: -(concept["auc"] or 0))
     report.heading("Summary")
     report.table(

@@ -3,31 +3,37 @@
 from __future__ import annotations
 
 import math
-import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
-from typing import Any
+from itertools import chain, count, pairwise
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pcanet_torch.files import PathLike
-from pcanet_torch.tables import clean_name, suggestion
+from pcanet_torch.tables import suggestion
 
-from .labels import closed_rows, dense_rows
-
-MAX_LABELS = 1_000_000
-MAX_DEPTH = 200
+from .graphs import Parents, check_depth, check_size, clean, clean_all, number_edges, number_paths
+from .labels import Integers, closed_rows, dense_rows
 
 _AGGREGATES: dict[str, Callable[[list[float]], float]] = {
-    "mean": statistics.fmean,
+    "mean": lambda values: math.fsum(values) / len(values),
     "sum": math.fsum,
     "min": min,
     "max": max,
 }
+
+
+class Links(NamedTuple):
+    """The edges as arrays, ordered by child. Those of label i are `first_edge[i]:first_edge[i + 1]`."""
+
+    first_edge: Integers
+    parents: Integers
+    children: Integers
 
 
 @dataclass(frozen=True, repr=False)
@@ -50,14 +56,12 @@ class Hierarchy:
     """
 
     names: tuple[str, ...]
-    parents: tuple[tuple[int, ...], ...]
+    parents: Parents
     paths: bool = False
     also_top: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
-        _check_size(len(self.names))
-        if not self.names:
-            raise ValueError("a hierarchy needs at least one label")
+        _check_count(len(self.names))
         if not all(isinstance(name, str) and name for name in self.names):
             raise ValueError("every label of a hierarchy needs a name, as text")
         if len(self._columns) < len(self.names):
@@ -71,28 +75,13 @@ class Hierarchy:
                 raise ValueError(f"the path {name!r} does not continue that of its parent")
         if not _are_indices(self.also_top, below=len(self.names)):
             raise ValueError(f"also_top must hold indices of labels, got {self.also_top}")
-        _check_depth(max(self.depths))
+        check_depth(max(self.depths))
 
     @classmethod
     def from_paths(cls, paths: Iterable[str]) -> Hierarchy:
         """A tree from paths such as "animal/bird/owl". Repeats and missing prefixes are fine."""
-        columns: dict[str, int] = {}
-        parents: list[tuple[int, ...]] = []
-        for path in _many(paths, "paths"):
-            parts = _clean(path).strip("/").split("/")
-            _check_depth(len(parts))
-            name = ""
-            parent: tuple[int, ...] = ()
-            for part in map(str.strip, parts):
-                if not part:
-                    raise ValueError(f"the path {path!r} has an empty part")
-                name = f"{name}/{part}" if name else part
-                if name not in columns:
-                    columns[name] = len(parents)
-                    parents.append(parent)
-                parent = (columns[name],)
-            _check_size(len(parents))
-        return cls(tuple(columns), tuple(parents), paths=True)
+        columns, parents = number_paths(_many(paths, "paths"))
+        return cls._built(columns, parents, True, ())
 
     @classmethod
     def from_edges(cls, edges: Iterable[tuple[str | None, str]]) -> Hierarchy:
@@ -100,28 +89,17 @@ class Hierarchy:
 
         A parent that is None, or is called "root" and has no parent, stands for the root.
         """
-        graph: dict[str, dict[str, None]] = {}
-        for edge in edges:
-            if isinstance(edge, str) or len(edge) != 2:
-                raise ValueError(f"edges must be (parent, child) pairs, got {edge!r}")
-            parent, child = "" if edge[0] is None else _clean(edge[0]), _clean(edge[1])
-            if not child:
-                raise ValueError(f"the edge {edge!r} has no child")
-            graph.setdefault(parent, {})
-            graph.setdefault(child, {})[parent] = None
-            _check_size(len(graph) - 2)
-        roots = {name for name in graph if name.lower() in ("", "root") and not graph[name]}
-        columns = _parents_first(graph, roots)
-        parents = [sorted(columns[p] for p in graph[name] if p not in roots) for name in columns]
-        also_top = [i for name, i in columns.items() if 0 < len(parents[i]) < len(graph[name])]
-        return cls(tuple(columns), tuple(map(tuple, parents)), also_top=tuple(also_top))
+        names, parents, also_top = number_edges(edges)
+        hierarchy = cls._built(names, parents, False, also_top)
+        check_depth(max(hierarchy.depths))
+        return hierarchy
 
     @classmethod
     def from_nested(cls, tree: Mapping[str, Any]) -> Hierarchy:
         """A tree from nested dicts and lists: `{"animal": {"bird": ["owl"], "cat": None}}`."""
 
         def walk(node: Any, above: tuple[str, ...], nesting: int) -> Iterable[str]:
-            _check_depth(nesting // 2)
+            check_depth(nesting // 2)
             if isinstance(node, Mapping):
                 for name, below in node.items():
                     yield from walk(name, above, nesting)
@@ -130,7 +108,7 @@ class Hierarchy:
                 for item in node if isinstance(node, Sequence) else sorted(node):
                     yield from walk(item, above, nesting + 1)
             elif node is not None:
-                if "/" in _clean(node):
+                if "/" in clean(node):
                     raise ValueError(f"the name {node!r} holds a '/': rename it or use from_edges")
                 yield "/".join((*above, node))
 
@@ -139,8 +117,16 @@ class Hierarchy:
     @classmethod
     def flat(cls, names: Iterable[str]) -> Hierarchy:
         """Labels that imply nothing about each other."""
-        distinct = tuple(dict.fromkeys(map(_clean, _many(names, "names"))))
+        distinct = tuple(dict.fromkeys(clean_all(list(_many(names, "names")))))
         return cls(distinct, ((),) * len(distinct))
+
+    @classmethod
+    def _built(cls, names: Iterable[str], parents: Parents, paths: bool, top: tuple[int, ...]) -> Hierarchy:
+        """From parts that are right by construction. Checking them takes longer than making them."""
+        _check_count(len(parents))
+        hierarchy = cls.__new__(cls)
+        vars(hierarchy).update(names=tuple(names), parents=parents, paths=paths, also_top=top)
+        return hierarchy
 
     @classmethod
     def read(cls, path: PathLike) -> Hierarchy:
@@ -185,7 +171,11 @@ class Hierarchy:
         """Each label's longest distance from the root: 1 at the top."""
         depths: list[int] = []
         for parents in self.parents:
-            depths.append(1 + max((depths[p] for p in parents), default=0))
+            above = 0
+            for parent in parents:
+                if depths[parent] > above:
+                    above = depths[parent]
+            depths.append(above + 1)
         return tuple(depths)
 
     @cached_property
@@ -265,7 +255,17 @@ class Hierarchy:
 
     @cached_property
     def _columns(self) -> dict[str, int]:
-        return {name: label for label, name in enumerate(self.names)}
+        return dict(zip(self.names, count()))
+
+    @cached_property
+    def _links(self) -> Links:
+        counts = np.fromiter(map(len, self.parents), np.int64, len(self))
+        parents = np.fromiter(chain.from_iterable(self.parents), np.int64)
+        return Links(np.concatenate([[0], counts.cumsum()]), parents, np.arange(len(self)).repeat(counts))
+
+    @cached_property
+    def _names_hold_joiner(self) -> bool:
+        return "@" in "".join(self.names)
 
     @cached_property
     def _namesakes(self) -> dict[str, list[int]]:
@@ -281,8 +281,8 @@ class Hierarchy:
         """The labels that `name` may mean: a whole name wins over the end of a path."""
         if isinstance(name, str) and name in self._columns:
             return [self._columns[name]]
-        parts = [part.strip() for part in _clean(name).strip("/").split("/")]
-        for whole in (_clean(name), "/".join(parts)):
+        parts = [part.strip() for part in clean(name).strip("/").split("/")]
+        for whole in (clean(name), "/".join(parts)):
             if whole in self._columns:
                 return [self._columns[whole]]
         namesakes = self._namesakes.get(parts[-1], [])
@@ -293,31 +293,6 @@ class Hierarchy:
         for part in reversed(path):
             reached = {p for below in reached for p in self.parents[below] if self._bare_name(p) == part}
         return bool(reached)
-
-
-def _parents_first(graph: dict[str, dict[str, None]], roots: set[str]) -> dict[str, int]:
-    """Number the names in order of appearance, except that parents precede their children."""
-    columns: dict[str, int] = {}
-    for start in graph:
-        trail = {} if start in columns or start in roots else {start: iter(graph[start])}
-        while trail:
-            name = next(reversed(trail))
-            parent = next((p for p in trail[name] if p not in columns and p not in roots), None)
-            if parent is None:
-                columns[trail.popitem()[0]] = len(columns)
-            elif parent in trail:
-                upward = list(trail)
-                cycle = [parent, *reversed(upward[upward.index(parent) :])]
-                raise ValueError(f"the hierarchy has a cycle: {' > '.join(map(repr, cycle[:12]))}")
-            else:
-                trail[parent] = iter(graph[parent])
-    return columns
-
-
-def _clean(name: object) -> str:
-    if not isinstance(name, str):
-        raise TypeError(f"label names must be text, got {name!r}")
-    return clean_name(name)
 
 
 def _many(names: Iterable[str], argument: str) -> Iterable[str]:
@@ -331,11 +306,7 @@ def _are_indices(values: tuple[int, ...], below: int) -> bool:
     return in_range and len(set(values)) == len(values)
 
 
-def _check_size(labels: int) -> None:
-    if labels > MAX_LABELS:
-        raise ValueError(f"the hierarchy has more labels than the limit of {MAX_LABELS:,}")
-
-
-def _check_depth(depth: int) -> None:
-    if depth > MAX_DEPTH:
-        raise ValueError(f"the hierarchy is deeper than the limit of {MAX_DEPTH} levels")
+def _check_count(labels: int) -> None:
+    check_size(labels)
+    if not labels:
+        raise ValueError("a hierarchy needs at least one label")

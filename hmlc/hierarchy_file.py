@@ -13,21 +13,27 @@ _EDGE_HEADERS = (("parent", "child"), ("parents", "children"), ("from", "to"), (
 _PATH_HEADERS = ("path", "paths", "label", "labels", "hierarchy")
 _HEADER_ENDING = re.compile("[ _-]?(id|name|label|class)$")
 _TITLE_ROWS = 20
+_RULE = re.compile(r"[-=_*~#+| ]{3,}")
+_TITLE_WORDS = re.compile(
+    r"\b(hierarch|taxonom|ontolog|vocabular|categor|concept|keyword|label|classes|tags|list\b|export)", re.I
+)
+# What a title may have, and which is a sign of one if no label has it.
+_TRAITS = [re.compile(trait) for trait in (r"\S \S", r"^[A-ZÀ-Þ]", r"[:(#]", r"\b(19|20)\d\d\b")]
 
 
 def read_hierarchy(path: PathLike) -> Hierarchy:
     """See `Hierarchy.read`."""
-    rows = [row for row in read_rows(path) if not row.cells[0].startswith(("# ", "```", "sep="))]
+    rows = [row for row in read_rows(path) if not _is_remark(row.cells[0])]
     for position, row in enumerate(rows[:_TITLE_ROWS]):
         names = [_HEADER_ENDING.sub("", cell.casefold()) for cell in row.cells]
         for header in _EDGE_HEADERS:
             if set(header) <= set(names):
                 edges = [row for row in rows[position + 1 :] if row.cells != rows[position].cells]
                 return _build(path, Hierarchy.from_edges, edges, _edge_at(*map(names.index, header)))
-    below = _below_path_header(rows)
-    if len(below) == len(rows):
+    if header_rows := _path_header_rows(rows):
+        rows = rows[header_rows:]
+    else:
         _refuse_title(path, rows)
-    rows = below
     if all(len(row.cells) == 1 for row in rows):
         return _build(path, Hierarchy.from_paths, rows, lambda cells: cells[0].replace("\\", "/"))
     has_paths = any("/" in cell for row in rows for cell in row.cells)
@@ -41,26 +47,59 @@ def read_hierarchy(path: PathLike) -> Hierarchy:
     return _build(path, Hierarchy.from_edges, rows, _edge_at(0, 1))
 
 
-def _below_path_header(rows: list[Row]) -> list[Row]:
-    """Drop a header and all above it. It stands just above the first path, or first in a flat list."""
-    first = next((n for n, row in enumerate(rows) if {"/", "\\"} & set(row.cells[0])), min(len(rows), 1))
-    tops = _tops(rows[first:])
-    while first and rows[first - 1].cells[0] in tops:
-        first -= 1
-    if first and len(rows[first - 1].cells) == 1 and rows[first - 1].cells[0].casefold() in _PATH_HEADERS:
-        return rows[first:]
-    return rows
+def _is_remark(cell: str) -> bool:
+    return cell.startswith(("# ", "```", "sep=")) or _RULE.fullmatch(cell) is not None
+
+
+def _path_header_rows(rows: list[Row]) -> int:
+    """The rows down to a header, if there is one. It is the first, or stands just above the first path."""
+    named = [n for n, row in enumerate(rows[:_TITLE_ROWS]) if " ".join(row.cells).casefold() in _PATH_HEADERS]
+    for n in reversed(named):
+        first = next((m for m in range(n + 1, len(rows)) if {"/", "\\"} & set(rows[m].cells[0])), len(rows))
+        tops = _tops(rows[first:])
+        leads = first < len(rows) and _tops(rows[n + 1 : first]) <= tops
+        if rows[n].cells[0] not in tops and (n == 0 or (leads and not _has_paths(rows[:n], tops))):
+            return n + 1
+    return 0
+
+
+def _has_paths(rows: list[Row], tops: set[str]) -> bool:
+    """Whether any row is a path, rather than a title with a slash in it."""
+    return any(_steps(row)[1:] and (" " not in row.cells[0] or _steps(row)[0] in tops) for row in rows)
 
 
 def _refuse_title(path: PathLike, rows: list[Row]) -> None:
-    """Phrases above the first empty line, used nowhere else, may be a title or childless labels."""
-    end = next((n for n in range(1, len(rows[:_TITLE_ROWS])) if rows[n].line > rows[n - 1].line + 1), 0)
-    phrases = [row.cells[0] for row in rows[:end] if len(row.cells) == 1 and " " in row.cells[0]]
-    if end and len(phrases) == end and "/" not in phrases[0] and _tops(rows[end:]).isdisjoint(phrases):
-        raise ValueError(
-            f"{path}, line {rows[0].line}: {phrases[0]!r:.80} may be a title or a label; "
-            "start a title's lines with '# ', or remove the empty line below a label"
-        )
+    """The first row may be a title if nothing else hangs on it. One sign of that is chance; two are not."""
+    gaps = [n for n in range(1, len(rows[:_TITLE_ROWS])) if rows[n].line > rows[n - 1].line + 1]
+    for end in dict.fromkeys([*gaps[:1], 1, 2, 3]):
+        head, body = [_steps(row) for row in rows[:end]], rows[end:]
+        if not body or _tops(rows[:end]) & _tops(body):
+            continue
+        names = {name for row in body for name in _steps(row)}
+        text, alone = ", ".join(rows[0].cells), all(len(steps) == 1 for steps in head)
+        apart = gaps[:1] == [end] and gaps[1:2] != [2 * end]  # unless every group of rows is set apart
+        if apart and alone and all(" " in steps[0] for steps in head):
+            signs = 2
+        else:
+            signs = sum(bool(trait.search(text)) and not any(map(trait.search, names)) for trait in _TRAITS)
+            signs += bool(_TITLE_WORDS.search(text)) and not any(map(_TITLE_WORDS.search, names))
+            if alone:
+                signs += apart + (names.isdisjoint(head[0]) and _all_linked(body))
+        if signs >= 2:
+            raise ValueError(
+                f"{path}, line {rows[0].line}: {text!r:.80} may be a title or a label; start a title's "
+                "lines with '# ', or put a header above the labels: the line path, or parent,child"
+            )
+
+
+def _all_linked(rows: list[Row]) -> bool:
+    """Whether every label has a parent or a child."""
+    single = {row.cells[0] for row in rows if len(_steps(row)) == 1}
+    return single <= _tops([row for row in rows if len(_steps(row)) > 1])
+
+
+def _steps(row: Row) -> list[str]:
+    return [step.strip() for step in "/".join(row.cells).replace("\\", "/").split("/")]
 
 
 def _tops(rows: list[Row]) -> set[str]:
@@ -70,6 +109,8 @@ def _tops(rows: list[Row]) -> set[str]:
 def _edge_at(parent: int, child: int) -> Callable[[list[str]], tuple[str, str]]:
     def edge(cells: list[str]) -> tuple[str, str]:
         above, below = (cells[column] if column < len(cells) else "" for column in (parent, child))
+        if not above and not below:
+            raise ValueError("the row names no label")
         return (above, below) if below else ("", above)
 
     return edge

@@ -1,7 +1,8 @@
 """Scores for hierarchical multi-label predictions. The truth comes first, as in scikit-learn.
 
-`truth` is (N, L) zeros and ones, dense or sparse, and `scores` is (N, L) on any device. Averages over
-labels leave out those for which a figure is undefined, and are NaN if none is left.
+`truth` is (N, L) zeros and ones, dense or sparse, and `scores` is (N, L) on any device. DataFrames
+are matched by name. Averages over labels leave out those for which a figure is undefined, and are NaN if
+none is left.
 """
 
 from typing import Any, Literal, NamedTuple, overload
@@ -11,8 +12,9 @@ from torch import Tensor
 
 from .decisions import top_labels, with_ancestors
 from .hierarchy import Hierarchy
+from .matrices import as_indicators, paired, refuse_nan, true_cells
 from .ontology import ontology_score
-from .ranking import Ranking, as_indicators, as_scores, paired, rank, refuse_nan, true_cells
+from .ranking import Ranking, rank
 
 __all__ = [
     "auc",
@@ -43,7 +45,7 @@ def pooled_auprc(truth: Any, scores: Any) -> float:
 
     Labels with no positive row are left out.
     """
-    truth, scores = paired(truth, as_scores(scores))
+    truth, scores = paired(truth, scores)
     present = (true_cells(truth) % max(truth.shape[1], 1)).bincount().nonzero()[:, 0]
     if len(present) < truth.shape[1]:
         truth, scores = truth.index_select(1, present), scores.index_select(1, present)
@@ -92,7 +94,7 @@ def hierarchical_scores(truth: Any, predicted: Any, hierarchy: Hierarchy | None 
 
     Without `hierarchy`, both sides must have their ancestors set already. 0/0 counts as 0.
     """
-    truth, predicted = paired(truth, as_indicators(predicted, "predicted"))
+    truth, predicted = paired(truth, predicted, as_indicators, hierarchy)
     if hierarchy is not None:
         truth, predicted = with_ancestors(truth, hierarchy), with_ancestors(predicted, hierarchy)
     hits, claimed, wanted = (int(cells.count_nonzero()) for cells in (truth & predicted, predicted, truth))
@@ -104,7 +106,7 @@ def scores_at_k(truth: Any, scores: Any, k: int = 5) -> PrecisionRecall:
 
     Labels with no positive row may be given, but stay out of the means. F1 is that of the two means.
     """
-    truth, scores = paired(truth, as_scores(scores))
+    truth, scores = paired(truth, scores)
     refuse_nan(scores)
     given = top_labels(scores, k)[1]
     hits, claimed, wanted = (
@@ -135,7 +137,7 @@ def auc_of(ranking: Ranking) -> Tensor:
 
 def eer_of(ranking: Ranking) -> Tensor:
     # TPR + FPR rises along the curve. The error is the share of positives met after it has passed 1.
-    positives, negatives = ranking.positives[ranking.label], ranking.negatives[ranking.label]
+    positives, negatives = ranking.positives.take(ranking.label), ranking.negatives.take(ranking.label)
     before = ranking.true_above / positives + ranking.false_above / negatives
     rise = ranking.true_at / positives + ranking.false_at / negatives
     return ranking.mean(ranking.true_at * ((before + rise - 1) / rise).clamp(0, 1))
@@ -162,7 +164,7 @@ def auprc_of(ranking: Ranking) -> Tensor:
 def _summary(figure: Any, truth: Any, scores: Any, average: Average | None) -> Any:
     if average not in ("micro", "macro", "weighted", None):
         raise ValueError(f"average must be 'micro', 'macro', 'weighted' or None, got {average!r}")
-    ranking = rank(*paired(truth, as_scores(scores)), pooled=average == "micro")
+    ranking = rank(*paired(truth, scores), pooled=average == "micro")
     figures = figure(ranking)
     if average == "weighted":
         return float((figures * ranking.positives).nansum() / ranking.positives[~figures.isnan()].sum())

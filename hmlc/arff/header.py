@@ -1,9 +1,13 @@
 """What an ARFF file declares above its rows."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal, NamedTuple
+
+import numpy as np
 
 from pcanet_torch.files import PathLike
 from pcanet_torch.tables import clean_name, read_text
@@ -11,9 +15,10 @@ from pcanet_torch.tables import clean_name, read_text
 # An open quote runs to the end of the line. Were it no match, each later quote would search that far again.
 QUOTED = r"""'(?:[^'\\\n]|\\.)*+'?+|"(?:[^"\\\n]|\\.)*+"?+"""
 
-_DATA = re.compile(r"^[ \t]*+@data\b", re.IGNORECASE | re.MULTILINE)
+_DATA = re.compile(rb"@(?i:data)\b")
 _ATTRIBUTE = re.compile(rf"@attribute\s++({QUOTED}|[^\s{{]++)\s*+(\w*+)\s*+(.*)", re.IGNORECASE)
 _COMMENT = re.compile(rf"(?<![^\s,{{])({QUOTED})|(?<![^\s}}])%.*")
+_ESCAPE = re.compile(r"""\\([\\'"%nrt])""")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
 Kind = Literal["numeric", "nominal", "labels", "key", "text"]
@@ -40,49 +45,65 @@ class Attribute(NamedTuple):
 
 @dataclass(frozen=True)
 class ArffFile:
-    """A file's columns, and its text as UTF-8 with a final newline. The rows follow `start`."""
+    """A file's columns, and its bytes. The rows follow `start`, and only their words are ever decoded."""
 
     path: PathLike
     attributes: list[Attribute]
-    text: bytes
+    text: memoryview
     start: int
 
-    @property
+    @cached_property
     def label_column(self) -> int | None:
         return next((n for n, column in enumerate(self.attributes) if column.kind == "labels"), None)
 
-    @property
+    @cached_property
     def features(self) -> list[int]:
         return [n for n, column in enumerate(self.attributes) if column.kind in ("numeric", "nominal")]
 
     def where(self, position: int) -> str:
         """The start of a message about a byte of the text."""
-        line = 1 + self.text.count(b"\n", 0, position)
+        line = len((bytes(self.text[:position]) + b".").splitlines())
         return f"{self.path}, line {line}"
 
 
 def open_arff(path: PathLike) -> ArffFile:
     """Read a file and parse its header."""
-    text = read_text(path)
-    data = _DATA.search(text)
+    # NumPy's buffer has huge pages, which makes it five times as fast as bytes. It cannot read a pipe.
+    text = np.fromfile(path, np.uint8).data if os.path.isfile(path) else memoryview(read_text(path).encode())
+    data = next((found for found in _DATA.finditer(text) if _opens_line(text, found.start())), None)
+    header = decoded(path, text[: len(text) if data is None else data.start()]).removeprefix("\ufeff")
     if data is None:
         raise ValueError(f"{path}: there is no @data line, so this is not an ARFF file, or it is cut short")
     attributes = []
-    for line, statement in _statements(text[: data.start()]):
+    for line, statement in _statements(header.replace("\r\n", "\n").replace("\r", "\n")):
         try:
             attributes.append(_attribute(statement, line))
         except ValueError as error:
             raise ValueError(f"{path}, line {line}: {error}") from None
-    text += "\n" * (not text.endswith("\n"))
-    return ArffFile(path, _with_labels(path, attributes), text.encode(), len(text[: data.end()].encode()))
+    return ArffFile(path, _with_labels(path, attributes), text, data.end())
+
+
+def decoded(path: PathLike, part: memoryview) -> str:
+    """Some of a file's bytes as text."""
+    text = str(part, "utf-8", "replace")
+    if "\0" in text or "\ufffd" in text:
+        read_text(path)  # for its error, which names the line
+    return text
 
 
 def unquote(text: str) -> str:
     """A name or value without its quotes and backslash escapes."""
     text = text.strip()
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-        return re.sub(r"\\([\\'\"%nrt])", lambda escape: _ESCAPES.get(escape[1], escape[1]), text[1:-1])
+        text = text[1:-1]
+        return _ESCAPE.sub(lambda escape: _ESCAPES.get(escape[1], escape[1]), text) if "\\" in text else text
     return text
+
+
+def _opens_line(text: memoryview, position: int) -> bool:
+    while position and text[position - 1] in b" \t":
+        position -= 1
+    return not position or text[position - 1] in b"\r\n"
 
 
 def _statements(header: str) -> Iterator[tuple[int, str]]:

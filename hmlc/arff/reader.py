@@ -20,9 +20,9 @@ from pcanet_torch.threads import parallel_map
 
 from ..hierarchy import Hierarchy
 from ..labels import indicators
-from .classes import declared_hierarchy, label_keys, used_names
+from .classes import declared_hierarchy, label_keys
 from .header import ArffFile, open_arff
-from .rows import Piece, Rows, read_rows
+from .rows import Piece, read_rows
 
 Categories = tuple[tuple[str, ...] | None, ...]
 
@@ -67,7 +67,7 @@ class _Matched(NamedTuple):
     """A file's rows; for each column of X, the file's column and what a sparse row means by silence."""
 
     file: ArffFile
-    body: Rows
+    pieces: list[Piece]
     order: NDArray[np.int64]
     omitted: NDArray[np.float32]
 
@@ -94,7 +94,7 @@ def read_arff(
     matched = [_match(file, names, categories, extra_allowed=like is not None) for file in files]
     hierarchy = hierarchy or (None if like is None else like.hierarchy)
     Y, hierarchy = _labels(matched, hierarchy, labels)
-    pieces = [(source, piece) for source in matched for piece in source.body.pieces]
+    pieces = [(source, piece) for source in matched for piece in source.pieces]
     starts = np.cumsum([0, *(len(piece) for _, piece in pieces)]).tolist()
     sparse = len(names) > _WIDE and any(piece.columns is not None for _, piece in pieces)
     weights = np.concatenate([piece.weights for _, piece in pieces])
@@ -197,17 +197,15 @@ def _labels(
                 raise ValueError(
                     f"{file.path}: no attribute holds labels; make one hierarchical, or name it class"
                 )
-        union = declared_hierarchy(
-            files, used_names(word for source in matched for word in source.body.words)
-        )
+        union = declared_hierarchy(files, [piece for source in matched for piece in source.pieces])
     target = hierarchy or union
     keys, rows = [np.empty(0, np.int64)], 0
-    for file, body, _, _ in matched:
+    for file, pieces, _, _ in matched:
         if wanted and file.label_column is not None:
             listed = hierarchy is not None and file.attributes[file.label_column].values
-            own = declared_hierarchy([file], used_names(body.words)) if listed else target
-            keys.append(label_keys(file, body, own, target) + rows * len(target))
-        rows += sum(map(len, body.pieces))
+            own = declared_hierarchy([file], pieces) if listed else target
+            keys.append(label_keys(file, pieces, own, target) + rows * len(target))
+        rows += sum(map(len, pieces))
     return indicators(target, np.concatenate(keys), rows), target
 
 
@@ -278,5 +276,5 @@ def _texts(pieces: Sequence[tuple[_Matched, Piece]], starts: list[int]) -> dict[
         columns = cells % len(source.file.attributes) if piece.columns is None else piece.columns[cells]
         for row, column, word in zip(rows.tolist(), columns.tolist(), words.tolist(), strict=True):
             if (name := source.file.attributes[column].name) in texts:
-                texts[name][start + row] = source.body.words[word].text
+                texts[name][start + row] = piece.words[word]
     return texts

@@ -4,19 +4,22 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import cached_property
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from pcanet_torch.tables import clean_name, suggestion
 from pcanet_torch.threads import parallel_map
 
 from . import scan
-from .header import QUOTED, ArffFile, unquote
+from .header import QUOTED, ArffFile, decoded, unquote
 
 _PIECE_BYTES = 1 << 18
+_LINE_END = re.compile(rb"[\r\n]")
+_FIRST_ROW = re.compile(rb"[\r\n][ \t,;]*+[^\s%,;][^\r\n]*")
 _FAULTS = {
     scan.TOO_FEW: "the row has fewer values than the {width} attributes",
     scan.TOO_MANY: "the row has more values than the {width} attributes; quote a value that holds a comma",
@@ -32,7 +35,8 @@ _FAULTS = {
 class Piece:
     """Consecutive rows. `columns` is None if they are all dense, so that `values` reshapes to a matrix.
 
-    `mentions` holds (cell, row, word) for each label, key or string.
+    `mentions` holds (cell, row, word) for each label, key or string. `words` are the distinct cells and
+    labels that are no plain numbers, and `places` their (domain, column, byte in the file).
     """
 
     values: NDArray[np.float32]
@@ -40,6 +44,8 @@ class Piece:
     row_ends: NDArray[np.int64]
     weights: NDArray[np.float32]
     mentions: NDArray[np.int64]
+    words: list[str]
+    places: NDArray[np.int64]
 
     def __len__(self) -> int:
         return len(self.row_ends)
@@ -49,46 +55,43 @@ class Piece:
         rows = np.repeat(np.arange(len(self)), np.diff(self.row_ends, prepend=0))
         return rows, np.tile(np.arange(width), len(self)) if self.columns is None else self.columns
 
-
-class Word(NamedTuple):
-    """A distinct cell or label that is no plain number, and the byte at which it first stands."""
-
-    domain: int
-    text: str
-    position: int
-
-
-class Rows(NamedTuple):
-    pieces: list[Piece]
-    words: list[Word]
+    @cached_property
+    def labels(self) -> list[str]:
+        """`words`, with "" for those that are not labels. A quoted one may join several."""
+        domains = self.places[:, 0].tolist()
+        return [
+            word if domain == scan.LABELS else "" for word, domain in zip(self.words, domains, strict=True)
+        ]
 
 
-def read_rows(file: ArffFile, codes: Mapping[int, Sequence[float]]) -> Rows:
+class _Fault(Exception):
+    """Its arguments are the byte up to which a reading made sense, the attribute if any, and the cause."""
+
+
+def read_rows(file: ArffFile, codes: Mapping[int, Sequence[float]]) -> list[Piece]:
     """Read a file's rows. The k-th value of nominal column c is stored as `codes[c][k]`.
 
     Clus counts the columns of sparse rows from 1 and Weka from 0, and neither says so. Both counts are
     tried: the right one makes every cell valid, and finds labels where the other finds none.
     """
-    if file.text.find(b"{", file.start) < 0:
-        return _Reading(file, codes, 0).read()
-    readings = [_Reading(file, codes, first_index) for first_index in (0, 1)]
-    valid, errors = [], []
-    for reading in readings:
+    valid, faults = [], []
+    for first_index in 0, 1:
         try:
-            valid.append(reading.read())
-        except ValueError as error:
-            errors.append((reading.reached, error))
-        if valid and all(piece.columns is None for piece in valid[0].pieces):
+            valid.append(_Reading(file, codes, first_index).read())
+        except _Fault as fault:
+            faults.append(fault.args)
+        if not faults and all(piece.columns is None for piece in valid[0]):
             break
     if not valid:
-        raise max(errors, key=lambda entry: entry[0])[1]
+        position, attribute, cause = max(faults, key=lambda fault: fault[0])
+        raise ValueError(f"{file.where(position)}{attribute}: {cause}")
     if len(valid) == 1:
         return valid[0]
     labelled = [
         sum(int((p.cells(len(file.attributes))[1] == file.label_column).sum()) for p in pieces)
-        for pieces, _ in valid
+        for pieces in valid
     ]
-    if labelled.count(sum(map(len, valid[0].pieces))) == 1:
+    if labelled.count(sum(map(len, valid[0]))) == 1:
         return valid[labelled.index(max(labelled))]
     raise ValueError(
         f"{file.where(file.start)}: the sparse rows may count columns from 0 (Weka) or from 1 "
@@ -97,13 +100,10 @@ def read_rows(file: ArffFile, codes: Mapping[int, Sequence[float]]) -> Rows:
 
 
 class _Reading:
-    """One pass over a file. After an error, `reached` tells how far it made sense."""
+    """One pass over a file."""
 
     def __init__(self, file: ArffFile, codes: Mapping[int, Sequence[float]], first_index: int) -> None:
-        self.file, self.first_index, self.reached = file, first_index, 0
-        self.separator = _separator(file)
-        self.words: list[Word] = []
-        self.known: dict[tuple[int, bytes], tuple[int, float]] = {}
+        self.file, self.first_index, self.separator = file, first_index, _separator(file)
         kinds = {"numeric": scan.NUMBERS, "labels": scan.LABELS}
         self.domains = np.array([kinds.get(column.kind, scan.TEXT) for column in file.attributes])
         shared: dict[tuple[Any, ...], int] = {}
@@ -114,84 +114,77 @@ class _Reading:
             if domain not in self.codes:
                 self.codes[domain] = dict(zip(values, own, strict=True))
 
-    def read(self) -> Rows:
-        body, ranges, start = self.file.text, [], self.file.start
+    def read(self) -> list[Piece]:
+        text, cuts = self.file.text, [self.file.start]
         # Each piece costs Python a look at its distinct words, so a large file gets larger pieces.
-        size = max(_PIECE_BYTES, min(len(body) // 16, 8 * _PIECE_BYTES), len(self.domains))
-        while start < len(body):
-            stop = body.find(b"\n", start + size) + 1 or len(body)
-            ranges.append((start, stop))
-            start = stop
-        pieces = []
-        # A few at a time, so that a wrong guess or a bad file is given up early.
-        batch = 4 * torch.get_num_threads()
-        for first in range(0, len(ranges), batch):
-            for piece, words, fault, position in parallel_map(self._scan, ranges[first : first + batch]):
-                self._read_words(piece, words)
-                if fault != scan.FINE:
-                    self.reached = position
-                    cause = _FAULTS[fault].format(width=len(self.domains))
-                    raise ValueError(f"{self.file.where(position)}: {cause}")
-                pieces.append(piece)
-        return Rows(pieces, self.words)
+        size = max(_PIECE_BYTES, min(len(text) // 16, 4 * _PIECE_BYTES), len(self.domains))
+        size = len(text) // (len(text) // size + 1)
+        while len(cuts) == 1 or cuts[-1] < len(text):
+            cuts.append(end.end() if (end := _LINE_END.search(text, cuts[-1] + size)) else len(text))
+        faults: list[_Fault] = []
 
-    def _scan(self, span: tuple[int, int]) -> tuple[Piece, list[list[int]], int, int]:
-        room = span[1] - span[0]  # a cell or a label takes a byte at least; untouched pages cost nothing
+        def piece(span: tuple[int, int]) -> Any:
+            try:  # pieces start in order, so all that come before a fault are read
+                return None if any(fault.args[0] < span[0] for fault in faults) else self._scan(*span)
+            except _Fault as fault:
+                faults.append(fault)
+
+        pieces = parallel_map(piece, list(pairwise(cuts)))
+        if faults:
+            raise min(faults, key=lambda fault: fault.args[0])
+        return pieces
+
+    def _scan(self, start: int, stop: int) -> Piece:
+        text = b"".join((self.file.text[start:stop], b"\n")).replace(b"\r", b"\n")
+        room = len(text)  # a cell or a label takes a byte at least; untouched pages cost nothing
         values, weights = np.empty((2, room), np.float32)
         columns, row_ends = np.empty(room, np.int32), np.empty(room, np.int64)
         words, mentions = np.empty((room, 4), np.int64), np.empty((room, 3), np.int64)
         scratch = np.full(scan.RECENT_WORDS, -1, np.int32), np.full(len(self.domains), -1, np.int32)
         settings = ord(self.separator), self.first_index, self.domains
         fault, position, cells, rows, sparse_rows, distinct, mentioned = scan.scan(
-            self.file.text, *span, *settings, values, columns, row_ends, weights, words, mentions, *scratch
+            text, *settings, values, columns, row_ends, weights, words, mentions, *scratch
         )
-        piece = Piece(
+        words, spelling = words[:distinct], np.empty(room, np.uint8)
+        spelt = decoded(self.file.path, spelling[: scan.spell(text, words, spelling)].data)
+        unquoted = list(map(unquote if "'" in spelt or '"' in spelt else str.strip, spelt.split("\n")[:-1]))
+        places = words[:, :3] + (0, 0, start)
+        meanings = self._meanings(unquoted, places)
+        if fault != scan.FINE:
+            raise _Fault(start + position, "", _FAULTS[fault].format(width=len(self.domains)))
+        mentioned = scan.settle(mentions[:mentioned], words, meanings, values)
+        return Piece(
             values[:cells].copy(),
             columns[:cells].copy() if sparse_rows else None,
             row_ends[:rows].copy(),
             weights[:rows].copy(),
             mentions[:mentioned].copy(),
+            unquoted,
+            places,
         )
-        return piece, words[:distinct].T.tolist(), fault, position
 
-    def _read_words(self, piece: Piece, words: list[list[int]]) -> None:
-        """Give the piece's words their values, and the numbers that they have in the whole file."""
-        body, known = self.file.text, self.known
-        found = [
-            known.get((domain, body[start:stop])) or self._new_word(domain, column, start, stop)
-            for domain, column, start, stop in zip(*words, strict=True)
-        ]
-        if found:
-            numbers, values = map(np.array, zip(*found, strict=True))
-            cells, _, own = piece.mentions.T
-            piece.values[cells] = values[own]
-            own[:] = numbers[own]
-            piece.mentions = piece.mentions if numbers.min() >= 0 else piece.mentions[own >= 0]
-
-    def _new_word(self, domain: int, column: int, start: int, stop: int) -> tuple[int, float]:
-        """A word's number, or -1 if its value says all, and its value."""
-        written = self.file.text[start:stop]
-        text = unquote(written.decode())
-        try:
-            if domain == scan.NUMBERS:
-                meaning = -1, _number(text, decimal_comma=self.separator != ",")
-            elif domain in self.codes:
-                meaning = -1, _code(text, self.codes[domain])
-            else:
-                meaning = len(self.words), 0.0
-                self.words.append(Word(domain, text, start))
-        except ValueError as error:
-            self.reached, name = start, self.file.attributes[column].name
-            raise ValueError(f"{self.file.where(start)}, attribute {name[:60]!r}: {error}") from None
-        if domain != scan.NUMBERS:  # quoted numbers seldom repeat
-            self.known[domain, written] = meaning
-        return meaning
+    def _meanings(self, words: list[str], places: NDArray[np.int64]) -> NDArray[np.float32]:
+        """The number or code that each word stands for, and 0 for labels and text."""
+        meanings, domains = np.zeros(len(words), np.float32), places[:, 0]
+        wanted = ((domains != scan.LABELS) & (domains != scan.TEXT)).nonzero()[0]
+        for word, domain in zip(wanted.tolist(), domains[wanted].tolist(), strict=True):
+            try:
+                if domain == scan.NUMBERS:
+                    meanings[word] = _number(words[word], decimal_comma=self.separator != ",")
+                else:
+                    meanings[word] = _code(words[word], self.codes[domain])
+            except ValueError as error:
+                _, column, position = places[word].tolist()
+                raise _Fault(
+                    position, f", attribute {self.file.attributes[column].name[:60]!r}", error
+                ) from None
+        return meanings
 
 
 def _separator(file: ArffFile) -> str:
     """Comma, semicolon or tab: whichever gives the first row a value for each attribute."""
-    first = re.compile(rb"^[ \t,;]*+[^\s%,;].*", re.MULTILINE).search(file.text, file.start)
-    row = re.sub(QUOTED, "", first[0].decode()).partition(" %")[0] if first else ""
+    first = _FIRST_ROW.search(file.text, file.start)
+    row = re.sub(QUOTED, "", first[0][1:].decode(errors="replace")).partition(" %")[0] if first else ""
     if row.lstrip().startswith("{"):
         return ";" if ";" in row.partition("}")[0] else ","
     fitting = (candidate for candidate in ";,\t" if 0 < row.count(candidate) == len(file.attributes) - 1)
@@ -212,8 +205,7 @@ def _number(text: str, decimal_comma: bool) -> float:
 
 
 def _code(text: str, codes: dict[str, float]) -> float:
-    text = clean_name(text)
-    if text in codes:
+    if text in codes or (text := clean_name(text)) in codes:
         return codes[text]
     if text in "?":
         return math.nan

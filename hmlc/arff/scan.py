@@ -4,11 +4,11 @@ It converts plain numbers itself. Any other cell is a "word", which it only loca
 from the others, so that Python looks at each distinct word once.
 """
 
-from collections.abc import Callable
-from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
+
+from ..loops import loop
 
 # A column's domain says how its words are to be read. Each list of nominal values has one of its own.
 NUMBERS, LABELS, TEXT = range(3)
@@ -19,38 +19,30 @@ _SINGLE, _DOUBLE, _ESCAPE, _ZERO, _NINE, _PLUS, _MINUS, _POINT, _E, _LOWER_E = b
 _POWERS = np.array([float(f"1e{power}") for power in range(81)])
 _LARGEST = float(np.finfo(np.float32).max)
 _MOST_DIGITS = 18
+_PROBES = 4
 RECENT_WORDS = 1 << 14
 
 
-def _compiled(function: Callable[..., Any]) -> Callable[..., Any]:
-    if find_spec("numba") is None:
-        return function
-    from pcanet_torch.jit import compiled
-
-    # Nothing here allocates, and counting references to the arrays would take most of the time.
-    return compiled(function, forceinline=True, error_model="numpy", _nrt=False)
-
-
-@_compiled
+@loop
 def _skip_blanks(text: Any, at: int, separator: int) -> int:
     while text[at] == _SPACE or (text[at] == _TAB and separator != _TAB):
         at += 1
     return at
 
 
-@_compiled
+@loop
 def _skip_empty_cells(text: Any, at: int, separator: int) -> int:
     while text[at] == _SPACE or text[at] == _TAB or text[at] == separator:
         at += 1
     return at
 
 
-@_compiled
+@loop
 def _byte(text: Any, at: int) -> int:
     return text[np.uint64(at)]  # an unsigned index spares the test for counting from the end
 
 
-@_compiled
+@loop
 def _digits(text: Any, at: int, whole: int) -> tuple[int, int]:
     """Append digits to `whole`, which overflows past `_MOST_DIGITS`. Return it and their end."""
     while _ZERO <= _byte(text, at) <= _NINE:
@@ -59,7 +51,7 @@ def _digits(text: Any, at: int, whole: int) -> tuple[int, int]:
     return whole, at
 
 
-@_compiled
+@loop
 def _number(text: Any, start: int) -> tuple[float, int]:
     """The decimal number at `start` and its end, which is `start` unless it is a plain one."""
     negative = _byte(text, start) == _MINUS
@@ -96,7 +88,7 @@ def _number(text: Any, start: int) -> tuple[float, int]:
     return value * (1 - 2 * negative), at
 
 
-@_compiled
+@loop
 def _word_end(text: Any, at: int, separator: int, closer: int, joiner: int) -> int:
     """Where a word ends, blanks after it included, or -1 if its quote is never closed."""
     if text[at] == _SINGLE or text[at] == _DOUBLE:
@@ -115,27 +107,40 @@ def _word_end(text: Any, at: int, separator: int, closer: int, joiner: int) -> i
         at += 1
 
 
-@_compiled
+@loop
 def _recent_word(text: Any, start: int, stop: int, domain: int, recent: Any, words: Any, fresh: int) -> int:
     """The number of an equal word met lately, or else `fresh`. A forgotten word merely gets two."""
-    slot = domain
+    code = domain
     for at in range(start, stop):
-        slot = (slot * 131 + text[at]) & (RECENT_WORDS - 1)
-    word = int(recent[slot])
-    same = word >= 0 and words[word, 0] == domain and words[word, 3] - words[word, 2] == stop - start
-    at = 0
-    while same and start + at < stop:
-        same = text[start + at] == text[words[word, 2] + at]
-        at += 1
-    recent[slot] = word if same else fresh
-    return word if same else fresh
+        code = (code * 257 + _byte(text, at)) & 0x7FFFFFFF
+    for probe in range(_PROBES):
+        slot = np.uint64(((code * 0x9E3779B1 >> 18) + probe) & (RECENT_WORDS - 1))
+        if recent[slot] < 0:
+            break
+        word = np.uint64(recent[slot])
+        if words[word, 0] == domain and words[word, 3] - words[word, 2] == stop - start:
+            at, shift = start, int(words[word, 2]) - start
+            while at < stop and _byte(text, at) == _byte(text, at + shift):
+                at += 1
+            if at == stop:
+                return int(recent[slot])
+    recent[slot] = fresh
+    return fresh
 
 
-@_compiled
+@loop
+def _quoted_number(text: Any, at: int) -> tuple[float, int]:
+    """`_number`, which may also stand in quotes."""
+    quoted = _byte(text, at) == _SINGLE or _byte(text, at) == _DOUBLE
+    value, end = _number(text, at + quoted)
+    if quoted and (end == at + 1 or _byte(text, end) != _byte(text, at)):
+        return 0.0, at
+    return value, end + quoted
+
+
+@loop
 def scan(
     text: Any,
-    at: int,
-    stop: int,
     separator: int,
     first_index: int,
     domains: Any,
@@ -148,7 +153,7 @@ def scan(
     recent: Any,
     last_row: Any,
 ) -> tuple[int, int, int, int, int, int, int]:
-    """Scan the whole lines in `text[at:stop]`, filling the arrays from `values` on.
+    """Scan `text`, whose lines all end in a newline, filling the arrays from `values` on.
 
     Args:
         first_index: The index that a sparse row gives the first column.
@@ -163,9 +168,9 @@ def scan(
         FINE or the fault, the position reached, and the numbers of cells, rows, sparse rows, words
         and mentions.
     """
-    cells = rows = sparse_rows = distinct = mentioned = 0
+    at = cells = rows = sparse_rows = distinct = mentioned = 0
     fault = FINE
-    while at < stop and fault == FINE:
+    while at < len(text) and fault == FINE:
         end = _skip_empty_cells(text, at, separator)
         if text[end] == _NEWLINE or text[end] == _COMMENT:
             while text[end] != _NEWLINE:
@@ -204,7 +209,7 @@ def scan(
                 at = _skip_blanks(text, end + 1, separator)
 
             domain = int(domains[column])
-            value, end = _number(text, at) if domain == NUMBERS else (0.0, at)
+            value, end = _quoted_number(text, at) if domain == NUMBERS else (0.0, at)
             if end == at and text[at] == _MISSING:
                 value, end = np.nan, at + 1
             elif end == at and domain != LABELS:
@@ -221,12 +226,8 @@ def scan(
                         break
                     word = _recent_word(text, at, end, domain, recent, words, distinct)
                     if word == distinct:
-                        words[word, 0], words[word, 1], words[word, 2], words[word, 3] = (
-                            domain,
-                            column,
-                            at,
-                            end,
-                        )
+                        words[word, 0], words[word, 1] = domain, column
+                        words[word, 2], words[word, 3] = at, end
                         distinct += 1
                     mentions[mentioned, 0], mentions[mentioned, 1], mentions[mentioned, 2] = cells, rows, word
                     mentioned += 1
@@ -260,3 +261,29 @@ def scan(
         rows += 1
         sparse_rows += sparse
     return fault, at, cells, rows, sparse_rows, distinct, mentioned
+
+
+@loop
+def spell(text: Any, words: Any, spelling: Any) -> int:
+    """Copy the words to `spelling`, each with a newline. Return the number of bytes."""
+    size = 0
+    for word in range(len(words)):
+        for at in range(words[word, 2], words[word, 3]):
+            spelling[size] = text[at]
+            size += 1
+        spelling[size] = _NEWLINE
+        size += 1
+    return size
+
+
+@loop
+def settle(mentions: Any, words: Any, meanings: Any, values: Any) -> int:
+    """Give cells their words' `meanings`. Keep only the mentions of labels and text, and count them."""
+    kept = 0
+    for mention in range(len(mentions)):
+        cell, row, word = mentions[mention, 0], mentions[mention, 1], mentions[mention, 2]
+        values[np.uint64(cell)] = meanings[np.uint64(word)]
+        if words[np.uint64(word), 0] == LABELS or words[np.uint64(word), 0] == TEXT:
+            mentions[kept, 0], mentions[kept, 1], mentions[kept, 2] = cell, row, word
+            kept += 1
+    return kept

@@ -1,5 +1,6 @@
 import contextlib
 import math
+import os
 
 import numpy as np
 import pytest
@@ -43,6 +44,7 @@ def check(data, values=X, labels=LABELS):
     [
         HEADER + ROWS,
         "\ufeff" + (HEADER + ROWS).replace("\n", "\r\n").rstrip(),
+        (HEADER + ROWS).replace("\n", "\r"),
         "My leaves, 2024\n\n" + HEADER.replace("@attribute", "  @Attribute\t").replace("real", "REAL") + ROWS,
         (HEADER + ROWS).replace("\n", " % it's a remark, {really}\n%\n\n"),
         (HEADER + ROWS).replace(",", " , ").replace("02@", "02 @ "),
@@ -253,3 +255,26 @@ def test_nominal_values_in_another_case_are_matched(tmp_path):
     test = read_arff(tmp_path / "b", like=read_arff(tmp_path / "a"))
     assert test.X.nan_to_num(-1)[:, 0].tolist() == [0, 1, 3, -1]
     assert read_arff([tmp_path / "a", tmp_path / "b"]).X[:, 0].tolist() == [1, 0, 1, 3, 4]
+
+
+def test_the_first_fault_is_named_whichever_piece_holds_it(write, monkeypatch):
+    monkeypatch.setattr(rows, "_PIECE_BYTES", 20)
+    text = HEADER + ROWS * 9 + "1,NA,x,01\n" + "1,NA\n" * 50
+    with pytest.raises(ValueError, match="line 34, attribute 'width'"):
+        read_arff(write(text.replace("\n", "\r\n")))
+
+
+@pytest.mark.parametrize(("encoding", "line"), [("utf-16", 1), ("latin-1", 7)])
+def test_other_encodings_are_refused(tmp_path, encoding, line):
+    (tmp_path / "a").write_text(HEADER.replace("é", "e") + ROWS, encoding)
+    with pytest.raises(ValueError, match=f"line {line}: not UTF-8"):
+        read_arff(tmp_path / "a")
+
+
+@pytest.mark.skipif(not os.path.isdir("/dev/fd"), reason="needs /dev/fd")
+def test_a_pipe_is_read():
+    source, sink = os.pipe()
+    with open(source, "rb"):
+        with open(sink, "wb") as file:
+            file.write((HEADER + ROWS).encode())
+        check(read_arff(f"/dev/fd/{source}"))

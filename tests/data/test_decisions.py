@@ -21,19 +21,25 @@ def test_scores_and_sets_obey_a_graph(backend, seed):
     random = np.random.default_rng(seed)
     h = Hierarchy.from_edges((f"n{p}", f"n{c}") for c in range(1, 10) for p in random.integers(0, c, 2))
     implies = h.encode([[name] for name in h.names]).numpy()
-    scores, thresholds = random.random((7, 10)), random.random(10)
+    scores, thresholds = random.random((7, 10), np.float32), random.random(10, np.float32)
     tensor = torch.tensor(scores, device=backend)
-    assert np.array_equal(cap_by_parents(tensor, h).cpu(), np.where(implies, scores[:, None], 1).min(2))
     assert np.array_equal(decide(tensor, h, thresholds).cpu(), (scores >= thresholds) @ implies)
+    scores[0, 3] = tensor[0, 3] = torch.nan
+    np.testing.assert_array_equal(
+        cap_by_parents(tensor, h).cpu(), np.where(implies, scores[:, None], 1).min(2)
+    )
 
 
-@given(seeds, st.integers(1, 9))
-def test_ties_go_to_the_earlier_label(device, seed, k):
-    scores = torch.tensor(np.random.default_rng(seed).integers(0, 4, (9, 8)) / 4, device=device)
-    expected = scores.sort(dim=1, descending=True, stable=True)
-    values, columns = top_labels(scores, k)
-    assert torch.equal(values, expected.values[:, :k])
-    assert torch.equal(columns, expected.indices[:, :k])
+@settings(max_examples=30)
+@given(seeds, st.sampled_from([1, 3, 9]), st.sampled_from([1, 8, 70]))
+def test_ties_go_to_the_earlier_label(backend, seed, k, width):
+    random = np.random.default_rng(seed)
+    levels = [np.nan, -np.inf, -1, -0.0, 0.0, *random.normal(size=random.integers(40))]
+    scores = random.choice(levels, (9, width)).astype(np.float32)
+    expected = np.argsort(-np.nan_to_num(scores, nan=9), kind="stable")[:, :k]
+    values, columns = top_labels(torch.tensor(scores, device=backend), k)
+    assert columns.tolist() == expected.tolist()
+    np.testing.assert_array_equal(values.cpu(), np.take_along_axis(scores, expected, 1))
 
 
 def test_top_labels_among_some():

@@ -9,11 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from torch import nn
 
 import hmlc
 from hmlc.cli import main
+from hmlc.commands import listing, score_file
 
 ROOT = Path(__file__).parents[2]
 LOOPBACK = "lo" if sys.platform == "linux" else "lo0"
@@ -81,6 +83,19 @@ def test_predict_in_each_format(command):
         ["plant"],
     ]
     assert command("predict model . --top 1")[1].count("\n") == 1 + 6 + 61
+
+
+def test_a_score_file_spells_every_number_as_python_does(tmp_path, monkeypatch):
+    monkeypatch.setattr(score_file, "_CELLS_AT_ONCE", 7)
+    scores = torch.rand(99, 3, generator=torch.Generator().manual_seed(0)) ** 9
+    scores[:2] = torch.tensor([[0, 1, 0.25], [1 - 1e-8, 1e-7, torch.nan]])
+    names = ["é,\n", *range(98)]
+    answers = listing.Answers("row", names, scores, hmlc.Hierarchy.flat(["a", "b", "c"]), {})
+    score_file.write_scores(answers, tmp_path / "s")
+    _, *lines = (tmp_path / "s").read_text("utf-8").splitlines()
+    assert lines[:2] == ['"é,\\n",0.0,1.0,0.25', "0,1.0,0.0000001,"]
+    expected = [[row, *(round(score, 7) for score in own)] for row, own in enumerate(scores[2:].tolist(), 1)]
+    assert [list(map(float, line.split(","))) for line in lines[2:]] == expected
 
 
 def test_a_row_without_labels_keeps_its_line_and_its_key(command):

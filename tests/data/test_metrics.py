@@ -3,6 +3,7 @@ import math
 
 import networkx
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import torch
@@ -11,7 +12,9 @@ from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 from hmlc import Hierarchy, LabelRules, metrics, read_arff
+from hmlc.decisions import choose_thresholds, decide
 from hmlc.evaluation import evaluate
+from hmlc.ranking import rank_columns
 
 seeds = st.integers(0, 10**6)
 
@@ -161,3 +164,44 @@ def test_scores_at_k_refuses_nan_and_takes_sets():
     assert metrics.scores_at_k(truth, truth, 1) == (1, 1, 1)
     with pytest.raises(ValueError, match="NaN"):
         metrics.scores_at_k(truth, truth / 0, 1)
+
+
+@settings(max_examples=30)
+@given(seeds)
+def test_the_twin_ranks_as_the_definition_does(seed):
+    truth, scores = map(torch.tensor, sample(seed))
+    truth[:, 1], scores[-1, 0], scores[0, -1] = False, math.inf, -math.inf
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hmlc.ranking_numba._CELLS_PER_THREAD", 1)
+        for pair in (truth, scores.float()), (truth.view(-1, 1), scores.view(-1, 1)), (truth[:0], scores[:0]):
+            torch.testing.assert_close(rank_columns(*pair), rank_columns.__wrapped__(*pair), rtol=0, atol=0)
+
+
+def test_frames_are_matched_by_name():
+    h, random = Hierarchy.from_paths(["a/b", "c"]), np.random.default_rng(0)
+    truth, scores = h.encode(random.random((30, 3)) < 0.4).numpy(), random.random((30, 3))
+    true, scored = (pd.DataFrame(side, range(5, 35), ["a", "b", "c"]) for side in (truth, scores))
+    shuffled = true[["c", "a", "b"]].iloc[::-1]
+    for figure in metrics.pooled_auprc, metrics.mean_auprc, metrics.auc, metrics.scores_at_k:
+        assert figure(shuffled, scored) == figure(truth, scores)
+    assert torch.equal(metrics.eer(shuffled, scored, None), metrics.eer(truth, scores, None))
+    assert torch.equal(choose_thresholds(shuffled, scored, True), choose_thresholds(truth, scores, True))
+    assert metrics.auc(true, pd.DataFrame(scores)) == metrics.auc(truth, scores)
+    scored = scored[["b", "c", "a"]]
+    for figure in metrics.hierarchical_scores, metrics.ontology_score:
+        assert (
+            figure(shuffled, scored > 0.5, h)
+            == figure(truth, scored > 0.5, h)
+            == figure(truth, scores > 0.5, h)
+        )
+    agreed = metrics.ontology_score(truth, scores > 0.5, h, agreement=pd.Series({"c": 0, "a": 1, "b": 0.5}))
+    assert agreed == metrics.ontology_score(truth, scores > 0.5, h, agreement=[1, 0.5, 0])
+    assert torch.equal(decide(scored, h), decide(scores, h))
+    for call, message in (
+        (lambda: metrics.auc(true, scored.rename(columns={"c": "d"})), "differ in 'c'"),
+        (lambda: decide(scored[["a", "c"]], h), "no column for the label 'a/b'"),
+        (lambda: decide(scored.assign(**{"a/b": 0}), h), "are one label"),
+        (lambda: decide(scored, h, [0.1, 0.2, 0.3]), "unclear which label"),
+    ):
+        with pytest.raises(ValueError, match=message):
+            call()

@@ -1,0 +1,14 @@
+"""Loops over bytes and indices, which have no form in tensors. Without numba they run as plain Python."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+
+def loop(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compile a function that allocates nothing, and so is spared the counting of references to arrays."""
+    if find_spec("numba") is None:
+        return function
+    from pcanet_torch.jit import compiled
+
+    return compiled(function, forceinline=True, error_model="numpy", _nrt=False)
