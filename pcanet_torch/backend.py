@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from importlib import import_module
 from importlib.util import find_spec
@@ -17,6 +17,7 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 _BACKENDS = ("auto", "torch", "triton")
+_AS_IT_IS = nullcontext()
 _backend: ContextVar[str] = ContextVar("backend", default="auto")
 _library = torch.library.Library("pcanet_torch", "FRAGMENT")
 
@@ -42,8 +43,13 @@ def compiler_for(device: torch.device) -> str | None:
     backend = _backend.get()
     if backend == "torch" or torch.compiler.is_exporting():
         return None
+    return _compiler(backend, device)
+
+
+@functools.cache
+def _compiler(backend: str, device: torch.device) -> str | None:
     compiler = "triton" if backend == "triton" else {"cpu": "numba", "cuda": "triton"}.get(device.type)
-    return compiler if compiler and _installed(compiler) else None
+    return compiler if compiler and find_spec(compiler) else None
 
 
 @functools.cache
@@ -58,22 +64,18 @@ def multiplies_bytes(device: torch.device) -> bool:
 
 
 @functools.cache
-def _installed(package: str) -> bool:
-    return find_spec(package) is not None
-
-
-@functools.cache
 def _import_twin(address: str) -> Callable[..., Any]:
     module, name = address.split(":")
     return getattr(import_module(module), name)
 
 
-def kernel(cpu: str | None = None, cuda: str | None = None) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def kernel(cpu: str | None = None, cuda: str | None = None, least: int = 0) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Give a definition fused twins, each named as "package.module:function" and imported on first use.
 
     The `.device` of the first argument decides which runs. A twin has the definition's signature, and
     returns `NotImplemented` at a shape that it does not cover. The definition runs in exact float32,
-    and stays within reach as `__wrapped__`.
+    and stays within reach as `__wrapped__`. It also takes CPU tensors of fewer than `least` values, for
+    kernels whose small jobs are over sooner than numba is imported.
     """
     twins = {"numba": cpu, "triton": cuda, None: None}
 
@@ -81,9 +83,10 @@ def kernel(cpu: str | None = None, cuda: str | None = None) -> Callable[[Callabl
         @functools.wraps(definition)
         def dispatch(*args: Any, **kwargs: Any) -> R:
             device = args[0].device
-            if twin := twins[compiler_for(device)]:
+            compiler = compiler_for(device)
+            if (twin := twins[compiler]) and not (least and compiler == "numba" and args[0].numel() < least):
                 # Triton launches on the current device, whichever holds the tensors.
-                with torch.cuda.device(device if device.type == "cuda" else -1):
+                with torch.cuda.device(device) if compiler == "triton" and device.type == "cuda" else _AS_IT_IS:
                     result = _import_twin(twin)(*args, **kwargs)
                 if result is not NotImplemented:
                     return result

@@ -2,8 +2,10 @@
 
 LLVM vectorises simple loops by itself, but does not keep a tile of sums in registers. These few
 operations say so outright, and compile to whatever vector instructions the processor has.
+Vectors take `+`, `-` and `*`, with a vector or a float32 on the right.
 """
 
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -12,13 +14,14 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from .jit import compiled
 
 # Four sums of WIDE lanes fill half the register file: 32 × 16 floats with AVX-512, else 16 × 8 or 32 × 4.
 WIDE = 64 if llvmlite.binding.get_host_cpu_features().get("avx512f") else 16
 HALF = WIDE // 2
+_LINE = 16  # floats in a cache line
 
 _FLOAT = ir.FloatType()
 _INT = ir.IntType(32)
@@ -40,8 +43,8 @@ class _VectorModel(models.PrimitiveModel):
 @compiled
 def aligned(rows: int, columns: int) -> Any:
     """Return an empty float32 matrix that starts on a cache line: a store across two lines costs double."""
-    room = np.empty(rows * columns + 16, np.float32)
-    start = -np.int64(room.ctypes.data // 4) % 16
+    room = np.empty(rows * columns + _LINE, np.float32)
+    start = -np.int64(room.ctypes.data // 4) % _LINE
     return room[start : start + rows * columns].reshape(rows, columns)
 
 
@@ -53,10 +56,27 @@ def repeated(builder: Any, value: Any, lanes: int) -> Any:
     return builder.shuffle_vector(first, first, ir.VectorType(_INT, lanes)(None))
 
 
-def _address(context: Any, builder: Any, kind: Any, array: Any, index: Any, lanes: int) -> tuple[Any, Any]:
-    stored = ir.VectorType(context.get_data_type(kind.dtype), lanes)
+def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, target: Any) -> Any:
+    """Emit a pointer to the LLVM type `target`, at a flat index of a contiguous array of numba type `kind`."""
     first = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
-    return builder.bitcast(first, stored.as_pointer()), stored
+    return builder.bitcast(first, target.as_pointer())
+
+
+def _define(symbol: Callable[..., Any], instruction: str) -> None:
+    @type_callable(symbol)
+    def typer(context: Any) -> Any:
+        return lambda left, right: left if isinstance(left, Vector) else None
+
+    @lower_builtin(symbol, Vector, Vector)
+    @lower_builtin(symbol, Vector, types.float32)
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        right = repeated(builder, args[1], signature.return_type.lanes)
+        return getattr(builder, instruction)(args[0], right, flags=["contract"])
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
 
 
 @intrinsic(prefer_literal=True)
@@ -67,15 +87,19 @@ def zeros(typing: Any, lanes: Any) -> Typed:
 
 @intrinsic(prefer_literal=True)
 def load(typing: Any, array: Any, index: Any, lanes: Any) -> Typed:
-    """Read `lanes` float32 or unsigned values at a flat index of a contiguous array, unchecked."""
+    """Read `lanes` values at a flat index of a contiguous array, unchecked.
+
+    They are float32 or unsigned. numba has no float16, so an int16 array is read as the bits of one.
+    """
     vector = Vector(lanes.literal_value)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        address, stored = _address(context, builder, array, args[0], args[1], vector.lanes)
-        values = builder.load(address, align=1, typ=stored)
-        return (
-            values if array.dtype == types.float32 else builder.uitofp(values, context.get_value_type(vector))
-        )
+        half = array.dtype == types.int16
+        stored = ir.VectorType(ir.HalfType() if half else context.get_data_type(array.dtype), vector.lanes)
+        values = builder.load(address(context, builder, array, *args[:2], stored), align=1, typ=stored)
+        if array.dtype == types.float32:
+            return values
+        return (builder.fpext if half else builder.uitofp)(values, context.get_value_type(vector))
 
     return vector(array, types.intp, lanes), emit
 
@@ -85,9 +109,9 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Typed:
     """Write a vector at a flat index of a contiguous float32 or int32 array. Nothing is checked."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address, stored = _address(context, builder, array, args[0], args[1], vector.lanes)
+        stored = ir.VectorType(context.get_data_type(array.dtype), vector.lanes)
         values = args[2] if array.dtype == types.float32 else builder.fptosi(args[2], stored)
-        builder.store(values, address, align=1)
+        builder.store(values, address(context, builder, array, *args[:2], stored), align=1)
 
     return types.void(array, types.intp, vector), emit
 
@@ -128,3 +152,15 @@ def add_lanes(typing: Any, vector: Any) -> Typed:
         return builder.call(function, [_FLOAT(0), args[0]], fastmath=("reassoc",))
 
     return types.float32(vector), emit
+
+
+@compiled(forceinline=True)
+def copy_run(source: Any, start: int, target: Any, to: int, length: int) -> None:
+    """Copy float32 between flat indices. LLVM's own loop spends most of a short run on its ends."""
+    if length < _LINE:
+        for offset in range(length):
+            store(target, to + offset, load(source, start + offset, 1))
+        return
+    for offset in range(0, length - _LINE, _LINE):
+        store(target, to + offset, load(source, start + offset, _LINE))
+    store(target, to + length - _LINE, load(source, start + length - _LINE, _LINE))
