@@ -2,7 +2,7 @@
 
 from .ahead import Failure, read_ahead, unreadable
 from .decoding import FORMATS, load_image, open_image, to_tensor
-from .resizing import planes, resize
+from .resizing import planes, resize, stretch
 from .sources import ImageSource, image_name, is_image_name, list_images, walk_files
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "planes",
     "read_ahead",
     "resize",
+    "stretch",
     "to_tensor",
     "unreadable",
     "walk_files",

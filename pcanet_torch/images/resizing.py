@@ -1,10 +1,13 @@
-"""Bilinear resizing of "RGB" and "L" images. Pillow defines it, and a numba twin gives the same bytes."""
+"""Bilinear resizing with antialiasing: of "RGB" and "L" images as in Pillow, and of tensors as in torch."""
 
 import numpy as np
 import torch
 from PIL import Image
+from torch import Tensor
+from torch.nn.functional import interpolate
 
-from ..backend import compiler_for
+from ..backend import compiler_for, kernel
+from ..color import as_float
 
 _CPU = torch.device("cpu")
 
@@ -26,3 +29,15 @@ def planes(image: Image.Image, size: tuple[int, int], box: tuple[float, ...] | N
 def resize(image: Image.Image, size: tuple[int, int], box: tuple[float, ...] | None = None) -> Image.Image:
     """Like `planes`, but return an image."""
     return Image.merge(image.mode, [Image.fromarray(plane) for plane in planes(image, size, box)])
+
+
+def stretch(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """Stretch `(N, C, H, W)` images to (rows, columns), as float32 on the scale of `as_float`."""
+    return _stretch(images, size) if torch.compiler.is_compiling() else _fused_stretch(images, size)
+
+
+def _stretch(images: Tensor, size: tuple[int, int]) -> Tensor:
+    return interpolate(as_float(images), size, mode="bilinear", antialias=True)
+
+
+_fused_stretch = kernel(cpu="pcanet_torch.images.resizing_numba:stretch")(_stretch)

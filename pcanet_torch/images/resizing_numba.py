@@ -1,4 +1,4 @@
-"""The CPU twin of `resizing`, with Pillow's weights in 22 bits and its rounding after each direction.
+"""CPU twins of `resizing`. `planes` has Pillow's 22-bit weights and rounding, and so gives its very bytes.
 
 Blending whole rows vectorises and blending neighbours in a row does not, so for the pass across a band
 of rows is turned on its side.
@@ -7,12 +7,18 @@ of rows is turned on its side.
 from typing import Any
 
 import numpy as np
+import torch
 from numpy import int32, uint64
 from PIL import Image
+from torch import Tensor
 
+from ..color import as_float
 from ..jit import compiled
+from ..memory import empty
+from ..threads import parallel_ranges
 
 _BITS = 22
+_PIXELS_PER_PIECE = 1 << 18
 _BAND = 192  # bytes of a column that are turned at a time; rows a power of two apart would share cache sets
 
 
@@ -21,15 +27,53 @@ def planes(image: Image.Image, size: tuple[int, int], box: tuple[float, ...]) ->
     packing, depth, channels = ("RGBX", 4, 3) if image.mode == "RGB" else ("L", 1, 1)
     pixels = np.frombuffer(image.tobytes("raw", packing), np.uint8).reshape(image.height, -1)
     out = np.empty((channels, size[1], size[0]), np.uint8)
-    _stretch(pixels, depth, np.array(box, np.float32), out)
+    _stretch_bytes(pixels, depth, np.array(box, np.float32), out)
+    return out
+
+
+def stretch(images: Tensor, size: tuple[int, int]) -> Tensor:
+    if type(images) is not Tensor or not images.numel():
+        return NotImplemented
+    pixels = (images if images.dtype == torch.uint8 else as_float(images)).contiguous().flatten(0, 1).numpy()
+    out = empty(images, (*images.shape[:2], *size), torch.float32)
+    stretched, unit = out.flatten(0, 1).numpy(), 1 / 255 if images.dtype == torch.uint8 else 1.0
+    parallel_ranges(
+        lambda start, stop: _stretch_floats(pixels[start:stop], unit, stretched[start:stop]),
+        len(pixels),
+        _PIXELS_PER_PIECE // pixels[0].size,
+    )
     return out
 
 
 @compiled
-def _stretch(pixels: Any, depth: int, box: Any, out: Any) -> None:
+def _stretch_floats(pixels: Any, unit: float, out: Any) -> None:
     _, height, width = out.shape
-    columns, across = _weights(pixels.shape[1] // depth, box[0], box[2], width)
-    rows, down = _weights(len(pixels), box[1], box[3], height)
+    rows, down = _weights(pixels.shape[1], np.float32(0), np.float32(pixels.shape[1]), height)
+    columns, across = _weights(pixels.shape[2], np.float32(0), np.float32(pixels.shape[2]), width)
+    down, across, band = down.astype(np.float32), (across * unit).astype(np.float32), min(height, _BAND // 4)
+    short, turned = (
+        np.empty((band, pixels.shape[2]), np.float32),
+        np.empty((pixels.shape[2], band), np.float32),
+    )
+    blended = np.empty((width, band), np.float32)
+    for plane in range(len(pixels)):
+        for top in range(0, height, band):
+            first = min(top, height - band)  # the last band is moved up, so that it is whole
+            for row in range(band):
+                short[row].fill(0)
+                _add_rows(pixels[plane], rows, down, first + row, short[row])
+            _transpose(short, turned)
+            blended.fill(0)
+            for column in range(width):
+                _add_rows(turned, columns, across, column, blended[column])
+            _transpose(blended, out[plane, first : first + band])
+
+
+@compiled
+def _stretch_bytes(pixels: Any, depth: int, box: Any, out: Any) -> None:
+    _, height, width = out.shape
+    columns, across = _whole_weights(pixels.shape[1] // depth, box[0], box[2], width)
+    rows, down = _whole_weights(len(pixels), box[1], box[3], height)
     down_first = len(pixels) - height > 2 * max(0, pixels.shape[1] // depth - width)
     downward = box[1] != 0 or box[3] != height or len(pixels) != height
     if down_first:
@@ -64,42 +108,49 @@ def _weights(length: int, start: Any, stop: Any, size: int) -> tuple[Any, Any]:
     scale = np.float64(stop - start) / size
     reach = max(scale, 1.0)
     spans = np.empty((size, 2), np.int64)
-    weights = np.zeros((size, 2 * int(np.ceil(reach)) + 4), np.int32)
-    heights = np.empty(weights.shape[1])
+    weights = np.zeros((size, 2 * int(np.ceil(reach)) + 4))
     for place in range(size):
         centre = start + (place + 0.5) * scale
         first, end = max(int(centre - reach + 0.5), 0), min(int(centre + reach + 0.5), length)
         spans[place, 0], spans[place, 1] = first, end
         total = 0.0
         for tap in range(end - first):
-            heights[tap] = max(0.0, 1.0 - abs((tap + first - centre + 0.5) * (1.0 / reach)))
-            total += heights[tap]
-        for tap in range(end - first):
-            weights[place, tap] = int(0.5 + heights[tap] / total * (1 << _BITS)) if total else 0
+            weights[place, tap] = max(0.0, 1.0 - abs((tap + first - centre + 0.5) * (1.0 / reach)))
+            total += weights[place, tap]
+        for tap in range(end - first if total else 0):
+            weights[place, tap] /= total
     return spans, weights
 
 
 @compiled
+def _whole_weights(length: int, start: Any, stop: Any, size: int) -> tuple[Any, Any]:
+    spans, weights = _weights(length, start, stop, size)
+    return spans, (0.5 + weights * (1 << _BITS)).astype(np.int32)
+
+
+@compiled
 def _blend(source: Any, spans: Any, weights: Any, out: Any) -> Any:
-    """Make each row of `out` a weighted sum of rows of `source`, four at a time, and return it."""
+    """Make each row of the bytes `out` a weighted sum of rows of `source`, and return it."""
     sums = np.empty(out.shape[1], np.int32)
     for row in range(len(out)):
-        first, last = spans[row, 0], spans[row, 1] - 1
         sums.fill(1 << (_BITS - 1))
-        for tap in range(0, last + 1 - first, 4):
-            a, b = uint64(first + tap), uint64(min(first + tap + 1, last))
-            c, d = uint64(min(first + tap + 2, last)), uint64(min(first + tap + 3, last))
-            p, q, r, s = (
-                weights[row, tap],
-                weights[row, tap + 1],
-                weights[row, tap + 2],
-                weights[row, tap + 3],
-            )
-            for x in range(len(sums)):
-                sums[x] += source[a, x] * p + source[b, x] * q + source[c, x] * r + source[d, x] * s
+        _add_rows(source, spans, weights, row, sums)
         for x in range(len(sums)):
             out[row, x] = min(int32(sums[x] >> _BITS), int32(255))
     return out
+
+
+@compiled(forceinline=True)
+def _add_rows(source: Any, spans: Any, weights: Any, row: int, sums: Any) -> None:
+    """Add the rows of `source` under one triangle to `sums`, four at a time."""
+    first, last = spans[row, 0], spans[row, 1] - 1
+    for tap in range(0, last + 1 - first, 4):
+        a, b = uint64(first + tap), uint64(min(first + tap + 1, last))
+        c, d = uint64(min(first + tap + 2, last)), uint64(min(first + tap + 3, last))
+        p, q = weights[row, tap], weights[row, tap + 1]
+        r, s = weights[row, tap + 2], weights[row, tap + 3]
+        for x in range(len(sums)):
+            sums[x] += source[a, x] * p + source[b, x] * q + source[c, x] * r + source[d, x] * s
 
 
 @compiled

@@ -115,7 +115,8 @@ class OrganModel(Model):
                 counts = counts.sqrt_().mul_(255 / math.sqrt(view.block_total)).round_()
             out[piece] = counts
 
-        in_pieces(write, len(pixels), 4 * (1 + view.mirrors) * out.shape[1], out.device)
+        floats = out.shape[1] + net.groups * view.filters[0] * view.size**2
+        in_pieces(write, len(pixels), 4 * (1 + view.mirrors) * floats, out.device)
 
     def forward(self, pictures: Tensor) -> Tensor:
         """Return `(N, classes)` probabilities in float32, none of them 0."""

@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 
 from pcanet_torch import use_backend
-from pcanet_torch.images import list_images, load_image, open_image, planes, read_ahead, unreadable
+from pcanet_torch.images import list_images, load_image, open_image, planes, read_ahead, stretch, unreadable
 
 GREY = (np.add.outer(np.arange(24) * 3, np.arange(40) * 4) % 256).astype(np.uint8)
 COLOR = np.stack([GREY, GREY[::-1], 255 - GREY], axis=2)
@@ -102,6 +102,17 @@ def test_resizing_gives_pillows_bytes():
         # Where the height shrinks, which direction goes first depends on Pillow's release.
         allowed = height > size[1] and int(PIL.__version__.partition(".")[0]) < 13
         assert np.abs(planes(image, size, box) - expected.astype(int)).max() <= allowed, case
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 97, 211), (1, 1, 1, 5), (3, 1, 700, 40)])
+def test_stretching_tensors_follows_torch(shape):
+    images = torch.randint(0, 256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    for size in (128, 128), (1, 7), (50, 211):
+        expected = torch.nn.functional.interpolate(
+            images.double() / 255, size, mode="bilinear", antialias=True
+        )
+        for given in images, images / 255, images.contiguous(memory_format=torch.channels_last):
+            torch.testing.assert_close(stretch(given, size), expected.float(), atol=1e-6, rtol=0)
 
 
 def test_a_file_is_read_whole_whatever_its_length(tmp_path):
