@@ -16,7 +16,7 @@ from hmlc import Hierarchy, ImageAnnotator
 from hmlc.annotation import evaluate_photos, read_photos
 
 from ..harness import Bench
-from .descriptors import photos
+from .descriptors.scenes import photos
 
 _FIGURES = {"mean_auc": "mean_auc", "mean_eer": "mean_eer", "macro_ap": "mAP", "f1_at_5": "f1_at_5"}
 

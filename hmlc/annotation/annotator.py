@@ -16,7 +16,8 @@ from pcanet_torch.images import Failure, ImageSource, image_name, list_images, r
 from pcanet_torch.progress import track
 
 from ..decisions import LabelRules, decide, top_labels
-from ..descriptors.base import Assembly, Batch, checked_seed, positive
+from ..descriptors.base import Assembly, checked_seed, positive
+from ..descriptors.batches import Batch
 from ..descriptors.networks import ModuleDescriptor
 from ..forest import HMLCForest
 from ..hierarchy import Hierarchy

@@ -19,7 +19,8 @@ from pcanet_torch.images import Failure, ImageSource, image_name, load_image, op
 from pcanet_torch.model import json_value
 from pcanet_torch.progress import notice, task, track
 
-from ..descriptors.base import Batch, Descriptor, in_batches, photos_at_once
+from ..descriptors.base import Descriptor
+from ..descriptors.batches import Batch, in_batches, photos_at_once
 from .cache import Cache, digest
 from .exif import Tags, read_exif
 
@@ -177,7 +178,7 @@ def visit(
         nonlocal held
         rows, group = zip(*waiting.pop(shape).items(), strict=True)
         held -= len(group) * shape.numel()
-        in_batches(lambda part, batch: work(list(rows[part]), batch), torch.stack(group).to(device))
+        in_batches(lambda part, batch: work(list(rows[part]), batch), torch.stack(group), device)
         advance(len(group))
 
     with task(doing, len(sources)) as advance:

@@ -1,37 +1,18 @@
-"""What all descriptors share: checked input, work done once per batch, and fitting on sampled points."""
+"""What all descriptors share: the module, its fitting on sampled points, and checks of its settings."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any, ClassVar, Self, TypeVar
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from pcanet_torch.backend import exact_float32
-from pcanet_torch.memory import in_pieces, piece_bytes
 from pcanet_torch.model import Model, as_tensor
 
-T = TypeVar("T")
+from .batches import Batch, checked_photos, in_batches
 
 MAX_LENGTH = 1 << 24
-
-
-class Batch:
-    """Photos of one size as (N, 3, H, W) uint8, with whatever descriptors have derived from them so far."""
-
-    def __init__(self, pixels: Tensor) -> None:
-        self.pixels = pixels
-        self._derived: dict[Hashable, Any] = {}
-
-    def __len__(self) -> int:
-        return len(self.pixels)
-
-    def shared(self, function: Callable[..., T], *args: Hashable) -> T:
-        """Return `function(self, *args)`, computed once however many descriptors ask for it."""
-        if (function, args) not in self._derived:
-            self._derived[function, args] = function(self, *args)
-        return self._derived[function, args]
 
 
 class Assembly(Model):
@@ -53,6 +34,7 @@ class Descriptor(Assembly):
 
     learns: ClassVar[bool] = False
     sparse: ClassVar[bool] = False
+    light: ClassVar[bool] = False  # it needs so little memory that its batches can be larger
 
     @property
     def fitted(self) -> bool:
@@ -74,12 +56,15 @@ class Descriptor(Assembly):
         """Learn from a batch, or from an iterable of photos or batches whose sizes may differ."""
         if self.learns:
             samples: list[Tensor] = []
+
+            def sample(_: slice, batch: Batch) -> None:
+                if batch.spoilt is not None and batch.spoilt.any():
+                    raise ValueError("images hold NaN or values outside [0, 1]: scale them, or pass uint8")
+                samples.extend(self.sample(batch))
+
             for part in _parts(images):
                 self.follow(part)
-                pixels, valid = _as_bytes(part.to(self.device))
-                if not valid.all():
-                    raise ValueError("images hold NaN or values outside [0, 1]: scale them, or pass uint8")
-                in_batches(lambda _, batch: samples.extend(self.sample(batch)), pixels)
+                in_batches(sample, checked_photos(part), self.device)
             if not samples:
                 raise ValueError(f"{type(self).__name__}.fit needs at least one image")
             with exact_float32(self.device):
@@ -92,51 +77,31 @@ class Descriptor(Assembly):
 
 def describe_all(descriptors: Sequence[Descriptor], images: Any) -> list[Tensor]:
     """Return `[d(images) for d in descriptors]`, finding points and computing SIFT only once."""
+    light = True
     for descriptor in descriptors:
         if not descriptor.fitted:
             raise RuntimeError(f"this {type(descriptor).__name__} is not fitted: call fit(images) first")
+        light &= descriptor.light
     if not descriptors:
         return []
-    device = descriptors[0].device
-    pixels, valid = _as_bytes(as_tensor(images).to(device))
-    # Without a photo there is still a width to report, and a blank one reveals it.
-    shown = pixels if len(pixels) else pixels.new_zeros(1, *pixels.shape[1:])
-    rows: list[list[Tensor]] = []
-    in_batches(lambda _, batch: rows.append([each.describe(batch) for each in descriptors]), shown)
-    return [
-        torch.cat(parts)[: len(pixels)].masked_fill_(~valid[:, None], torch.nan).to(descriptor.dtype)
-        for descriptor, parts in zip(descriptors, zip(*rows, strict=True), strict=True)
-    ]
+    images = checked_photos(images)
+    if not images.shape[0]:  # there is still a width to report, and a blank photo reveals it
+        return [rows[:0] for rows in describe_all(descriptors, images.new_zeros(1, *images.shape[1:]))]
+    parts: list[list[Tensor]] = []
+    in_batches(
+        lambda _, batch: parts.append([_rows(each, batch) for each in descriptors]),
+        images,
+        descriptors[0].device,
+        light,
+    )
+    return parts[0] if len(parts) == 1 else [torch.cat(rows) for rows in zip(*parts, strict=True)]
 
 
-def photos_at_once(rows: int, columns: int, device: torch.device) -> int:
-    """As many photos as stay in a CPU's cache, or keep a GPU busy between launches."""
-    pixels = max(rows * columns, 128 * 128)  # some descriptors enlarge small photos
-    return max(1, (1 << 19 if device.type == "cpu" else 1 << 24) // pixels)
-
-
-def in_batches(work: Callable[[slice, Batch], None], pixels: Tensor) -> None:
-    """Call `work` on consecutive batches under exact float32, on smaller ones if GPU memory runs short."""
-    device = pixels.device
-    share = piece_bytes(device) // photos_at_once(pixels.shape[2], pixels.shape[3], device)
-    with exact_float32(device):
-        in_pieces(lambda part: work(part, Batch(pixels[part])), len(pixels), share, device)
-
-
-def checked_batch(images: Any, device: torch.device) -> Batch:
-    """The whole input as one batch, for modules whose output is not a row per photo."""
-    pixels, valid = _as_bytes(as_tensor(images).to(device))
-    return Batch(pixels * valid[:, None, None, None])
-
-
-def floats(batch: Batch) -> Tensor:
-    """The pixels in [0, 1]."""
-    return batch.pixels.float().mul_(1 / 255)
-
-
-def resized(batch: Batch, size: tuple[int, int]) -> Tensor:
-    """The pixels in [0, 1], stretched to (rows, columns)."""
-    return functional.interpolate(batch.shared(floats), size, mode="bilinear", antialias=True)
+def _rows(descriptor: Descriptor, batch: Batch) -> Tensor:
+    rows, dtype = descriptor.describe(batch), descriptor.dtype
+    if batch.spoilt is not None:
+        rows = rows.masked_fill(batch.spoilt.view(-1, 1), torch.nan)
+    return rows if rows.dtype == dtype else rows.to(dtype)
 
 
 def as_pair(name: str, size: int | Sequence[int]) -> tuple[int, int]:
@@ -175,17 +140,3 @@ def _parts(images: Any) -> Iterable[Tensor]:
     for item in [images] if hasattr(images, "shape") else images:
         part = as_tensor(item[0] if isinstance(item, tuple | list) else item)  # (images, labels)
         yield part[None] if part.ndim == 3 and item is not images else part
-
-
-def _as_bytes(images: Tensor) -> tuple[Tensor, Tensor]:
-    """Return (N, 3, H, W) uint8, and for each photo whether its values were in range."""
-    if images.ndim != 4 or images.shape[1] not in (1, 3) or 0 in images.shape[2:]:
-        raise ValueError(f"images must have the shape (N, 1 or 3, H, W), got {tuple(images.shape)}")
-    if images.dtype == torch.uint8:
-        valid = torch.ones(len(images), dtype=torch.bool, device=images.device)
-    elif images.is_floating_point():
-        valid = (images - 0.5).abs().amax((1, 2, 3)) <= 1  # resampling may overshoot a little
-        images = images.float().nan_to_num().clamp_(0, 1).mul_(255).round_().byte()
-    else:
-        raise TypeError(f"images must be uint8 or float, got {images.dtype}")
-    return images.expand(-1, 3, -1, -1).contiguous(), valid

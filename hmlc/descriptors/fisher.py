@@ -8,14 +8,17 @@ from torch import Tensor
 from torch.nn import functional
 
 from pcanet_torch import ranks
+from pcanet_torch.backend import kernel, operator
 
-from .base import Batch, Descriptor, checked_seed, positive
+from .base import Descriptor, checked_seed, positive
+from .batches import Batch
 from .kmeans import KMeans
 from .patches import LOCALS
 
 _SAMPLES_PER_PHOTO = 128
 _MOST_SAMPLES = 64_000
 _EM_ROUNDS = 5
+LEAST_LOGIT = -20  # shares too small to matter would be subnormal numbers, which are slow
 
 
 class FisherVector(Descriptor):
@@ -60,7 +63,7 @@ class FisherVector(Descriptor):
         chosen = (
             torch.arange(min(count, _SAMPLES_PER_PHOTO), device=points.device) * 1_000_003 % max(count, 1)
         )
-        return points[:, chosen].unbind()
+        return _real(points[:, chosen]).unbind()
 
     def learn(self, samples: Tensor) -> None:
         samples = ranks.gather_rows(samples)
@@ -72,33 +75,53 @@ class FisherVector(Descriptor):
         points = samples @ axes
         with ranks.alone():
             clusters = KMeans(min(self.n_components, len(points)), 10, self.random_state).fit(points)
-        powers = torch.cat([points, points.square()], 1)
-        shares = functional.one_hot(clusters(points), len(clusters.centers)).float()
-        for _ in range(_EM_ROUNDS):
-            sizes = shares.sum(0) + 1e-3
-            self.means, squares = (part.clone() for part in (shares.T @ powers / sizes[:, None]).chunk(2, 1))
-            variances = (squares - self.means.square()).clamp_(min=0)
-            self.variances = variances + 0.02 * variances.mean(0) + 1e-3 * variances.mean() + 1e-5
-            self.axes, self.priors = axes, sizes / sizes.sum()
-            shares = self._posteriors(powers)
+        self.axes = axes
+        members = clusters(points) == torch.arange(len(clusters.centers), device=points.device)[:, None]
+        self._estimate(members.float() @ _powers(points))
+        for _ in range(_EM_ROUNDS - 1):
+            self._estimate(self._sums(samples[None])[0])
 
     def describe(self, batch: Batch) -> Tensor:
-        points = LOCALS[self.local].extract(batch) @ self.axes
-        powers = torch.cat([points, points.square()], 2)
-        shares = self._posteriors(powers)
-        sizes = shares.sum(1)[..., None]
-        sums, squares = (shares.mT @ powers).chunk(2, 2)
+        moments = self._sums(LOCALS[self.local].extract(batch))
+        sums, squares, sizes = moments.split(self.means.shape[1], 2)
         shifts = sums - sizes * self.means
         spreads = (squares - (sums + shifts) * self.means) / self.variances - sizes
         gradient = torch.cat([shifts * self.variances.rsqrt(), spreads / math.sqrt(2)], 2)
         gradient = (gradient * self.priors.rsqrt()[:, None]).flatten(1)
         return functional.normalize(gradient.sign() * gradient.abs().sqrt())
 
-    def _posteriors(self, powers: Tensor) -> Tensor:
-        """Each Gaussian's share of each point, from the points and their squares side by side."""
-        slopes = torch.cat([self.means, torch.full_like(self.means, -0.5)], 1) / self.variances.repeat(1, 2)
-        offsets = self.priors.log() - (self.means.square() / self.variances + self.variances.log()).sum(1) / 2
-        logits = functional.linear(powers, slopes, offsets)
-        # Shares too small to matter would be subnormal numbers, which are slow.
-        weights = logits.sub_(logits.amax(-1, keepdim=True)).clamp_(min=-20).exp_()
-        return weights.div_(weights.sum(-1, keepdim=True))
+    def _estimate(self, moments: Tensor) -> None:
+        """The mixture that explains the result of `_sums` best, with a floor under its variances."""
+        sums, squares, sizes = moments.split(self.axes.shape[1], 1)
+        sizes = sizes + 1e-3
+        self.means, self.priors = sums / sizes, sizes[:, 0] / sizes.sum()
+        variances = (squares / sizes - self.means.square()).clamp_(min=0)
+        self.variances = variances + 0.02 * variances.mean(0) + 1e-3 * variances.mean() + 1e-5
+
+    def _sums(self, points: Tensor) -> Tensor:
+        pulls = self.means / self.variances
+        offsets = self.priors.log() - (pulls * self.means + self.variances.log()).sum(1) / 2
+        return mixture_sums(points, self.axes, torch.cat([pulls, -0.5 / self.variances, offsets[:, None]], 1))
+
+
+@operator(lambda points, axes, slopes: slopes.new_empty(points.shape[0], *slopes.shape))
+@kernel(cpu="hmlc.descriptors.fisher_numba:mixture_sums")
+def mixture_sums(points: Tensor, axes: Tensor, slopes: Tensor) -> Tensor:
+    """For each photo and Gaussian, the sum of its share of each point times that point's `_powers`.
+
+    `points` (N, P, D) are projected on `axes`, and a Gaussian's logit is its `slopes` times the powers.
+    """
+    powers = _powers(_real(points) @ axes)
+    logits = powers @ slopes.T
+    weights = logits.sub_(logits.amax(2, keepdim=True)).clamp_(min=LEAST_LOGIT).exp_()
+    return weights.mT @ powers.div_(weights.sum(2, keepdim=True))
+
+
+def _real(points: Tensor) -> Tensor:
+    """SIFT's bytes count by their square roots."""
+    return points.float().sqrt_() if points.dtype == torch.uint8 else points
+
+
+def _powers(points: Tensor) -> Tensor:
+    """The values, their squares and 1, side by side."""
+    return torch.cat([points, points.square(), torch.ones_like(points[..., :1])], -1)

@@ -5,7 +5,10 @@ import math
 import torch
 from torch import Tensor, fft
 
-from .base import Batch, Descriptor, positive, resized
+from pcanet_torch.backend import kernel, operator
+
+from .base import Descriptor, positive
+from .batches import Batch, resized
 
 _ORIENTATIONS = (8, 8, 4)
 _CELLS = 4
@@ -30,48 +33,52 @@ class GIST(Descriptor):
             raise ValueError(f"size must be a multiple of {_CELLS} and at least 8, got {size}")
         inside = torch.arange(size)
         mirrored = torch.cat([inside[:_PADDING].flip(0), inside, inside[-_PADDING:].flip(0)])
-        down, across = _frequencies(len(mirrored))
-        low_pass = torch.exp(-(down**2 + across**2) * math.log(2) / 16)[:, : len(mirrored) // 2 + 1]
         self.register_buffer("_mirrored", mirrored, persistent=False)
-        self.register_buffer("_low_pass", low_pass.float(), persistent=False)
+        self.register_buffer("_low_pass", _low_pass(len(mirrored)).float(), persistent=False)
         self.register_buffer("_bank", _gabor_bank(size).float(), persistent=False)
 
     def describe(self, batch: Batch) -> Tensor:
         pixels = batch.shared(resized, (self.size, self.size))
-        spectra = fft.fft2(self._prefilter(pixels * 255)).flatten(0, 1)
-        # The responses are 40 times the input, so on the CPU a few channels at a time stay in cache.
-        at_once = max(1, (1 << 15 if spectra.is_cpu else 1 << 21) // self.size**2)
-        energies = [self._energies(part) for part in spectra.split(at_once)]
-        return torch.cat(energies).transpose(2, 3).reshape(len(batch), -1)
+        spectra = fft.fft2(self._prefilter(pixels)).flatten(0, 1)
+        return gabor_energies(spectra, self._bank).view(len(batch), -1) / (self.size**2 / _CELLS) ** 2
 
     def _prefilter(self, pixels: Tensor) -> Tensor:
         """Take out slow changes of brightness, and even out the local contrast."""
-        values = pixels.log1p().index_select(2, self._mirrored).index_select(3, self._mirrored)
-        values = values - self._smooth(values)
-        contrast = self._smooth(values.mean(1, keepdim=True).square()).abs().sqrt()
-        return (values / (0.2 + contrast))[..., _PADDING:-_PADDING, _PADDING:-_PADDING]
+        values = (pixels * 255).add_(1).log_().index_select(2, self._mirrored).index_select(3, self._mirrored)
+        values -= self._low_pass @ values @ self._low_pass
+        contrast = self._low_pass @ values.mean(1, keepdim=True).square_() @ self._low_pass
+        return values.div_(contrast.abs_().sqrt_().add_(0.2))[..., _PADDING:-_PADDING, _PADDING:-_PADDING]
 
-    def _smooth(self, values: Tensor) -> Tensor:
-        return fft.irfft2(fft.rfft2(values) * self._low_pass, values.shape[2:])
 
-    def _energies(self, spectra: Tensor) -> Tensor:
-        cell = self.size // _CELLS
-        filtered = torch.view_as_real(spectra)[:, None].flatten(3) * self._bank
+@operator(lambda spectra, bank: bank.new_empty(spectra.shape[0], bank.shape[0], _CELLS, _CELLS))
+@kernel(cpu="hmlc.descriptors.gist_numba:gabor_energies")
+def gabor_energies(spectra: Tensor, bank: Tensor) -> Tensor:
+    """The summed magnitudes of unscaled inverse transforms: (spectra, filters, cell column, cell row)."""
+    size, cell = bank.shape[1], bank.shape[1] // _CELLS
+    gains, energies = torch.stack([bank, bank], 3).flatten(2), []
+    # The responses are 20 times the spectra, so on the CPU a few at a time stay in cache.
+    for part in spectra.split(max(1, (1 << 15 if spectra.is_cpu else 1 << 21) // size**2)):
+        filtered = torch.view_as_real(part)[:, None].flatten(3) * gains
         responses = fft.ifft2(torch.view_as_complex(filtered.unflatten(3, (-1, 2))), norm="forward")
         squares = torch.view_as_real(responses).square_()
-        magnitudes = (squares[..., 0] + squares[..., 1]).sqrt_()
-        strips = magnitudes.unflatten(2, (_CELLS, cell)).sum(3)
-        return strips.unflatten(3, (_CELLS, cell)).sum(4) / (cell * self.size) ** 2
+        strips = (squares[..., 0] + squares[..., 1]).sqrt_().unflatten(2, (_CELLS, cell)).sum(3)
+        energies.append(strips.unflatten(3, (_CELLS, cell)).sum(4))
+    return torch.cat(energies).mT.contiguous()
 
 
-def _frequencies(size: int) -> tuple[Tensor, Tensor]:
-    cycles = fft.fftfreq(size, 1 / size, dtype=torch.float64)
-    return cycles[:, None], cycles[None, :]
+def _cycles(size: int) -> Tensor:
+    return fft.fftfreq(size, 1 / size, dtype=torch.float64)
+
+
+def _low_pass(size: int) -> Tensor:
+    """The matrix of a circular Gaussian filter along one axis, which halves four cycles a photo."""
+    taps, places = fft.ifft(torch.exp(-(_cycles(size) ** 2) * math.log(2) / 16)).real, torch.arange(size)
+    return taps[(places[:, None] - places).abs()]
 
 
 def _gabor_bank(size: int) -> Tensor:
-    """Transfer functions (20, size, 2 · size), each value twice: for a real and an imaginary part."""
-    down, across = _frequencies(size)
+    """Transfer functions (20, size, size)."""
+    down, across = _cycles(size)[:, None], _cycles(size)
     radius, direction = torch.hypot(down, across), torch.atan2(down, across)
     bank = []
     for scale, count in enumerate(_ORIENTATIONS):
@@ -80,4 +87,4 @@ def _gabor_bank(size: int) -> Tensor:
             turn = (direction + orientation * math.pi / count + math.pi) % (2 * math.pi) - math.pi
             bank.append(torch.exp(radial - 2 * math.pi * count**2 / 64 * turn**2))
     # Far tails would be subnormal in float32, and those are slow to multiply.
-    return torch.threshold(torch.stack(bank), 1e-12, 0).repeat_interleave(2, dim=2)
+    return torch.threshold(torch.stack(bank), 1e-12, 0)

@@ -9,12 +9,15 @@ from torch.nn import functional
 
 from pcanet_torch.backend import kernel, operator
 
-from .base import Batch, Descriptor, as_pair, check_length, positive, several
-from .planes import plane
+from .base import Descriptor, as_pair, check_length, positive, several
+from .batches import Batch, constant
 
 _PATTERNS = 59
 # Counter-clockwise from the right, as (rows down, columns right).
 _NEIGHBOURS = ((0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1), (1, 0), (1, 1))
+# Bilinear weights on a diagonal stand as √2 − 1 to 1. In integers a tie stays a tie.
+BESIDE, DIAGONAL = 985, 2378
+LUMA = 19595, 38470, 7471  # BT.601, times 2¹⁶
 
 
 class RGBHistogram(Descriptor):
@@ -23,6 +26,8 @@ class RGBHistogram(Descriptor):
     Order, slowest first: region row, region column, red, green, blue. Each region sums to 1.
     """
 
+    light = True
+
     def __init__(self, bins: int = 8, grid: int | Sequence[int] = 1) -> None:
         super().__init__()
         self.bins = positive("bins", bins, 64)
@@ -30,7 +35,7 @@ class RGBHistogram(Descriptor):
         check_length(self.bins**3 * math.prod(self.grid))
 
     def describe(self, batch: Batch) -> Tensor:
-        return shares(color_counts(batch.pixels, self.bins, list(self.grid)))
+        return pixel_shares(batch.pixels, "rgb", [self.bins] * 3, *self.grid)
 
 
 class HSVHistogram(Descriptor):
@@ -39,6 +44,8 @@ class HSVHistogram(Descriptor):
     Order, slowest first: region row, region column, hue, saturation, value. Each region sums to 1.
     """
 
+    light = True
+
     def __init__(self, bins: int | Sequence[int] = (16, 6, 6), grid: int | Sequence[int] = (3, 1)) -> None:
         super().__init__()
         self.bins = several("bins", bins, 3, 64)
@@ -46,11 +53,7 @@ class HSVHistogram(Descriptor):
         check_length(math.prod(self.bins) * math.prod(self.grid))
 
     def describe(self, batch: Batch) -> Tensor:
-        codes = torch.zeros_like(batch.pixels[:, 0], dtype=torch.int32)
-        for name, count in zip(("hue", "saturation", "value"), self.bins, strict=True):
-            # Many 8-bit colours lie exactly on an edge, and rounding must not pick their bin.
-            codes.mul_(count).add_((batch.shared(plane, name, 0) * count + 1e-4).int().clamp_(max=count - 1))
-        return shares(_region_counts(codes, math.prod(self.bins), self.grid))
+        return pixel_shares(batch.pixels, "hsv", list(self.bins), *self.grid)
 
 
 class LBP(Descriptor):
@@ -60,51 +63,79 @@ class LBP(Descriptor):
     Order, slowest first: region row, region column, bin. Each region sums to 1.
     """
 
-    _bins: Tensor
+    light = True
 
     def __init__(self, grid: int | Sequence[int] = 4) -> None:
         super().__init__()
         self.grid = as_pair("grid", grid)
-        check_length(256 * math.prod(self.grid))
-        self.register_buffer("_bins", _uniform_bins(), persistent=False)
+        check_length(_PATTERNS * math.prod(self.grid))
 
     def describe(self, batch: Batch) -> Tensor:
-        red, green, blue = batch.pixels.int().unbind(1)
-        gray = (19595 * red + 38470 * green + 7471 * blue + (1 << 15)) >> 16  # BT.601
-        counts = _region_counts(_binary_patterns(gray), 256, self.grid)
-        merged = counts.new_zeros(*counts.shape[:2], _PATTERNS).index_add_(2, self._bins, counts)
-        return shares(merged)
+        return pixel_shares(batch.pixels, "lbp", [_PATTERNS], *self.grid)
 
 
-def _counts_shape(pixels: Tensor, bins: int, grid: list[int]) -> Tensor:
-    return pixels.new_empty(pixels.shape[0], grid[0] * grid[1], bins**3, dtype=torch.int32)
+def _shares_shape(pixels: Tensor, code: str, bins: list[int], down: int, across: int) -> Tensor:
+    return pixels.new_empty(pixels.shape[0], down * across * math.prod(bins), dtype=torch.float32)
 
 
-@operator(_counts_shape)
-@kernel(cpu="hmlc.descriptors.histograms_numba:color_counts")
-def color_counts(pixels: Tensor, bins: int, grid: list[int]) -> Tensor:
-    red, green, blue = (pixels.int() * bins >> 8).unbind(1)
-    return _region_counts((red * bins + green) * bins + blue, bins**3, grid)
+@operator(_shares_shape)
+@kernel(cpu="hmlc.descriptors.histograms_numba:pixel_shares")
+def pixel_shares(pixels: Tensor, code: str, bins: list[int], down: int, across: int) -> Tensor:
+    """Each code's share of the pixels in each region of an even grid: (N, regions · codes)."""
+    (photos, _, rows, columns), length, device = pixels.shape, math.prod(bins), pixels.device
+    codes = {"rgb": _rgb_codes, "hsv": _hsv_codes, "lbp": _pattern_codes}[code](pixels.int(), *bins)
+    if down > 1:
+        codes += _offsets(rows, down, across * length, device)[:, None]
+    if across > 1:
+        codes += _offsets(columns, across, length, device)
+    index, counts = codes.flatten(1).long(), codes.new_zeros(photos, down * across * length)
+    counts.scatter_add_(1, index, counts.new_ones(1).expand_as(index))
+    return shares(counts.view(photos, down * across, length))
 
 
-def _binary_patterns(gray: Tensor) -> Tensor:
-    """For each pixel, a bit for each neighbour on the unit circle that is at least as bright."""
-    rows, columns = gray.shape[1:]
-    padded = functional.pad(gray, (1, 1, 1, 1))
-    rises = [
-        padded[:, 1 + down : 1 + down + rows, 1 + right : 1 + right + columns] - gray
-        for down, right in _NEIGHBOURS
-    ]
+def shares(counts: Tensor) -> Tensor:
+    """Turn (N, regions, bins) into (N, regions · bins), each region summing to 1, or to 0 if empty."""
+    return (counts.float() / counts.sum(2, keepdim=True).clamp_(min=1)).flatten(1)
+
+
+@constant
+def _offsets(length: int, regions: int, step: int) -> Tensor:
+    return (torch.arange(length) * regions // length * step).int()
+
+
+def _rgb_codes(pixels: Tensor, bins: int, *_: int) -> Tensor:
+    red, green, blue = pixels.mul_(bins).bitwise_right_shift_(8).unbind(1)
+    return blue.add(green, alpha=bins).add_(red, alpha=bins * bins)
+
+
+def _hsv_codes(pixels: Tensor, hues: int, saturations: int, values: int) -> Tensor:
+    """In integers, because many 8-bit colours lie exactly on the edge of a bin."""
+    (red, green, blue), value = pixels.unbind(1), pixels.amax(1)
+    chroma = value - pixels.amin(1)
+    hue = torch.where(value == green, (blue - red).add_(chroma, alpha=2), (red - green).add_(chroma, alpha=4))
+    turn = (6 * chroma).clamp_(min=1)
+    codes = torch.where(value == red, green - blue, hue).remainder_(turn).mul_(hues).floor_divide_(turn)
+    saturation = chroma.mul_(saturations).floor_divide_(value.clamp(min=1)).clamp_(max=saturations - 1)
+    codes = saturation.add_(codes, alpha=saturations)
+    return value.mul_(values).floor_divide_(255).clamp_(max=values - 1).add_(codes, alpha=values)
+
+
+def _pattern_codes(pixels: Tensor, _: int) -> Tensor:
+    """A pixel's pattern has a bit for each neighbour on the unit circle that is at least as bright."""
+    red, green, blue = pixels.unbind(1)
+    gray = (red * LUMA[0]).add_(green, alpha=LUMA[1]).add_(blue, alpha=LUMA[2]).add_(1 << 15) >> 16
+    around = functional.pad(gray, (1, 1, 1, 1)).unfold(1, gray.shape[1], 1).unfold(2, gray.shape[2], 1)
+    rises = [around[:, 1 + down, 1 + right] - gray for down, right in _NEIGHBOURS]
     patterns = torch.full_like(gray, 255)
     for bit, rise in enumerate(rises):
         if bit % 2:
-            # Bilinear weights on a diagonal stand as √2 − 1 to 1. In integers a tie stays a tie.
-            rise = (rises[bit - 1] + rises[(bit + 1) % 8]).mul_(985).add_(rise, alpha=2378)
+            rise = (rises[bit - 1] + rises[(bit + 1) % 8]).mul_(BESIDE).add_(rise, alpha=DIAGONAL)
         patterns.add_(rise >> 31, alpha=1 << bit)
-    return patterns
+    return uniform_bins(pixels.device).index_select(0, patterns.flatten()).view_as(patterns)
 
 
-def _uniform_bins() -> Tensor:
+@constant
+def uniform_bins() -> Tensor:
     """The bin of each pattern: one per length and start of a single run of ones, and one for the rest."""
     bins = [_PATTERNS - 1] * 256
     bins[0], bins[255] = 0, _PATTERNS - 2
@@ -112,19 +143,4 @@ def _uniform_bins() -> Tensor:
         for turn in range(8):
             run = ((1 << length) - 1) * 0x101
             bins[run >> turn & 255] = 1 + (length - 1) * 8 + turn
-    return torch.tensor(bins)
-
-
-def _region_counts(codes: Tensor, bins: int, grid: Sequence[int]) -> Tensor:
-    """Count codes (N, H, W) in each region of an even grid: (N, regions, bins) int32."""
-    photos, rows, columns = codes.shape
-    down = torch.arange(rows, device=codes.device) * grid[0] // rows
-    across = torch.arange(columns, device=codes.device) * grid[1] // columns
-    index = (codes + (down[:, None] * grid[1] + across) * bins).flatten(1)
-    counts = torch.zeros(photos, grid[0] * grid[1] * bins, dtype=torch.int32, device=codes.device)
-    return counts.scatter_add_(1, index, counts.new_ones(1).expand_as(index)).unflatten(1, (-1, bins))
-
-
-def shares(counts: Tensor) -> Tensor:
-    """Turn (N, regions, bins) into (N, regions · bins), each region summing to 1, or to 0 if empty."""
-    return (counts.float() / counts.sum(2, keepdim=True).clamp_(min=1)).flatten(1)
+    return torch.tensor(bins, dtype=torch.int32)

@@ -1,7 +1,6 @@
 """CPU twins of the search for the nearest centre: int8 products in tiles that stay in cache."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,9 +8,10 @@ from torch import Tensor
 
 from pcanet_torch.backend import multiplies_bytes
 from pcanet_torch.jit import compiled
+from pcanet_torch.simd import WIDE, aligned, load, store, zeros
 from pcanet_torch.threads import parallel_ranges
 
-Array = np.ndarray[Any, Any]
+from .vectors_numba import Array, copy_transposed, multiply, where_below
 
 
 def nearest_bytes(points: Tensor, centers: Tensor) -> Tensor:
@@ -28,10 +28,14 @@ def nearest_bytes(points: Tensor, centers: Tensor) -> Tensor:
 
 
 def nearest_floats(points: Tensor, centers: Tensor) -> Tensor:
-    """Rule centres out by a bound from 8-bit copies, and measure in float32 the few that remain."""
-    if not _has_int8_units(centers) or centers.numel() < 1 << 14 or centers.shape[1] > 1 << 16:
-        return NotImplemented
+    """Of many centres, rule most out by a bound from 8-bit copies, and measure in float32 the others."""
     origin, exact = centers.mean(0).numpy(), centers.contiguous().numpy()
+    if not _has_int8_units(centers) or centers.numel() < 1 << 15 or not 32 <= centers.shape[1] <= 1 << 16:
+        rows, nearest = points.contiguous().numpy(), np.empty(len(points), np.int64)
+        least = max(WIDE, (1 << 21) // exact.size // 4)
+        slopes = np.column_stack([-2 * (exact - origin), np.square(exact - origin).sum(1)])
+        parallel_ranges(lambda a, b: _measure_all(rows[a:b], origin, slopes, nearest[a:b]), len(rows), least)
+        return torch.from_numpy(nearest)
     rounded, theirs = _round(exact, origin)
 
     def search(part: Tensor, products: Tensor, out: Array) -> None:
@@ -60,6 +64,28 @@ def _in_tiles(search: Callable[[Tensor, Tensor, Array], None], points: Tensor, c
 
     parallel_ranges(work, len(points), at_once)
     return torch.from_numpy(nearest)
+
+
+@compiled
+def _measure_all(points: Array, origin: Array, slopes: Array, out: Array) -> None:
+    """The arg-min of `slopes` times (point − origin, 1), with a point in each lane."""
+    tile, scores = aligned(len(origin) + 1, WIDE), aligned(64, WIDE)
+    tile[:] = 1
+    for first in range(0, len(points), WIDE):
+        copy_transposed(points[first : first + WIDE], tile)
+        for n in range(len(origin)):
+            store(tile, n * WIDE, load(tile, n * WIDE, WIDE) - origin[n])
+        least, nearest = zeros(WIDE) + np.float32(np.inf), zeros(WIDE)
+        for start in range(0, len(slopes), len(scores)):
+            block = slopes[start : start + len(scores)]
+            multiply(block, tile, scores, False)
+            for n in range(len(block)):
+                score = load(scores, n * WIDE, WIDE)
+                nearest = where_below(score, least, np.float32(start + n), nearest)
+                least = where_below(score, least, score, least)
+        store(scores, 0, nearest)
+        for lane in range(min(WIDE, len(points) - first)):
+            out[first + lane] = scores[0, lane]
 
 
 @compiled

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from pcanet_torch.pcanet.network import PCANet
 
-from .base import Batch, Descriptor, as_pair, floats, resized
+from .base import Descriptor, as_pair
+from .batches import Batch, floats, resized
 
 
 class PCANetDescriptor(Descriptor):
@@ -35,15 +36,18 @@ class PCANetDescriptor(Descriptor):
         return bool(self.net.stages[0].weight.numel())
 
     def sample(self, batch: Batch) -> Sequence[Tensor]:
-        pixels = batch.shared(resized, self.size)
-        pixels = pixels if self.net.in_channels == 3 else pixels.mean(1, keepdim=True)
-        return (pixels * 255).round_().byte().split(1)
+        return self._input(batch).split(1)
 
     def learn(self, samples: Tensor) -> None:
         self.net.fit(samples)
 
     def describe(self, batch: Batch) -> Tensor:
-        return self.net(torch.cat(list(self.sample(batch)))).float()
+        return self.net(self._input(batch)).float()
+
+    def _input(self, batch: Batch) -> Tensor:
+        pixels = batch.shared(resized, self.size)
+        pixels = pixels if self.net.in_channels == 3 else pixels.mean(1, keepdim=True)
+        return (pixels * 255).round_().byte()
 
     def settings(self) -> dict[str, Any]:
         return {"net": self.net.settings(), "size": self.size}

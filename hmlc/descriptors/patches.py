@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .base import Batch, floats
+from .batches import Batch, floats
 from .points import grid_points
 from .sift import sampled_sift
 
@@ -73,14 +73,10 @@ def _pixels(batch: Batch) -> Tensor:
 
 
 def _sift(batch: Batch) -> Tensor:
-    """Square roots of dense opponent SIFT."""
+    """Dense opponent SIFT, in bytes."""
     sizes = [len(where) for where in batch.shared(grid_points).values()]
     scales = sampled_sift(batch, "opponent", "dense").split(sizes)
-    return (
-        torch.cat([rows.unflatten(0, (len(batch), len(rows) // len(batch))) for rows in scales], 1)
-        .float()
-        .sqrt_()
-    )
+    return torch.cat([rows.unflatten(0, (len(batch), len(rows) // len(batch))) for rows in scales], 1)
 
 
 class Local(NamedTuple):

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .base import Batch, floats
+from .batches import Batch, floats
 
 
 def plane(batch: Batch, name: str, octave: int) -> Tensor:
@@ -20,7 +20,7 @@ def plane(batch: Batch, name: str, octave: int) -> Tensor:
     red, green, blue = batch.shared(floats).unbind(1)
     match name:
         case "luma":
-            return 0.299 * red + 0.587 * green + 0.114 * blue
+            return (0.299 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
         case "red" | "green" | "blue":
             return {"red": red, "green": green, "blue": blue}[name]
         case "red-green":

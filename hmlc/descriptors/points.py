@@ -3,34 +3,38 @@
 Points are a dict from a scale in pixels to a (P, 3) int64 tensor of photo, row and column.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from pcanet_torch.backend import kernel, operator
 from pcanet_torch.model import Model
 
-from .base import Batch, checked_batch, positive
+from .base import positive
+from .batches import Batch, checked_photos, constant, in_batches
 from .planes import plane
-from .smoothing import blur, differences
+from .smoothing import blur, differences, gaussian, separable_filter
 
 Points = dict[float, Tensor]
 
 CELL_PER_SCALE = 3
+_GRID_STEP, _GRID_SCALES = 6, (1.2, 2.0)
 _SCALES = tuple(1.2 * 2 ** (level / 2) for level in range(-1, 8))
 
 
 class DenseGrid(Model):
     """Points every `step` pixels at each of `scales`, as far out as a SIFT window fits in the photo."""
 
-    def __init__(self, step: int = 6, scales: Sequence[float] = (1.2, 2.0)) -> None:
+    def __init__(self, step: int = _GRID_STEP, scales: Sequence[float] = _GRID_SCALES) -> None:
         super().__init__()
         self.step = positive("step", step, 4096)
         self.scales = tuple(map(checked_scale, scales))
 
     def forward(self, images: Any) -> Points:
-        return grid_points(checked_batch(images, self.device), self.step, self.scales)
+        return _grid(checked_photos(images).shape, self.step, self.scales, self.device)
 
 
 class HarrisLaplace(Model):
@@ -48,7 +52,19 @@ class HarrisLaplace(Model):
         self.threshold = threshold
 
     def forward(self, images: Any) -> Points:
-        return corner_points(checked_batch(images, self.device), self.k, self.threshold)
+        found: list[Points] = []
+
+        def search(part: slice, batch: Batch) -> None:
+            points = corner_points(batch.blacked_out(), self.k, self.threshold)
+            for where in points.values() if part.start else ():
+                where[:, 0] += part.start
+            found.append(points)
+
+        in_batches(search, checked_photos(images), self.device)
+        if len(found) == 1:
+            return found[0]
+        none = torch.empty(0, 3, dtype=torch.int64, device=self.device)
+        return {scale: torch.cat([none, *(points[scale] for points in found)]) for scale in _SCALES[1:-1]}
 
 
 def checked_scale(scale: float) -> float:
@@ -57,35 +73,55 @@ def checked_scale(scale: float) -> float:
     return float(scale)
 
 
-def grid_points(batch: Batch, step: int = 6, scales: tuple[float, ...] = (1.2, 2.0)) -> Points:
-    photos, _, rows, columns = batch.pixels.shape
-    device = batch.pixels.device
+def grid_points(batch: Batch) -> Points:
+    return _grid(batch.pixels.shape, _GRID_STEP, _GRID_SCALES, batch.pixels.device)
 
+
+def _grid(shape: torch.Size, step: int, scales: tuple[float, ...], device: torch.device) -> Points:
     def centred(length: int, margin: int) -> Tensor:
         count = max(0, (length - 2 * margin) // step + 1)
-        return torch.arange(count, device=device) * step + (length - (count - 1) * step) // 2
+        first = (length - (count - 1) * step) // 2
+        return torch.arange(first, first + count * step, step, device=device)
 
-    points = {}
+    photos, points = torch.arange(shape[0], device=device), {}
     for scale in scales:
         margin = round(2 * CELL_PER_SCALE * scale)
-        axes = torch.arange(photos, device=device), centred(rows, margin), centred(columns, margin)
+        axes = photos, centred(shape[2], margin), centred(shape[3], margin)
         points[scale] = torch.stack(torch.meshgrid(*axes, indexing="ij"), 3).view(-1, 3)
     return points
 
 
 def corner_points(batch: Batch, k: float = 0.06, threshold: float = 1e-10) -> Points:
-    smooth = [blur(batch.shared(plane, "luma", 0), scale) for scale in _SCALES]
-    points = {}
-    for level, scale in enumerate(_SCALES[1:-1], 1):
-        # Derivatives are taken one level down, at 0.7 of the scale over which they are averaged.
-        right, up = (part.mul_(_SCALES[level - 1] / 2) for part in differences(smooth[level - 1]))
-        products = torch.cat([right * right, up * up, right * up])
-        xx, yy, xy = blur(products, scale).tensor_split(3)
-        strength = (xx * yy).sub_(xy.square_()).sub_((xx + yy).square_(), alpha=k)
-        corners = _peaks(strength, threshold)
-        below, here, above = (_laplacian(smooth[n], corners, _SCALES[n]) for n in range(level - 1, level + 2))
-        points[scale] = corners[(here > below) & (here > above)]
+    luma, points = batch.shared(plane, "luma", 0), {}
+    levels = [blur(luma, scale) for scale in _SCALES[:2]]
+    for scale, coarser in itertools.pairwise(_SCALES[1:]):
+        levels = [*levels[-2:], blur(luma, coarser)]
+        taps = gaussian(scale, luma.device)
+        points[scale] = level_corners(levels[0], levels[1], levels[2], taps, scale, k, threshold)
     return points
+
+
+@operator(lambda finer, *_: finer.new_empty(torch.library.get_ctx().new_dynamic_size(), 3, dtype=torch.int64))
+@kernel(cpu="hmlc.descriptors.points_numba:level_corners")
+def level_corners(
+    finer: Tensor, here: Tensor, coarser: Tensor, taps: Tensor, scale: float, k: float, threshold: float
+) -> Tensor:
+    """The corners (P, 3) at `scale`, from its Gaussian `taps` and the photos blurred at scales √2 apart."""
+    # Derivatives are taken one level down, at 0.7 of the scale over which they are averaged.
+    right, up = (part.mul_(scale / 8**0.5) for part in differences(finer))
+    xx, yy, xy = separable_filter(torch.cat([right * right, up * up, right * up]), taps).tensor_split(3)
+    corners = _peaks((xx * yy).sub_(xy.square_()).sub_((xx + yy).square_(), alpha=k), threshold)
+    rows, columns = here.shape[1:]
+    at = corners[:, 2].add(corners[:, 1], alpha=columns).add_(corners[:, 0], alpha=rows * columns)
+    crosses = _cross(columns, here.device) + at
+    values = torch.stack([level.take(crosses) for level in (finer, here, coarser)])
+    below, own, above = (values[:, 1:] - values[:, :1]).sum(1).abs_()
+    return corners[own > torch.maximum(below / 2, 2 * above)]  # a Laplacian is normalised by scale²
+
+
+@constant
+def _cross(columns: int) -> Tensor:
+    return torch.tensor([[0], [-1], [1], [-columns], [columns]])
 
 
 def _peaks(strength: Tensor, threshold: float) -> Tensor:
@@ -97,14 +133,6 @@ def _peaks(strength: Tensor, threshold: float) -> Tensor:
     peaks = (strength[:, 1:-1, 1:-1] >= highest).nonzero()
     peaks[:, 1:] += 1
     return peaks
-
-
-def _laplacian(smooth: Tensor, points: Tensor, scale: float) -> Tensor:
-    """The size of the scale-normalised Laplacian at points off the border."""
-    rows, columns = smooth.shape[1:]
-    at = (points[:, 0] * rows + points[:, 1]) * columns + points[:, 2]
-    around = smooth.take(torch.stack([at - 1, at + 1, at - columns, at + columns]))
-    return (around - smooth.take(at)).sum(0).abs_() * scale**2
 
 
 SAMPLINGS: dict[str, Callable[[Batch], Points]] = {"dense": grid_points, "harris": corner_points}

@@ -11,7 +11,7 @@ from torch.nn import functional
 from pcanet_torch.backend import kernel, operator
 from pcanet_torch.model import Model, as_tensor
 
-from .base import Batch, checked_batch
+from .batches import Batch, checked_photos, constant
 from .planes import plane
 from .points import CELL_PER_SCALE, SAMPLINGS, Points, checked_scale, grid_points
 from .smoothing import blur, differences
@@ -44,9 +44,9 @@ class SIFT(Model):
         self.color = checked_color(color)
 
     def forward(self, images: Any, points: Mapping[float, Any] | None = None) -> Tensor:
-        batch = checked_batch(images, self.device)
+        batch = Batch(checked_photos(images).to(self.device)).blacked_out()
         where = grid_points(batch) if points is None else _checked_points(points, batch)
-        return torch.cat([describe_part(batch, part, where) for part in COLORS[self.color]], 1)
+        return _side_by_side([describe_part(batch, part, where) for part in COLORS[self.color]])
 
 
 def checked_color(color: str) -> str:
@@ -83,7 +83,11 @@ def describe_part(batch: Batch, part: str, points: Points) -> Tensor:
 
 def sampled_sift(batch: Batch, color: str, sampling: str) -> Tensor:
     """SIFT at all the points of one of `SAMPLINGS`. Colour spaces share their common parts."""
-    return torch.cat([batch.shared(_sampled_part, part, sampling) for part in COLORS[color]], 1)
+    return _side_by_side([batch.shared(_sampled_part, part, sampling) for part in COLORS[color]])
+
+
+def _side_by_side(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 
 def _sampled_part(batch: Batch, part: str, sampling: str) -> Tensor:
@@ -129,11 +133,12 @@ def angle_histograms(
     return (functional.normalize(clipped) * gain + 0.5).clamp_(max=255).byte()
 
 
-def _cell_weights(cells: int, width: float, device: torch.device) -> Tensor:
+@constant
+def _cell_weights(cells: int, width: float) -> Tensor:
     """What each pixel along one axis of a window gives each cell: a tent under a Gaussian."""
     radius = math.ceil((cells + 1) / 2 * width) - 1
-    offsets = torch.arange(-radius, radius + 1, dtype=torch.float32, device=device) / width
-    centres = torch.arange(cells, dtype=torch.float32, device=device) - (cells - 1) / 2
+    offsets = torch.arange(-radius, radius + 1, dtype=torch.float32) / width
+    centres = torch.arange(cells, dtype=torch.float32) - (cells - 1) / 2
     return (1 - (offsets - centres[:, None]).abs()).clamp_(min=0) * torch.exp(-2 * (offsets / cells) ** 2)
 
 

@@ -4,7 +4,6 @@ Inner loops index from 0 or with unsigned offsets: a possibly negative index sto
 """
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,8 +13,7 @@ from pcanet_torch.jit import compiled
 from pcanet_torch.threads import parallel_ranges
 
 from .sift import FAINTEST
-
-Array = np.ndarray[Any, Any]
+from .vectors_numba import Array
 
 
 def angle_histograms(

@@ -8,11 +8,17 @@ from torch.nn import functional
 
 from pcanet_torch.backend import kernel, operator
 
+from .batches import constant
+
 
 def blur(planes: Tensor, sigma: float) -> Tensor:
+    return separable_filter(planes.contiguous(), gaussian(sigma, planes.device))
+
+
+@constant
+def gaussian(sigma: float) -> Tensor:
     radius = math.ceil(3 * sigma)
-    offsets = torch.arange(-radius, radius + 1, dtype=torch.float32, device=planes.device)
-    return separable_filter(planes.contiguous(), offsets.square_().mul_(-0.5 / sigma**2).softmax(0))
+    return torch.arange(-radius, radius + 1, dtype=torch.float32).square_().mul_(-0.5 / sigma**2).softmax(0)
 
 
 @operator(lambda planes, taps: torch.empty_like(planes))

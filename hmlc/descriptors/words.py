@@ -7,7 +7,8 @@ from torch import Tensor
 
 from pcanet_torch import ranks
 
-from .base import Batch, Descriptor, as_pair, check_length, checked_seed, positive
+from .base import Descriptor, as_pair, check_length, checked_seed, positive
+from .batches import Batch
 from .histograms import shares
 from .kmeans import KMeans
 from .points import SAMPLINGS

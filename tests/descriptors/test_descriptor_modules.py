@@ -6,9 +6,13 @@ from functools import partial
 import pytest
 import torch
 from torch import nn
+from torch._subclasses import FakeTensorMode
 
 import hmlc
 from hmlc import descriptors as d
+from hmlc.descriptors.batches import Batch
+from hmlc.descriptors.fisher import mixture_sums
+from hmlc.descriptors.patches import LOCALS
 from hmlc.descriptors.sift import COLORS
 
 KINDS = {
@@ -143,9 +147,6 @@ def test_few_points_give_a_smaller_codebook(crops):
 
 
 def test_fisher_vector_is_the_gradient_of_the_likelihood(crops):
-    from hmlc.descriptors.base import Batch
-    from hmlc.descriptors.patches import LOCALS
-
     fisher = d.FisherVector("pixels", 4).fit(crops)
     points = (LOCALS["pixels"].extract(Batch(crops[:1]))[0] @ fisher.axes).double()
     means, spreads = (part.double().requires_grad_() for part in (fisher.means, fisher.variances.sqrt()))
@@ -154,6 +155,26 @@ def test_fisher_vector_is_the_gradient_of_the_likelihood(crops):
     gradient = torch.cat([means.grad * spreads, spreads.grad * spreads / 2**0.5], 1).detach()
     gradient = (gradient / fisher.priors.sqrt()[:, None]).flatten()
     assert torch.cosine_similarity(gradient.sign() * gradient.abs().sqrt(), fisher(crops[:1])[0], 0) > 0.999
+
+
+@pytest.mark.parametrize("sizes", [(0, 4, 2, 1), (77, 9, 3, 5), (2100, 40, 17, 33)])
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
+def test_the_mixture_twin_matches_its_definition(sizes, dtype):
+    (count, width, dimensions, components), generator = sizes, torch.Generator().manual_seed(0)
+    points = (torch.rand(2, count, width, generator=generator) * 4).to(dtype)
+    axes = torch.randn(width, dimensions, generator=generator) / width
+    slopes = 3 * torch.randn(components, 2 * dimensions + 1, generator=generator)
+    expected = mixture_sums.__wrapped__(points, axes, slopes)
+    torch.testing.assert_close(mixture_sums(points, axes, slopes), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["rgb", "lbp", "gist", "dense", "texture", "sift"])
+def test_tracing_leaves_no_fake_constant_behind(kind, crops):
+    module = KINDS[kind]().fit(crops)
+    expected = module(crops)
+    with FakeTensorMode(allow_non_fake_inputs=True):
+        assert module(torch.empty(crops.shape)).shape == expected.shape
+    assert torch.equal(module(crops), expected)
 
 
 def test_bad_input_is_named(crops):

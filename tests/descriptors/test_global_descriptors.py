@@ -1,10 +1,14 @@
+import colorsys
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
-from hmlc.descriptors import GIST, LBP, RGBHistogram
-from hmlc.descriptors.histograms import color_counts
+from hmlc.descriptors import GIST, LBP, HSVHistogram, RGBHistogram
+from hmlc.descriptors.batches import planar, rounded_to_bytes
+from hmlc.descriptors.gist import gabor_energies
+from hmlc.descriptors.histograms import pixel_shares
 from pcanet_torch.images import load_image
 
 
@@ -15,10 +19,41 @@ def test_rgb_histogram_matches_numpy(crops, device):
         np.testing.assert_allclose(row, counts.ravel() / counts.sum(), rtol=1e-6)
 
 
-@pytest.mark.parametrize(("bins", "grid"), [(8, [1, 1]), (3, [3, 2]), (5, [1, 7])])
-def test_the_colour_twin_matches_its_definition(scenes, bins, grid):
-    photos = torch.cat([scenes, scenes.flip(2), scenes[:1]])
-    assert torch.equal(color_counts(photos, bins, grid), color_counts.__wrapped__(photos, bins, grid))
+@pytest.mark.parametrize("grid", [(1, 1), (3, 2), (5, 7)])
+@pytest.mark.parametrize(("code", "bins"), [("rgb", [5] * 3), ("hsv", [64, 3, 51]), ("lbp", [59])])
+def test_the_histogram_twin_matches_its_definition(scenes, code, bins, grid):
+    noise = torch.randint(
+        256, scenes[:1].shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
+    )
+    for photos in torch.cat([scenes, noise]), noise[..., :2, :3], scenes[:1].reshape(1, 3, 8, -1):
+        args = photos, code, bins, *grid
+        assert torch.equal(pixel_shares(*args), pixel_shares.__wrapped__(*args))
+
+
+def test_hsv_histogram_matches_colorsys(crops):
+    colors = np.array([colorsys.rgb_to_hsv(*pixel) for pixel in (crops[1].flatten(1).T.numpy() / 255)])
+    counts = np.histogramdd((colors + 1e-9).clip(0, 1), (16, 6, 6), [(0, 1)] * 3)[0]
+    np.testing.assert_allclose(HSVHistogram(grid=1)(crops[1:2])[0], counts.ravel() / counts.sum(), rtol=1e-6)
+
+
+@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
+def test_the_input_twins_match_their_definitions(layout):
+    images = torch.rand(5, 3, 301, 403, generator=torch.Generator().manual_seed(0)) * 1.2 - 0.1
+    images[0, 2, 300, 402], images[2, 0, 0, 0], images[3, 1, 7, 7] = torch.nan, 1.6, -torch.inf
+    images = images.contiguous(memory_format=layout)
+    (pixels, spoilt), expected = rounded_to_bytes(images), rounded_to_bytes.__wrapped__(images)
+    assert torch.equal(pixels, expected[0]) and pixels.is_contiguous() and expected[0].is_contiguous()
+    assert spoilt.tolist() == expected[1].tolist() == [True, False, True, True, False]
+    assert torch.equal(planar(pixels.contiguous(memory_format=layout)), pixels)
+
+
+@pytest.mark.parametrize("size", [8, 16, 20, 48, 96, 128])
+def test_the_gabor_twin_matches_its_definition(size):
+    generator = torch.Generator().manual_seed(size)
+    spectra = torch.randn(3, size, size, dtype=torch.complex64, generator=generator)
+    bank = torch.rand(5, size, size, generator=generator)
+    expected = gabor_energies.__wrapped__(spectra, bank)
+    torch.testing.assert_close(gabor_energies(spectra, bank), expected, rtol=1e-5, atol=0)
 
 
 def test_regions_come_row_by_row():

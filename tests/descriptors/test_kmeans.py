@@ -18,9 +18,12 @@ def test_nearest_is_exact_and_ties_go_to_the_first(backend, count, words, width,
     assert torch.equal(nearest_bytes(points.byte().to(backend), centers.byte().to(backend)).cpu(), expected)
 
 
-@settings(max_examples=10)
+@settings(max_examples=20)
 @given(
-    st.integers(260, 500), st.integers(64, 130), st.sampled_from([1, 3, 9]), st.sampled_from([1e-6, 1, 1e9])
+    st.sampled_from([11, 65, 520]),
+    st.sampled_from([3, 64, 130]),
+    st.sampled_from([1, 3, 9]),
+    st.sampled_from([1e-6, 1, 1e9]),
 )
 def test_nearest_float_centre_survives_outliers_and_any_scale(device, words, width, power, scale):
     values = torch.randn(words + 90, width, generator=torch.Generator().manual_seed(words)) ** power * scale

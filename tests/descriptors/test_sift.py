@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
+from hmlc import use_backend
 from hmlc.descriptors import SIFT, DenseGrid, HarrisLaplace
-from hmlc.descriptors.base import Batch
+from hmlc.descriptors.batches import Batch
 from hmlc.descriptors.planes import plane
 from hmlc.descriptors.sift import COLORS, _cell_weights, angle_histograms
 from hmlc.descriptors.smoothing import blur, separable_filter
@@ -115,6 +116,28 @@ def test_harris_laplace_turns_with_the_photo(scenes):
     found = {(scale, 319 - x, y) for scale, where in upright.items() for _, y, x in where.tolist()}
     again = {(scale, y, x) for scale, where in turned.items() for _, y, x in where.tolist()}
     assert len(found) > 100 and len(found & again) > 0.98 * len(found | again)
+
+
+@pytest.mark.parametrize("size", [(213, 320), (5, 33), (70, 9)])
+def test_the_corner_twin_matches_its_definition(scenes, size):
+    def corners():
+        found = HarrisLaplace()(scenes if size[0] > 99 else noise)
+        return [(scale, *point) for scale, where in found.items() for point in where.tolist()]
+
+    noise = torch.rand(6, 1, *size, generator=torch.Generator().manual_seed(0))
+    with use_backend("torch"):
+        expected = set(corners())
+    found = corners()
+    assert expected and found == sorted(found) and len(expected ^ set(found)) <= 0.01 * len(expected)
+
+
+def test_corners_do_not_depend_on_the_batch(crops):
+    images = (crops / 255).repeat(5, 1, 1, 1)
+    images[38, 0, 0, 0] = torch.nan
+    for where, alone in zip(
+        HarrisLaplace()(images).values(), HarrisLaplace()(crops[7:]).values(), strict=True
+    ):
+        assert torch.equal(where[where[:, 0] >= 38], alone + torch.tensor([39, 0, 0]))
 
 
 @pytest.mark.parametrize("size", [(40, 40), (1, 1), (2, 50)])

@@ -1,0 +1,70 @@
+"""The CPU twin of a Fisher vector's sums, on tiles of points that lie across a vector's lanes."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcanet_torch.jit import compiled
+from pcanet_torch.simd import HALF, WIDE, aligned, load, store, zeros
+from pcanet_torch.threads import parallel_map
+
+from .fisher import LEAST_LOGIT
+from .vectors_numba import Array, copy_transposed, larger, multiply
+
+
+def mixture_sums(points: Tensor, axes: Tensor, slopes: Tensor) -> Tensor:
+    source, turn, weights = points.numpy(), axes.T.contiguous().numpy(), slopes.contiguous().numpy()
+    photos, count, _ = source.shape
+    pieces = 2 * (count // 2048 + 1)
+    out = np.empty((photos, pieces, *weights.shape), np.float32)
+
+    def work(index: int) -> None:
+        photo, piece = divmod(index, pieces)
+        rows = source[photo, count * piece // pieces : count * (piece + 1) // pieces]
+        rows = np.sqrt(rows, dtype=np.float32) if rows.dtype == np.uint8 else rows
+        _sums(np.ascontiguousarray(rows), turn, weights, out[photo, piece])
+
+    parallel_map(work, range(photos * pieces))
+    return torch.from_numpy(out.sum(1))
+
+
+@compiled(error_model="numpy")
+def _sums(points: Array, axes: Array, slopes: Array, out: Array) -> None:
+    (components, width), dimensions = slopes.shape, len(axes)
+    tile, powers, shares = aligned(points.shape[1], WIDE), aligned(width, WIDE), aligned(components, WIDE)
+    rounded_up = -(-width // HALF) * HALF
+    weighted, sums, totals = aligned(WIDE, rounded_up), aligned(components, rounded_up), aligned(1, WIDE)
+    tile[:], weighted[:], sums[:] = 0, 0, 0
+    for first in range(0, len(points), WIDE):
+        copy_transposed(points[first : first + WIDE], tile)
+        multiply(axes, tile, powers, False)
+        for n in range(dimensions):
+            values = load(powers, n * WIDE, WIDE)
+            store(powers, (dimensions + n) * WIDE, values * values)
+        powers[-1] = 1
+        multiply(slopes, powers, shares, False)
+        highest, total = load(shares, 0, WIDE), zeros(WIDE)
+        for n in range(components):
+            highest = larger(highest, load(shares, n * WIDE, WIDE))
+        for n in range(components):
+            # Taylor's series for the 32nd root of the exponential, then five squarings.
+            small = larger(load(shares, n * WIDE, WIDE) - highest, np.float32(LEAST_LOGIT)) * np.float32(
+                1 / 32
+            )
+            values = zeros(WIDE) + np.float32(1 / 40320)
+            for factorial in 5040, 720, 120, 24, 6, 2, 1, 1:
+                values = values * small + np.float32(1 / factorial)
+            for _ in range(5):
+                values = values * values
+            store(shares, n * WIDE, values)
+            total = total + values
+        store(totals, 0, total)
+        for lane in range(WIDE):
+            totals[0, lane] = np.float32(first + lane < len(points)) / totals[0, lane]
+        for n in range(width):
+            store(powers, n * WIDE, load(powers, n * WIDE, WIDE) * load(totals, 0, WIDE))
+        copy_transposed(powers, weighted)
+        multiply(shares, weighted, sums, True)
+    for component in range(components):
+        for n in range(width):
+            out[component, n] = sums[component, n]
