@@ -15,7 +15,7 @@ from pcanet_torch.memory import piece_bytes
 from pcanet_torch.model import as_tensor
 
 from .hierarchy import Hierarchy
-from .matrices import as_scores, check_width, in_order, paired
+from .matrices import as_scores, check_width, has_nan, in_order, paired, true_cells
 from .ranking import Ranking, rank
 from .rules import LabelRules, rule_columns
 
@@ -83,12 +83,12 @@ def choose_thresholds(truth: Any, scores: Any, per_label: bool = False) -> Tenso
     five positives or more gets its own. Rows of NaN, which no tree left out, are passed over.
     """
     truth, scores = paired(truth, scores)
-    if scores.numel() and scores.max().isnan():
+    if has_nan(scores):
         scored = ~scores.isnan().any(1)
         truth, scores = truth[scored], scores[scored]
-    common = _best_thresholds(rank(truth, scores, pooled=True)).nan_to_num(0.5).repeat(scores.shape[1])
+    common = _best_thresholds(rank(truth, scores, pooled=True)).nan_to_num(0.5).expand(scores.shape[1])
     if not per_label:
-        return common
+        return common.clone()
     ranking = rank(truth, scores)
     own = _best_thresholds(ranking)
     return torch.where(own.isnan() | (ranking.positives < _POSITIVES_FOR_OWN_THRESHOLD), common, own)
@@ -155,15 +155,19 @@ def _drop_breaches(
 def _best_thresholds(ranking: Ranking) -> Tensor:
     """Halfway below the score that gives the best F1, or NaN if no positive scores above 0."""
     true = ranking.true_above + ranking.true_at
-    f1 = 2 * true / (true + ranking.false_above + ranking.false_at + ranking.positives.take(ranking.label))
-    f1 = f1 * (ranking.score > 0)
-    best = torch.zeros_like(ranking.positives).scatter_reduce_(0, ranking.label, f1, "amax")
-    winners = ((f1 == best.take(ranking.label)) & (f1 > 0)).nonzero()[:, 0]
-    score, below = ranking.score[winners], ranking.next_score[winners]
+    claimed = true + ranking.false_above + ranking.false_at
+    half_f1 = true.div_(claimed.add_(ranking.positives.take(ranking.label))).mul_(ranking.score > 0)
+    # Starting just above 0, the best of a label that has no F1 matches none of its entries.
+    best = torch.full_like(ranking.positives, 1e-300).scatter_reduce_(0, ranking.label, half_f1, "amax")
+    winners = true_cells(half_f1 == best.take(ranking.label))
+    label, score, below = (
+        field.take(winners) for field in (ranking.label, ranking.score, ranking.next_score)
+    )
     halfway = (score + below) / 2
     halfway = torch.where(halfway > below, halfway, score)
-    thresholds = halfway.new_full(best.shape, torch.nan)
-    return thresholds.scatter_reduce_(0, ranking.label[winners], halfway, "amax", include_self=False)
+    return halfway.new_full(best.shape, torch.nan).scatter_reduce_(
+        0, label, halfway, "amax", include_self=False
+    )
 
 
 @lru_cache(maxsize=8)

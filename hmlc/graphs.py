@@ -1,7 +1,8 @@
 """From paths or edges to numbered labels, with parents before their children."""
 
 from collections.abc import Iterable
-from itertools import chain, count, filterfalse
+from itertools import chain
+from typing import Any
 
 from pcanet_torch.tables import clean_name
 
@@ -35,60 +36,63 @@ def number_paths(paths: Iterable[str]) -> tuple[dict[str, int], Parents]:
 
 
 def number_edges(edges: Iterable[tuple[str | None, str]]) -> tuple[list[str], Parents, tuple[int, ...]]:
-    """The names, their parents, and the labels that hang from the root as well as from a parent."""
-    pairs = list(edges)
-    if set(map(len, pairs)) - {2} or str in set(map(type, pairs)):
-        wrong = next(edge for edge in pairs if isinstance(edge, str) or len(edge) != 2)
-        raise ValueError(f"edges must be (parent, child) pairs, got {wrong!r}")
-    written = dict.fromkeys(chain.from_iterable(pairs))
-    cleaned = clean_all(["" if name is None else name for name in written])
-    nodes = dict(zip(dict.fromkeys(cleaned), count()))
-    check_size(len(nodes) - 2)
-    node = dict(zip(written, map(nodes.__getitem__, cleaned), strict=True))
-    above: list[list[int]] = [[] for _ in nodes]
-    for parent, child in pairs:
-        above[node[child]].append(node[parent])
-    if "" in nodes and above[nodes[""]]:
-        raise ValueError(
-            f"the edge {next(edge for edge in pairs if node[edge[1]] == nodes[''])!r} has no child"
-        )
+    """The names, their parents, and the labels that hang from the root as well as from a parent.
 
-    names = list(nodes)
-    roots = {n for n, parents in enumerate(above) if not parents and names[n].lower() in ("", "root")}
-    order = _parents_first(above, names)
-    order = [n for n in order if n not in roots]
-    column: list[tuple[int, ...]] = [()] * len(names)
-    for label, n in enumerate(order):
-        column[n] = (label,)
-    parents = tuple(
-        [
-            column[own[0]] if len(own) == 1 else tuple(sorted({label for n in own for label in column[n]}))
-            for own in map(above.__getitem__, order)
-        ]
-    )
-    also_top = [i for i, n in enumerate(order) if len(above[n]) > 1 and parents[i] and roots & {*above[n]}]
-    return [names[n] for n in order], parents, tuple(also_top)
+    Names come in order of appearance, except that parents precede their children.
+    """
+    above = _parent_names(list(edges))
+    # What a name adds to its children's parents: its column, nothing for the root, None while it waits.
+    column: dict[str, Any] = {}
+    names: list[str] = []
+    parents: list[tuple[int, ...]] = []
+    also_top = []
 
-
-def _parents_first(above: list[list[int]], names: list[str]) -> Iterable[int]:
-    """The nodes in their own order, except that parents precede their children."""
-    placed: dict[int, None] = {}
-    for start, parents in enumerate(above):
-        if not parents or (parents[0] if len(parents) == 1 else max(parents)) < start:
-            placed[start] = None
-        trail = None if start in placed else {start: iter(parents)}
-        while trail:
-            node = next(reversed(trail))
-            parent = next(filterfalse(placed.__contains__, trail[node]), None)
-            if parent is None:
-                placed[trail.popitem()[0]] = None
-            elif parent in trail:
-                upward = list(trail)
-                cycle = [names[n] for n in (parent, *reversed(upward[upward.index(parent) :]))]
+    def add(name: str, depth: int) -> tuple[int, ...]:
+        own = above[name]
+        if not own and name.lower() in ("", "root"):
+            return column.setdefault(name, ())
+        if depth > MAX_DEPTH:
+            check_depth(depth)
+        column[name] = None
+        for parent in own:
+            found = column[parent] if parent in column else add(parent, depth + 1)
+            if found is None:
+                waiting = [other for other in column if column[other] is None]
+                cycle = [parent, *reversed(waiting[waiting.index(parent) :])]
                 raise ValueError(f"the hierarchy has a cycle: {' > '.join(map(repr, cycle[:12]))}")
-            else:
-                trail[parent] = iter(above[parent])
-    return placed
+        if len(own) != 1:
+            distinct = set(map(column.__getitem__, own))
+            found = tuple(sorted(chain.from_iterable(distinct)))
+            if found and () in distinct:
+                also_top.append(len(names))
+        parents.append(found)
+        column[name] = placed = (len(names),)
+        names.append(name)
+        return placed
+
+    for name in above:
+        if name not in column:
+            add(name, 1)
+    return names, tuple(parents), tuple(also_top)
+
+
+def _parent_names(edges: list[Any]) -> dict[str, list[str]]:
+    """Each name's parents. The root, where it has no name, is ""."""
+    if set(map(len, edges)) - {2} or str in set(map(type, edges)):
+        wrong = next(edge for edge in edges if isinstance(edge, str) or len(edge) != 2)
+        raise ValueError(f"edges must be (parent, child) pairs, got {wrong!r}")
+    written = list(dict.fromkeys(chain.from_iterable(edges)))
+    if None in written or clean_all(written) != written:
+        return _parent_names(
+            [("" if parent is None else clean(parent), clean(child)) for parent, child in edges]
+        )
+    check_size(len(written) - 2)
+    above: dict[str, list[str]] = {name: [] for name in written}
+    for parent, child in edges:
+        above[child].append(parent)
+    if above.get(""):
+        raise ValueError(f"the edge from {above[''][0]!r} has no child")
+    return above
 
 
 def clean(name: object) -> str:

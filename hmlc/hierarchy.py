@@ -246,11 +246,13 @@ class Hierarchy:
     def decode(self, indicators: Any, *, most_specific: bool = False) -> list[list[str]]:
         """The names in each row; with `most_specific`, only those that no other one implies."""
         offsets, columns = (part.tolist() for part in self.label_rows(indicators))
-        rows = []
+        names, rows = list(map(self.names.__getitem__, columns)), []
         for start, stop in pairwise(offsets):
-            row = columns[start:stop]
-            implied = {p for label in row for p in self.parents[label]} if most_specific else ()
-            rows.append([self.names[label] for label in row if label not in implied])
+            row = names[start:stop]
+            if most_specific:
+                implied = {self.names[p] for label in columns[start:stop] for p in self.parents[label]}
+                row = [name for name in row if name not in implied]
+            rows.append(row)
         return rows
 
     @cached_property

@@ -100,15 +100,21 @@ def _name_keys(hierarchy: Hierarchy, rows: list[Any], kinds: set[type]) -> Integ
     if not kinds <= {list, tuple, set, frozenset}:
         rows = [_names(hierarchy, row, names) for row, names in enumerate(rows)]
     names = list(chain.from_iterable(rows))
-    columns: dict[str, Any] = dict.fromkeys(names)
-    for name in columns:
-        try:
-            columns[name] = hierarchy.index(name)
-        except ValueError as error:
-            row = next(row for row, own in enumerate(rows) if name in own)
-            raise ValueError(f"row {row} of labels: {error}") from None
-    starts = (np.arange(len(rows)) * len(hierarchy)).repeat(np.fromiter(map(len, rows), np.int64, len(rows)))
-    return starts + np.fromiter(map(columns.__getitem__, names), np.int64, len(names))
+    try:
+        columns = np.fromiter(map(hierarchy._columns.__getitem__, names), np.int64, len(names))
+    except KeyError:  # not all are whole names
+        meant = {name: _column(hierarchy, name, rows) for name in dict.fromkeys(names)}
+        columns = np.fromiter(map(meant.__getitem__, names), np.int64, len(names))
+    counts = np.fromiter(map(len, rows), np.int64, len(rows))
+    return (np.arange(len(rows)) * len(hierarchy)).repeat(counts) + columns
+
+
+def _column(hierarchy: Hierarchy, name: str, rows: list[Any]) -> int:
+    try:
+        return hierarchy.index(name)
+    except ValueError as error:
+        row = next(row for row, names in enumerate(rows) if name in names)
+        raise ValueError(f"row {row} of labels: {error}") from None
 
 
 def _names(hierarchy: Hierarchy, row: int, names: Any) -> list[str]:

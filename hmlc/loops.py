@@ -6,9 +6,9 @@ from typing import Any
 
 
 def loop(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile a function that allocates nothing, and so is spared the counting of references to arrays."""
+    """Compile a function that allocates nothing."""
     if find_spec("numba") is None:
         return function
-    from pcanet_torch.jit import compiled
+    from pcanet_torch.jit import inlined
 
-    return compiled(function, forceinline=True, error_model="numpy", _nrt=False)
+    return inlined(function)

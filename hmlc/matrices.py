@@ -1,5 +1,6 @@
 """Truth, scores and predictions as (N, L) tensors. DataFrames are matched by name, not by position."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -70,8 +71,12 @@ def check_width(matrix: Tensor, hierarchy: Hierarchy) -> None:
         )
 
 
+def has_nan(scores: Tensor) -> bool:
+    return scores.numel() > 0 and math.isnan(scores.max())
+
+
 def refuse_nan(scores: Tensor) -> None:
-    if scores.numel() and scores.max().isnan():
+    if has_nan(scores):
         raise ValueError("the scores hold NaN; leave out the rows that have no prediction")
 
 

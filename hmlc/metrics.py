@@ -46,9 +46,8 @@ def pooled_auprc(truth: Any, scores: Any) -> float:
     Labels with no positive row are left out.
     """
     truth, scores = paired(truth, scores)
-    present = (true_cells(truth) % max(truth.shape[1], 1)).bincount().nonzero()[:, 0]
-    if len(present) < truth.shape[1]:
-        truth, scores = truth.index_select(1, present), scores.index_select(1, present)
+    if len(truth) and not (present := truth.view(torch.uint8).amax(0)).all():
+        truth, scores = (side.index_select(1, present.nonzero()[:, 0]) for side in (truth, scores))
     return float(auprc_of(rank(truth, scores, pooled=True)))
 
 
@@ -97,7 +96,8 @@ def hierarchical_scores(truth: Any, predicted: Any, hierarchy: Hierarchy | None 
     truth, predicted = paired(truth, predicted, as_indicators, hierarchy)
     if hierarchy is not None:
         truth, predicted = with_ancestors(truth, hierarchy), with_ancestors(predicted, hierarchy)
-    hits, claimed, wanted = (int(cells.count_nonzero()) for cells in (truth & predicted, predicted, truth))
+    counts = torch.stack([cells.count_nonzero() for cells in (truth & predicted, predicted, truth)])
+    hits, claimed, wanted = counts.tolist()
     return _with_f1(hits / max(claimed, 1), hits / max(wanted, 1))
 
 
@@ -108,13 +108,13 @@ def scores_at_k(truth: Any, scores: Any, k: int = 5) -> PrecisionRecall:
     """
     truth, scores = paired(truth, scores)
     refuse_nan(scores)
-    given = top_labels(scores, k)[1]
-    hits, claimed, wanted = (
-        torch.bincount(labels, minlength=truth.shape[1]).double()
-        for labels in (given[truth.gather(1, given)], given.flatten(), true_cells(truth) % truth.shape[1])
-    )
-    precision, recall = hits / claimed.clamp(min=1), hits / wanted
-    return _with_f1(float(precision[wanted > 0].mean()), float(recall.nanmean()))
+    given, width = top_labels(scores, k)[1], truth.shape[1]
+    labels = given.masked_select(truth.gather(1, given)), given.view(-1), true_cells(truth) % width
+    counts = torch.stack([listed.bincount(minlength=width) for listed in labels]).double()
+    sums = (counts[0] / counts[1:].clamp(min=1)).sum(
+        1
+    )  # of hits over the labels given, and over those wanted
+    return _with_f1(*(sums / counts[2].count_nonzero()).tolist())
 
 
 def scored_labels(hierarchy: Hierarchy, leaves: bool = False) -> Tensor:
@@ -145,20 +145,17 @@ def eer_of(ranking: Ranking) -> Tensor:
 
 def auprc_of(ranking: Ranking) -> Tensor:
     """A trapezoid for each positive. Within a tie, false positives are spread evenly over the true ones."""
-    group = torch.repeat_interleave(ranking.true_at.long())
-    earlier = (
-        torch.arange(len(group), device=group.device) - (ranking.true_at.cumsum(0) - ranking.true_at)[group]
-    )
-    true_above, false_above = ranking.true_above[group], ranking.false_above[group]
-    slope = (ranking.false_at / ranking.true_at)[group]
-
-    def precision(taken: Tensor) -> Tensor:
-        return (true_above + taken) / (true_above + taken + false_above + slope * taken)
-
-    trapezoids = (precision(earlier) + precision(earlier + 1)) / 2
-    # The curve runs flat from its first point back to recall 0.
-    heights = torch.where(true_above + false_above == 0, precision(ranking.true_at[group]), trapezoids)
-    return ranking.mean(heights, ranking.label[group])
+    true, above = ranking.true_at, ranking.true_above + ranking.false_above
+    tied = true + ranking.false_at
+    share = true / tied
+    # The k-th positive of a tie has the precision share·(true_above + k)/(offset + k): a harmonic series.
+    offset = above * share
+    first = offset + 1
+    harmonic = (first + true).digamma_().sub_(first.digamma_())
+    heights = share * true.addcmul(ranking.true_above - offset, harmonic)
+    # A trapezoid is half of each of its sides. The curve runs flat from its first point back to recall 0.
+    fall = ranking.true_above / above - (ranking.true_above + true) / (above + tied)
+    return ranking.mean(heights.add_(fall.nan_to_num_(0), alpha=0.5))
 
 
 def _summary(figure: Any, truth: Any, scores: Any, average: Average | None) -> Any:
@@ -168,7 +165,7 @@ def _summary(figure: Any, truth: Any, scores: Any, average: Average | None) -> A
     figures = figure(ranking)
     if average == "weighted":
         return float((figures * ranking.positives).nansum() / ranking.positives[~figures.isnan()].sum())
-    return figures if average is None else float(figures.nanmean())
+    return figures if average is None else float(figures if average == "micro" else figures.nanmean())
 
 
 def _with_f1(precision: float, recall: float) -> PrecisionRecall:

@@ -27,12 +27,11 @@ class Ranking(NamedTuple):
     positives: Tensor  # (L,)
     negatives: Tensor  # (L,)
 
-    def mean(self, terms: Tensor, label: Tensor | None = None) -> Tensor:
+    def mean(self, terms: Tensor) -> Tensor:
         """(L,): each label's sum of `terms` over its number of positives, so NaN if it has none."""
         if self.positives.shape[0] == 1:
             return terms.sum() / self.positives
-        total = torch.zeros_like(self.positives).index_add_(0, self.label if label is None else label, terms)
-        return total / self.positives
+        return torch.zeros_like(self.positives).index_add_(0, self.label, terms) / self.positives
 
 
 def rank(truth: Tensor, scores: Tensor, pooled: bool = False) -> Ranking:

@@ -1,7 +1,10 @@
 """The hierarchy that ARFF files declare, and the labels of their rows."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from itertools import chain, repeat
+from operator import itemgetter
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +14,14 @@ from .header import ArffFile
 from .rows import Piece
 
 _NO_LABELS = ("n", "none", "root")  # Clus writes the empty set as "n"
+_THREE_PARTS = re.compile("/[^/\n]*+/")
+_NEW = -2
 
 
 def used_names(pieces: Iterable[Piece]) -> dict[str, None]:
     """The distinct label names in the rows, in order."""
-    return dict.fromkeys(_names(chain.from_iterable(piece.labels for piece in pieces)))
+    joined = "@".join(chain.from_iterable(piece.labels for piece in pieces))
+    return dict.fromkeys(map(str.strip, joined.split("@")))
 
 
 def declared_hierarchy(files: Sequence[ArffFile], pieces: Sequence[Piece]) -> Hierarchy:
@@ -25,8 +31,8 @@ def declared_hierarchy(files: Sequence[ArffFile], pieces: Sequence[Piece]) -> Hi
     try:
         if not entries:
             return Hierarchy.from_paths(name for name in used_names(pieces) if name not in ("", "none", "?"))
-        if max(map(str.count, entries, repeat("/"))) < 2:
-            pairs = [entry.rpartition("/")[::2] for entry in entries]
+        if not _THREE_PARTS.search("\n".join(entries)):
+            pairs = list(map(itemgetter(0, 2), map(str.rpartition, entries, repeat("/"))))
             if _are_edges(pairs, used_names(pieces)):
                 return Hierarchy.from_edges(pairs)
         return Hierarchy.from_paths(entries)
@@ -52,16 +58,19 @@ def label_keys(file: ArffFile, pieces: Sequence[Piece], own: Hierarchy, target: 
     """row·L + label for each label written in the file, which declares `own`, as a column of `target`."""
     known = dict(target._columns) if own == target else {}
 
-    def columns(words: list[str], positions: Sequence[int]) -> Integers:
+    def columns(words: list[str], positions: Any) -> Integers:
         """One for each name in the words: its column, or -1 if it means no label."""
-        names = _names(words)
-        for name in [name for name in names if name not in known]:
-            try:
-                known[name] = known[name] if name in known else _column(name, own, target)
-            except ValueError as error:
-                word = next(n for n, word in enumerate(words) if name in _names([word]))
-                raise ValueError(f"{file.where(positions[word])}: {error}") from None
-        return np.fromiter(map(known.__getitem__, names), np.int64, len(names))
+        names = "@".join(words).split("@")
+        labels = np.fromiter(map(known.get, names, repeat(_NEW)), np.int64, len(names))
+        for at in (labels == _NEW).nonzero()[0].tolist():
+            if (name := names[at]) not in known:
+                try:
+                    known[name] = _column(name.strip(), own, target)
+                except ValueError as error:
+                    word = next(n for n, word in enumerate(words) if name in word.split("@"))
+                    raise ValueError(f"{file.where(positions[word])}: {error}") from None
+            labels[at] = known[name]
+        return labels
 
     omitted = "".join(column.omitted_labels for column in file.attributes)
     keys, first_row = [], 0
@@ -87,10 +96,6 @@ def label_keys(file: ArffFile, pieces: Sequence[Piece], own: Hierarchy, target: 
         keys.append(((first_row + rows) * len(target) + labels)[labels >= 0])
         first_row += len(piece)
     return np.concatenate(keys)
-
-
-def _names(words: Iterable[str]) -> list[str]:
-    return list(map(str.strip, "@".join(words).split("@")))
 
 
 def _column(name: str, own: Hierarchy, target: Hierarchy) -> int:

@@ -110,11 +110,10 @@ def _statements(header: str) -> Iterator[tuple[int, str]]:
     """The attribute lines, with lists that run over several lines joined. A title is passed over."""
     start, parts = 0, list[str]()
     for line, text in enumerate(header.split("\n"), 1):
-        text = _COMMENT.sub(r"\1", text) if "%" in text else text
-        text = text.strip()
+        text = (_COMMENT.sub(r"\1", text) if "%" in text else text).strip()
         if not text.strip(",; \t") or (not parts and not text.lower().startswith("@attr")):
             continue
-        if parts and text[0] != "@" and (parts[-1][-1] in ",{" or text[0] in ",}"):
+        if text[0] != "@" and parts and (parts[-1][-1] in ",{" or text[0] in ",}"):
             parts.append(text)
             continue
         if parts:

@@ -19,7 +19,7 @@ _SINGLE, _DOUBLE, _ESCAPE, _ZERO, _NINE, _PLUS, _MINUS, _POINT, _E, _LOWER_E = b
 _POWERS = np.array([float(f"1e{power}") for power in range(81)])
 _LARGEST = float(np.finfo(np.float32).max)
 _MOST_DIGITS = 18
-_PROBES = 4
+_PROBES, _HASH_MASK = 4, 2**31 - 1
 RECENT_WORDS = 1 << 14
 
 
@@ -89,32 +89,42 @@ def _number(text: Any, start: int) -> tuple[float, int]:
 
 
 @loop
-def _word_end(text: Any, at: int, separator: int, closer: int, joiner: int) -> int:
-    """Where a word ends, blanks after it included, or -1 if its quote is never closed."""
-    if text[at] == _SINGLE or text[at] == _DOUBLE:
-        quote = text[at]
-        at += 1
-        while text[at] != quote:
-            if text[at] == _NEWLINE:
-                return -1
-            at += 1 + (text[at] == _ESCAPE and text[at + 1] != _NEWLINE)
-    while True:
-        byte = text[at]
-        if byte == separator or byte == _NEWLINE or byte == closer or byte == joiner:  # noqa: SIM109
-            return at
-        if byte == _COMMENT and text[at - 1] <= _SPACE:
-            return at
-        at += 1
+def _quoted_number(text: Any, at: int) -> tuple[float, int]:
+    """`_number`, which may also stand in quotes."""
+    if _byte(text, at) != _SINGLE and _byte(text, at) != _DOUBLE:
+        return _number(text, at)
+    value, end = _number(text, at + 1)
+    return (value, end + 1) if end > at + 1 and _byte(text, end) == _byte(text, at) else (0.0, at)
 
 
 @loop
-def _recent_word(text: Any, start: int, stop: int, domain: int, recent: Any, words: Any, fresh: int) -> int:
+def _word_end(text: Any, at: int, separator: int, closer: int, joiner: int) -> tuple[int, int]:
+    """Where a word ends, blanks after it included, or -1 if its quote is never closed; and its hash."""
+    code, quote = 0, _byte(text, at)
+    if text[at] == _SINGLE or text[at] == _DOUBLE:
+        at += 1
+        while _byte(text, at) != quote:
+            if _byte(text, at) == _NEWLINE:
+                return -1, 0
+            if _byte(text, at) == _ESCAPE and _byte(text, at + 1) != _NEWLINE:
+                at += 1
+            code, at = (code * 33 + _byte(text, at)) & _HASH_MASK, at + 1
+    while True:
+        byte = _byte(text, at)
+        if byte == separator or byte == _NEWLINE or byte == closer or byte == joiner:  # noqa: SIM109
+            return at, code
+        if byte == _COMMENT and text[at - 1] <= _SPACE:
+            return at, code
+        code, at = (code * 33 + byte) & _HASH_MASK, at + 1
+
+
+@loop
+def _recent_word(
+    text: Any, start: int, stop: int, code: int, domain: int, recent: Any, words: Any, fresh: int
+) -> int:
     """The number of an equal word met lately, or else `fresh`. A forgotten word merely gets two."""
-    code = domain
-    for at in range(start, stop):
-        code = (code * 257 + _byte(text, at)) & 0x7FFFFFFF
     for probe in range(_PROBES):
-        slot = np.uint64(((code * 0x9E3779B1 >> 18) + probe) & (RECENT_WORDS - 1))
+        slot = np.uint64(((code * 0x9E3779B1 >> 18) + 7919 * domain + probe) & (RECENT_WORDS - 1))
         if recent[slot] < 0:
             break
         word = np.uint64(recent[slot])
@@ -126,16 +136,6 @@ def _recent_word(text: Any, start: int, stop: int, domain: int, recent: Any, wor
                 return int(recent[slot])
     recent[slot] = fresh
     return fresh
-
-
-@loop
-def _quoted_number(text: Any, at: int) -> tuple[float, int]:
-    """`_number`, which may also stand in quotes."""
-    quoted = _byte(text, at) == _SINGLE or _byte(text, at) == _DOUBLE
-    value, end = _number(text, at + quoted)
-    if quoted and (end == at + 1 or _byte(text, end) != _byte(text, at)):
-        return 0.0, at
-    return value, end + quoted
 
 
 @loop
@@ -185,7 +185,7 @@ def scan(
             column += 1
             # Nearly all the time goes here, in runs of plain numbers.
             while not sparse and column < len(domains) - 1 and domains[np.uint64(column)] == NUMBERS:
-                value, end = _number(text, at)
+                value, end = _quoted_number(text, at)
                 if end == at or _byte(text, end) != separator:
                     break
                 values[np.uint64(cells)], columns[np.uint64(cells)] = value, column
@@ -220,11 +220,11 @@ def scan(
             if not (text[end] == separator or text[end] == closer or remark):
                 value = 0.0
                 while True:
-                    end = _word_end(text, at, separator, closer, _JOIN if domain == LABELS else closer)
+                    end, code = _word_end(text, at, separator, closer, _JOIN if domain == LABELS else closer)
                     if end < 0:
                         fault, end = OPEN_QUOTE, at
                         break
-                    word = _recent_word(text, at, end, domain, recent, words, distinct)
+                    word = _recent_word(text, at, end, code, domain, recent, words, distinct)
                     if word == distinct:
                         words[word, 0], words[word, 1] = domain, column
                         words[word, 2], words[word, 3] = at, end
