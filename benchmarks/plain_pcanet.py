@@ -1,5 +1,6 @@
 """PCANet as a torch user would write it: the baseline for features and filters."""
 
+import inspect
 import time
 from collections.abc import Callable, Sequence
 from itertools import product
@@ -11,9 +12,10 @@ from torch.nn.functional import conv2d
 
 from pcanet_torch import PCANet
 from pcanet_torch.memory import empty
-from pcanet_torch.pcanet.features import pool
+from pcanet_torch.pcanet.pyramid import cells_of_blocks, pool
 
 _CACHED = 3 << 20  # values
+_plain_pool = inspect.unwrap(pool)
 
 
 def plain_responses(
@@ -52,11 +54,9 @@ def plain_features(net: PCANet, images: Tensor, out: Tensor, channels_last: bool
         counts = out.new_zeros(shape) if net.pyramid else own.view(shape).zero_()
         counts.scatter_add_(4, blocks, out.new_ones(1).expand(blocks.shape))
         if net.pyramid:
-            own.copy_(
-                pool(
-                    counts[:, None], images.shape[2:], list(net.block_size), net.stride, list(net.pyramid)
-                ).flatten(1)
-            )
+            grid = images.shape[2:], net.block_size, net.stride, counts.shape[2:4]
+            cells = [cells_of_blocks(*grid, level) for level in net.pyramid]
+            own.copy_(_plain_pool(counts[:, None], cells, list(net.pyramid)).flatten(1))
     if net.normalize == "l2":
         out /= out.norm(dim=1, keepdim=True)
     elif net.normalize == "sqrt":

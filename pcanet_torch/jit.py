@@ -13,3 +13,8 @@ def compiled(function: Any = None, **options: Any) -> Any:
         return numba.njit(function, nogil=True, cache=True, **options)
     except RuntimeError:  # neither the installation nor the home folder is writable
         return numba.njit(function, nogil=True, **options)
+
+
+def inlined(function: Any) -> Any:
+    """Compile a step of a loop into its caller. It may not allocate, and so counts no references to arrays."""
+    return compiled(function, forceinline=True, error_model="numpy", _nrt=False)

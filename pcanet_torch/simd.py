@@ -16,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from .jit import compiled
+from .jit import compiled, inlined
 
 # Four sums of WIDE lanes fill half the register file: 32 × 16 floats with AVX-512, else 16 × 8 or 32 × 4.
 WIDE = 64 if llvmlite.binding.get_host_cpu_features().get("avx512f") else 16
@@ -154,7 +154,7 @@ def add_lanes(typing: Any, vector: Any) -> Typed:
     return types.float32(vector), emit
 
 
-@compiled(forceinline=True)
+@inlined
 def copy_run(source: Any, start: int, target: Any, to: int, length: int) -> None:
     """Copy float32 between flat indices. LLVM's own loop spends most of a short run on its ends."""
     if length < _LINE:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from functools import reduce
 
 import torch
 from torch import Tensor
@@ -10,6 +9,7 @@ from torch import Tensor
 from ..backend import compiler_for, operator
 from ..color import as_float
 from ..memory import empty, in_pieces
+from .pyramid import cells_of_blocks, pool
 from .responses import filter_maps, hash_and_count
 
 # A bit is set above this share of the largest input value: flat regions then give 0 despite rounding.
@@ -56,9 +56,12 @@ def write_features(
     # The kernel counts into `out` itself unless there is pooling or a cast to follow.
     direct = not pyramid and out.dtype in (torch.float32, count_type(block))
 
+    cells = [cells_of_blocks(size, block, stride, layout[2:4], level) for level in pyramid]
+
     def write(images: Tensor, out: Tensor) -> None:
         pixels = as_float(images.to(out.device))
-        peaks = pixels.abs().unflatten(1, (groups, -1)).amax((2, 3, 4))
+        by_group = pixels.unflatten(1, (groups, -1))
+        peaks = by_group.amax((2, 3, 4)).maximum(-by_group.amin((2, 3, 4)))
         spoilt = (0 * peaks).sum(1, keepdim=True)  # NaN for an image with a NaN or infinite pixel
         counts = (
             out.view(-1, *layout) if direct else out.new_empty(out.shape[0], *layout, dtype=count_type(block))
@@ -68,7 +71,7 @@ def write_features(
         if direct:
             _normalize(out, normalize, layout[-1])
             return
-        counts = (pool(counts, size, block, stride, pyramid) if pyramid else counts).flatten(1)
+        counts = (pool(counts, cells, pyramid) if pyramid else counts).flatten(1)
         if not out.is_floating_point():
             out.copy_(counts)
         elif out.dtype == torch.float32:
@@ -123,38 +126,3 @@ def _normalize(features: Tensor, normalize: str | None, bins: int) -> Tensor:
         lengths = features.unflatten(1, (-1, bins)).norm(dim=2).double().norm(dim=1, keepdim=True)
         return features.div_(lengths.float())
     return features.sqrt_() if normalize == "sqrt" else features
-
-
-def pool(
-    counts: Tensor, size: Sequence[int], block: list[int], stride: list[int], pyramid: list[int]
-) -> Tensor:
-    """Take each bin's maximum over the blocks whose centres lie in a cell: `(..., cells, bins)`."""
-
-    def along(counts: Tensor, dim: int, cells: list[int], level: int) -> Tensor:
-        runs = counts.split([cells.count(cell) for cell in range(level)], dim)
-        # On bytes, maximum is several times faster than amax.
-        return torch.stack(
-            [
-                reduce(torch.maximum, run.unbind(dim))
-                if run.shape[dim]
-                else torch.zeros_like(counts.select(dim, 0))
-                for run in runs
-            ],
-            dim,
-        )
-
-    pooled: dict[int, Tensor] = {}
-    for level in sorted(set(pyramid), reverse=True):
-        # Cells of a finer level that nest in these save going over the blocks again.
-        finer = min([other for other in pooled if other % level == 0], default=0)
-        source = pooled.get(finer, counts)
-        for axis in 0, 1:
-            places = range(source.shape[3 + axis])
-            centres = [
-                (2 * place * stride[axis] + block[axis]) * level // (2 * size[axis]) for place in places
-            ]
-            source = along(
-                source, 3 + axis, [place * level // finer for place in places] if finer else centres, level
-            )
-        pooled[level] = source
-    return torch.cat([pooled[level].flatten(3, 4) for level in pyramid], 3)

@@ -1,5 +1,7 @@
 """From maps to a filter bank: the second moment of the patches, and its leading eigenvectors."""
 
+from functools import lru_cache
+
 import torch
 from torch import Tensor
 
@@ -59,15 +61,27 @@ def leading_filters(moment: Tensor, count: int, channels: int) -> tuple[Tensor, 
     Each patch's own mean is removed here. The flag says that float32 products would have blurred the
     last of them, as in smooth maps of great range.
     """
-    taps = moment.shape[1]
+    area = moment.shape[1] // channels
+    contrasts, direction = _bases(area, channels, moment.device)
+
+    def centred(matrix: Tensor) -> Tensor:
+        return (matrix.unflatten(2, (channels, area)) @ contrasts).flatten(2)
+
     # Solving among the vectors that sum to zero removes the means, and holds even where data of low rank
-    # leaves some of them undetermined. The columns are Helmert's contrasts.
-    steps = torch.arange(taps // channels, dtype=moment.dtype, device=moment.device)
-    contrasts = (steps[:, None] < steps).to(moment.dtype) - steps.diag()
-    basis = torch.block_diag(*[contrasts[:, 1:] / contrasts[:, 1:].norm(dim=0)] * channels)
-    values, vectors = torch.linalg.eigh(basis.T @ moment @ basis)
+    # leaves some of them undetermined.
+    values, vectors = torch.linalg.eigh(centred(centred(moment).mT))
     faint = bool((values[:, -count] < 1e-6 * moment.diagonal(dim1=1, dim2=2).mean(1)).any())
-    filters = (basis @ vectors[:, :, -count:].flip(2)).mT
-    # Symmetry ties a filter's largest entries, so signs come from a direction that has no symmetry.
-    direction = torch.arange(1, taps + 1, dtype=moment.dtype, device=moment.device).square().sin()
+    filters = (vectors[:, :, -count:].flip(2).mT.unflatten(2, (channels, -1)) @ contrasts.T).flatten(2)
     return torch.where((filters @ direction)[:, :, None] < 0, -filters, filters).float().contiguous(), faint
+
+
+@lru_cache(maxsize=8)
+def _bases(area: int, channels: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Return Helmert's contrasts as columns, and the direction that sets a filter's sign.
+
+    Symmetry ties a filter's largest entries, so that direction has no symmetry.
+    """
+    steps = torch.arange(area, dtype=torch.float64, device=device)
+    contrasts = ((steps[:, None] < steps).double() - steps.diag())[:, 1:]
+    direction = torch.arange(1, channels * area + 1, dtype=torch.float64, device=device).square().sin()
+    return contrasts / contrasts.norm(dim=0), direction

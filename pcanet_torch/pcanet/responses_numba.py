@@ -16,9 +16,10 @@ import torch
 from numpy import uint64
 from torch import Tensor
 
-from ..jit import compiled
-from ..simd import HALF, WIDE, add_where_above, aligned, load, multiply_add, store, zeros
+from ..jit import compiled, inlined
+from ..simd import HALF, WIDE, add_where_above, aligned, copy_run, load, multiply_add, store, zeros
 from ..threads import parallel_ranges
+from .counting_numba import count_blocks, plan_counting
 
 _WORK_PER_PIECE = 8_000_000  # multiplications; waking a thread for fewer costs more than it gains
 
@@ -94,14 +95,15 @@ def _layout(maps: Any, rows: int, columns: int) -> tuple[Any, Any, Any, int]:
     return lines, aligned(channels * _PLANES, length), taps, pitch
 
 
-@compiled
+@inlined
 def _mix_rows(pixels: Any, top: int, left: int, pitch: int, lines: Any, planes: Any) -> None:
     (channels, height, width), length = pixels.shape, planes.shape[1]
     for channel in range(channels):
-        for y in range(height):
-            line, start = (top + y) % 4, (top + y) // 4 * pitch + left
-            for x in range(width):
-                lines[line, uint64(start + x)] = pixels[channel, y, x]
+        for first in range(4):
+            to = (top + first) % 4 * lines.shape[1] + (top + first) // 4 * pitch + left
+            for y in range(first, height, 4):
+                copy_run(pixels, (channel * height + y) * width, lines, to, width)
+                to += pitch
         for position in range(0, length, HALF):
             rows = _band(lines, position) + _band(lines, position + pitch)
             for plane in range(_PLANES):
@@ -111,14 +113,14 @@ def _mix_rows(pixels: Any, top: int, left: int, pitch: int, lines: Any, planes: 
                 store(planes, (channel * _PLANES + plane) * length + position, mixed)
 
 
-@compiled(forceinline=True)
+@inlined
 def _band(lines: Any, position: int) -> Any:
     step = lines.shape[1]
     upper = load(lines, position, HALF), load(lines, position + step, HALF)
     return (*upper, load(lines, position + 2 * step, HALF), load(lines, position + 3 * step, HALF))
 
 
-@compiled(forceinline=True)
+@inlined
 def _filter_planes(
     planes: Any, position: int, taps: Any, each: int, quad: Any, members: int, sums: Any
 ) -> None:
@@ -138,21 +140,19 @@ def _filter_planes(
         store(sums, (3 * _PLANES + plane) * WIDE, fourth)
 
 
-@compiled(forceinline=True)
+@inlined
 def _responses(sums: Any, member: int, lane: int) -> Any:
     """Return four rows of one filter's responses. Row `i` weighs each plane by its point to the power `i`."""
     start = member * _PLANES * WIDE + lane
     one, minus_one = load(sums, start + WIDE, HALF), load(sums, start + 2 * WIDE, HALF)
     two, minus_two = load(sums, start + 3 * WIDE, HALF), load(sums, start + 4 * WIDE, HALF)
     half = load(sums, start + 5 * WIDE, HALF)
-    even_one, odd_one = multiply_add(minus_one, 1, one), multiply_add(minus_one, -1, one)
-    even_two, odd_two = multiply_add(minus_two, 1, two), multiply_add(minus_two, -1, two)
-    zero, infinity = load(sums, start, HALF), load(sums, start + 6 * WIDE, HALF)
+    even_one, odd_one, even_two, odd_two = one + minus_one, one - minus_one, two + minus_two, two - minus_two
     return (
-        multiply_add(multiply_add(half, 1, zero), 1, multiply_add(even_two, 1, even_one)),
+        load(sums, start, HALF) + half + (even_one + even_two),
         multiply_add(half, 0.5, multiply_add(odd_two, 2, odd_one)),
         multiply_add(half, 0.25, multiply_add(even_two, 4, even_one)),
-        multiply_add(multiply_add(half, 0.125, infinity), 1, multiply_add(odd_two, 8, odd_one)),
+        multiply_add(half, 0.125, load(sums, start + 6 * WIDE, HALF)) + multiply_add(odd_two, 8, odd_one),
     )
 
 
@@ -177,9 +177,14 @@ def _filter(
                                 responses, (4 * member + row) * responses.shape[1] + position + lane, values
                             )
             for member, y in np.ndindex(members, height):
-                line, left = 4 * member + y % 4, y // 4 * pitch
-                for x in range(width):
-                    out[index, 4 * number + member, y, x] = responses[line, uint64(left + x)]
+                source = (4 * member + y % 4) * responses.shape[1] + y // 4 * pitch
+                copy_run(
+                    responses,
+                    source,
+                    out,
+                    ((index * filters + 4 * number + member) * height + y) * width,
+                    width,
+                )
 
 
 @compiled
@@ -201,13 +206,7 @@ def _hash_and_count(
     height, width = (out.shape[1] - 1) * stride[0] + block[0], (out.shape[2] - 1) * stride[1] + block[1]
     covered, each = (height - 1) // 4 * pitch + width, (rows // 4 + 1) * maps.shape[1] * columns
     sums, codes = aligned(quads.shape[1] * 4 * _PLANES, WIDE), np.empty((4, covered + WIDE), np.int32)
-    # The pixels of one line of a row of blocks, and their histograms. Neighbours often share a code, so
-    # going from block to block keeps each increment from waiting for the one before.
-    visits = np.empty((block[1] * out.shape[2], 2), np.uint32)
-    for visit in range(len(visits)):
-        x, column = divmod(visit, out.shape[2])
-        visits[visit, 0], visits[visit, 1] = column * stride[1] + x, column * out.shape[3]
-    one, bits = np.ones(1, out.dtype)[0], int(np.log2(out.shape[3]) + 0.5)
+    plan, bits = plan_counting(block, stride, out), int(np.log2(out.shape[3]) + 0.5)
     for index in range(start, stop):
         threshold = thresholds[index // count]
         if floats and np.isnan(threshold):
@@ -222,14 +221,10 @@ def _hash_and_count(
                 )
             for lane in range(0, WIDE, HALF):
                 _pack_bits(sums, bits, lane, threshold, codes, position + lane)
-        for row in range(out.shape[1]):
-            tally = out[index, row].reshape(-1)
-            tally.fill(0)
-            for y in range(row * stride[0], row * stride[0] + block[0]):
-                _count_line(codes, y % 4, uint64(y // 4 * pitch), visits, tally, one)
+        count_blocks(codes, pitch, block, stride, plan, out[index])
 
 
-@compiled(forceinline=True)
+@inlined
 def _pack_bits(sums: Any, bits: int, lane: int, threshold: float, codes: Any, position: int) -> None:
     first, second, third, fourth = zeros(HALF), zeros(HALF), zeros(HALF), zeros(HALF)
     for bit in range(bits):
@@ -240,9 +235,3 @@ def _pack_bits(sums: Any, bits: int, lane: int, threshold: float, codes: Any, po
         fourth = add_where_above(responses[3], threshold, 1 << bit, fourth)
     for row, code in enumerate((first, second, third, fourth)):
         store(codes, row * codes.shape[1] + position, code)
-
-
-@compiled(forceinline=True)
-def _count_line(codes: Any, line: int, start: Any, visits: Any, tally: Any, one: Any) -> None:
-    for visit in range(len(visits)):
-        tally[visits[visit, 1] + uint64(codes[line, start + visits[visit, 0]])] += one
