@@ -1,8 +1,6 @@
 """The photo annotator as a torch module."""
 
 import math
-import os
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
@@ -12,24 +10,22 @@ from torch import Tensor, nn
 from pcanet_torch import ranks
 from pcanet_torch.backend import exact_float32
 from pcanet_torch.files import PathLike
-from pcanet_torch.images import Failure, ImageSource, image_name, list_images, read_ahead, unreadable
+from pcanet_torch.images import Failure, ImageSource, list_images, read_ahead, unreadable
 from pcanet_torch.progress import track
 
 from ..decisions import LabelRules, decide, top_labels
 from ..descriptors.base import Assembly, checked_seed, positive
-from ..descriptors.batches import Batch
 from ..descriptors.networks import ModuleDescriptor
 from ..forest import HMLCForest
 from ..hierarchy import Hierarchy
 from . import recipes
-from .cache import Cache, digest
+from .cache import Cache
 from .exif import Tags, read_exif
-from .extraction import Photo, extract, fit_descriptors, inspect, visit
+from .extraction import describe_in_groups, extract, fit_descriptors
 from .fusion import Fusion, skill
+from .intake import require_one_list, training_photos
 from .members import ExifMember, PixelMember
 from .ridge import KernelRidge
-
-_ROWS_AT_ONCE = 100
 
 
 class ImageAnnotator(Assembly):
@@ -132,9 +128,12 @@ class ImageAnnotator(Assembly):
         if isinstance(images, Tensor):
             self.follow(images)
         cache = Cache(self.cache)
-        photos, truth = self._readable(list_images(images), labels, skip_unreadable, cache)
+        pixel_members, exif = self._pixel_members(), None in self.descriptors.values()
+        truth = self.hierarchy.encode(labels).to(self.device)
+        photos, truth = training_photos(list_images(images), truth, exif, skip_unreadable, cache)
+        if not pixel_members and not any(photo.tags for photo in photos):
+            raise ValueError("no photo has EXIF, so there is nothing to learn from: add another descriptor")
         self.fusion = Fusion(self.hierarchy).to(self.device)  # unfitted until the last step
-        pixel_members = self._pixel_members()
         count = min(len(photos), max(self.codebook_photos, ranks.size()))
         learners = [member.descriptor for member in pixel_members if member.refits]
         fit_descriptors(
@@ -176,7 +175,7 @@ class ImageAnnotator(Assembly):
         Inside `across_ranks` every rank passes all the photos, and gets all the scores.
         """
         sources = list_images(images)
-        _require_one_list(sources)
+        require_one_list(sources)
         own = ranks.share(len(sources))
         scores, failures = self._scores(sources[own.start : own.stop], members)
         messages = ranks.gather([(own[row], message) for row, message in failures])
@@ -239,28 +238,6 @@ class ImageAnnotator(Assembly):
             )
         return given
 
-    def _readable(
-        self, sources: list[ImageSource], labels: Any, skip: bool, cache: Cache
-    ) -> tuple[list[Photo], Tensor]:
-        truth = self.hierarchy.encode(labels)
-        if len(truth) != len(sources):
-            raise ValueError(f"there are {len(sources):,} images but {len(truth):,} rows of labels")
-        _require_one_list(sources, truth)
-        photos, failures = inspect(sources, None in self.descriptors.values(), cache)
-        if failures and not skip:
-            raise unreadable(failures, "mend them, or skip them (--skip-unreadable, skip_unreadable=True)")
-        if failures:
-            warnings.warn(str(unreadable(failures, "going on without them")), stacklevel=3)
-        truth = truth[list(photos)].to(self.device)
-        if len(photos) < max(2, ranks.size()) or not truth.any():
-            raise ValueError(
-                f"training needs {max(2, ranks.size())} photos or more, and a label on some: "
-                f"got {len(photos)}, of which {int(truth.any(1).sum())} have one"
-            )
-        if not self._pixel_members() and not any(photo.tags for photo in photos.values()):
-            raise ValueError("no photo has EXIF, so there is nothing to learn from: add another descriptor")
-        return list(photos.values()), truth
-
     def _require_fitted(self) -> None:
         if not len(self.fusion.thresholds):
             raise RuntimeError("this ImageAnnotator is not fitted: call fit, or load a saved one")
@@ -272,32 +249,16 @@ class ImageAnnotator(Assembly):
         failures: list[Failure] = []
         uses_exif = any(isinstance(member, ExifMember) and member.fitted for member in self.members)
         tags = dict(read_ahead(read_exif, sources, failures)) if uses_exif else {}
-        waiting: dict[int, tuple[Tensor, ...]] = {}  # batches may be single photos, if their sizes all differ
+
+        def answer(rows: list[int], values: list[Tensor]) -> None:
+            each = self._member_scores(values, [tags.get(row, {}) for row in rows])
+            fused = self.fusion(each)[None]
+            scores[rows] = (torch.cat([fused, each]) if members else fused).transpose(0, 1)
+
         descriptors = [member.descriptor for member in self._pixel_members()]
-        foreign = [place for place, each in enumerate(descriptors) if isinstance(each, ModuleDescriptor)]
-
-        def answer() -> None:
-            values = [torch.stack(column) for column in zip(*waiting.values(), strict=True)]
-            each = self._member_scores(values, [tags.get(row, {}) for row in waiting])
-            scores[list(waiting)] = torch.cat([self.fusion(each)[None], each])[: shape[1]].transpose(0, 1)
-            waiting.clear()
-
-        def describe(rows: list[int], batch: Batch) -> None:
-            values = [descriptor.describe(batch) for descriptor in descriptors]
-            waiting.update({row: tuple(part[n] for part in values) for n, row in enumerate(rows)})
-            for part in (values[place] for place in foreign):
-                for row in (rows[n] for n in (~part.isfinite().all(1)).nonzero()[:, 0].tolist()):
-                    waiting.pop(row, None)
-                    name = image_name(sources[row], row)
-                    failures.append(Failure(row, f"{name}: your module gives NaN or infinity for it"))
-            if len(waiting) >= _ROWS_AT_ONCE:
-                answer()
-
-        visit(describe, sources, self.longest, self.device, "Annotating", failures)
-        if waiting:
-            with exact_float32(self.device):
-                answer()
-        scores[[failure.row for failure in failures]] = torch.nan
+        describe_in_groups(answer, descriptors, sources, self.longest, self.device, failures)
+        if failures:
+            scores[[failure.row for failure in failures]] = torch.nan
         return scores, [Failure(*pair) for pair in dict(failures).items()]
 
     def _member_scores(self, values: list[Tensor], tags: list[Tags]) -> Tensor:
@@ -333,13 +294,3 @@ class ImageAnnotator(Assembly):
 
     def extra_repr(self) -> str:
         return f"{self.hierarchy}, members={self.member_names}"
-
-
-def _require_one_list(sources: Sequence[ImageSource], truth: Tensor | None = None) -> None:
-    """Other models take each rank's own rows. Here that would pair photos with another rank's labels."""
-    if ranks.size() == 1:
-        return
-    names = [os.path.basename(image_name(source, row)) for row, source in enumerate(sources)]
-    key = digest(ascii(names), b"" if truth is None else truth.cpu().numpy().tobytes())
-    if len(set(ranks.gather(key))) > 1:
-        raise ValueError("the ranks were given different photos or labels: give each the whole list")

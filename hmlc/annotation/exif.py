@@ -28,6 +28,8 @@ _GROUP = re.compile(r"^\s*(\[\w+\]|exif:)\s*", re.IGNORECASE)  # as in "[EXIF] I
 # Programs spell out EXIF's metering codes in these ways, among others.
 _METERING = {"cent": 2, "multispot": 4, "spot": 3, "pattern": 5, "multi": 5, "matrix": 5, "evaluative": 5}
 _METERING |= {"partial": 6, "average": 1, "other": 255}
+# Tags that programs write and captions do not.
+_BESIDE_A_CAMERA = {"make", "manufacturer", "exposuretime", "fnumber", "isospeedratings", "datetimeoriginal"}
 
 
 def _real(text: str) -> float:
@@ -167,9 +169,16 @@ def _key(text: str) -> str:
 
 def _from_text(path: Path) -> Tags:
     lines: dict[str, tuple[int, str, str]] = {}
+    grouped = set()
     for number, line in enumerate(read_text(path).split("\n"), 1):
         tag, *rest = re.split("[:=\t]", _GROUP.sub("", line), maxsplit=1)
         lines.setdefault(_key(tag), (number, tag.strip(), "".join(rest).lstrip(": \t")))
+        if _GROUP.match(line) and lines[_key(tag)][0] == number:
+            grouped.add(_key(tag))
+    # In a caption "Model: ..." names a person, and that must not end up in a saved annotator.
+    plausible = "model" in grouped or _BESIDE_A_CAMERA & lines.keys()
+    if not plausible or {"cameramodel", "cameramodelname"} & lines.keys():
+        lines.pop("model", None)
     tags: Tags = {}
     for name, feature in FEATURES.items():
         for key in [key for key in map(_key, (feature.tag, *feature.aliases)) if key in lines][:1]:

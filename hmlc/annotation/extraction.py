@@ -1,8 +1,7 @@
 """From photos of any size to their descriptors, decoding each photo once per pass."""
 
-import hashlib
+import itertools
 import json
-import os
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,25 +14,19 @@ from torch import Tensor
 
 from pcanet_torch import ranks
 from pcanet_torch.backend import exact_float32
-from pcanet_torch.images import Failure, ImageSource, image_name, load_image, open_image, read_ahead
+from pcanet_torch.images import Failure, ImageSource, image_name, load_image, read_ahead
 from pcanet_torch.model import json_value
 from pcanet_torch.progress import notice, task, track
 
 from ..descriptors.base import Descriptor
 from ..descriptors.batches import Batch, in_batches, photos_at_once
+from ..descriptors.networks import ModuleDescriptor
 from .cache import Cache, digest
-from .exif import Tags, read_exif
+from .intake import Photo
 
 _MOST_WAITING_BYTES = 1 << 28
+_ROWS_AT_ONCE = 100
 _ENTRY = np.dtype([("column", "<i4"), ("value", "<f4")])
-
-
-class Photo(NamedTuple):
-    """A photo that is known to decode, and the hash of its contents."""
-
-    source: ImageSource
-    key: str
-    tags: Tags
 
 
 class Rows(NamedTuple):
@@ -60,34 +53,6 @@ class Rows(NamedTuple):
             return torch.sparse_csr_tensor(starts, columns, values, (len(self.packed), self.width))
 
 
-def inspect(
-    sources: Sequence[ImageSource], exif: bool, cache: Cache
-) -> tuple[dict[int, Photo], list[Failure]]:
-    """Try every photo before the long work starts. Returns those that can be read, by row, and the others."""
-
-    def read(source: ImageSource) -> Photo:
-        if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
-            image = open_image(source)
-            key = digest(image.tobytes(), f"{image.mode}{image.size}")
-        else:
-            with open(source, "rb") as file:
-                key = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-            if cache.get("readable", key) is None:
-                open_image(source, at_least=1)
-                cache.put("readable", key, b"")
-        return Photo(source, key, read_exif(source) if exif else {})
-
-    own = ranks.share(len(sources))
-    failures: list[Failure] = []
-    photos = read_ahead(read, sources[own.start : own.stop], failures)
-    found = {own[row]: photo[1:] for row, photo in track(photos, "Checking photos", len(own))}
-    failures = [Failure(own[row], message) for row, message in failures]
-    return (
-        {row: Photo(sources[row], *rest) for part in ranks.gather(found) for row, rest in part.items()},
-        [failure for part in ranks.gather(failures) for failure in part],
-    )
-
-
 def fit_descriptors(
     descriptors: Sequence[Descriptor], photos: Sequence[Photo], longest: int, cache: Cache
 ) -> None:
@@ -112,7 +77,7 @@ def fit_descriptors(
         for descriptor, found in samples.items():
             found.update(zip(rows, descriptor.sample(batch), strict=True))
 
-    visit(sample, own, longest, device, "Sampling points")
+    _visit(sample, own, longest, device, "Sampling points")
     with exact_float32(device):
         for descriptor, shelf in track(unknown.items(), "Learning codebooks"):
             found = samples.pop(descriptor)
@@ -155,14 +120,50 @@ def extract(
                 packed[row] = entry
                 cache.put(shelf, photos[row].key, entry)
 
-    visit(describe, [photos[row].source for row in missing], longest, device, "Describing photos")
+    _visit(describe, [photos[row].source for row in missing], longest, device, "Describing photos")
     return [
         Rows([entry or b"" for entry in packed], answer.shape[1], descriptor.sparse)
         for descriptor, packed, answer in zip(descriptors, kept, answers, strict=True)
     ]
 
 
-def visit(
+def describe_in_groups(
+    answer: Callable[[list[int], list[Tensor]], None],
+    descriptors: Sequence[Descriptor],
+    sources: Sequence[ImageSource],
+    longest: int,
+    device: torch.device,
+    failures: list[Failure],
+) -> None:
+    """Call `answer` with many photos' positions and their values in each descriptor, whatever their sizes."""
+    waiting: list[tuple[list[int], list[Tensor]]] = []
+
+    def release() -> None:
+        rows, values = zip(*waiting, strict=True)
+        answer(
+            [row for part in rows for row in part], [torch.cat(parts) for parts in zip(*values, strict=True)]
+        )
+        waiting.clear()
+
+    def describe(rows: list[int], batch: Batch) -> None:
+        values = [descriptor.describe(batch) for descriptor in descriptors]
+        for place, (descriptor, part) in enumerate(zip(descriptors, values, strict=True)):
+            if isinstance(descriptor, ModuleDescriptor):
+                for row in itertools.compress(rows, (~part.isfinite().all(1)).tolist()):
+                    name = image_name(sources[row], row)
+                    failures.append(Failure(row, f"{name}: your module gives NaN or infinity for it"))
+                values[place] = part.nan_to_num(0, 0, 0)
+        waiting.append((rows, values))
+        if sum(len(part) for part, _ in waiting) >= _ROWS_AT_ONCE:
+            release()
+
+    _visit(describe, sources, longest, device, "Annotating", failures)
+    if waiting:
+        with exact_float32(device):
+            release()
+
+
+def _visit(
     work: Callable[[list[int], Batch], None],
     sources: Sequence[ImageSource],
     longest: int,

@@ -20,23 +20,35 @@ def mixture_sums(points: Tensor, axes: Tensor, slopes: Tensor) -> Tensor:
 
     def work(index: int) -> None:
         photo, piece = divmod(index, pieces)
-        rows = source[photo, count * piece // pieces : count * (piece + 1) // pieces]
-        rows = np.sqrt(rows, dtype=np.float32) if rows.dtype == np.uint8 else rows
-        _sums(np.ascontiguousarray(rows), turn, weights, out[photo, piece])
+        first, last = count * piece // pieces, count * (piece + 1) // pieces
+        if source[photo].flags.f_contiguous and source.dtype == np.float32:
+            _sums(source[photo].T, False, first, last, turn, weights, out[photo, piece])
+            return
+        rows = source[photo, first:last]
+        rows = np.ascontiguousarray(np.sqrt(rows, dtype=np.float32) if rows.dtype == np.uint8 else rows)
+        _sums(rows, True, 0, len(rows), turn, weights, out[photo, piece])
 
     parallel_map(work, range(photos * pieces))
     return torch.from_numpy(out.sum(1))
 
 
 @compiled(error_model="numpy")
-def _sums(points: Array, axes: Array, slopes: Array, out: Array) -> None:
+def _sums(
+    points: Array, in_rows: bool, start: int, stop: int, axes: Array, slopes: Array, out: Array
+) -> None:
     (components, width), dimensions = slopes.shape, len(axes)
-    tile, powers, shares = aligned(points.shape[1], WIDE), aligned(width, WIDE), aligned(components, WIDE)
+    tile, powers, shares = aligned(axes.shape[1], WIDE), aligned(width, WIDE), aligned(components, WIDE)
     rounded_up = -(-width // HALF) * HALF
     weighted, sums, totals = aligned(WIDE, rounded_up), aligned(components, rounded_up), aligned(1, WIDE)
     tile[:], weighted[:], sums[:] = 0, 0, 0
-    for first in range(0, len(points), WIDE):
-        copy_transposed(points[first : first + WIDE], tile)
+    for first in range(start, stop, WIDE):
+        if in_rows:
+            copy_transposed(points[first : first + WIDE], tile)
+        else:
+            for n in range(len(tile)):
+                run = points[n, first:stop]
+                for lane in range(min(WIDE, len(run))):
+                    tile[n, lane] = run[lane]
         multiply(axes, tile, powers, False)
         for n in range(dimensions):
             values = load(powers, n * WIDE, WIDE)
@@ -60,7 +72,7 @@ def _sums(points: Array, axes: Array, slopes: Array, out: Array) -> None:
             total = total + values
         store(totals, 0, total)
         for lane in range(WIDE):
-            totals[0, lane] = np.float32(first + lane < len(points)) / totals[0, lane]
+            totals[0, lane] = np.float32(first + lane < stop) / totals[0, lane]
         for n in range(width):
             store(powers, n * WIDE, load(powers, n * WIDE, WIDE) * load(totals, 0, WIDE))
         copy_transposed(powers, weighted)

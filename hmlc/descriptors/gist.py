@@ -23,18 +23,14 @@ class GIST(Descriptor):
     """
 
     _bank: Tensor
-    _low_pass: Tensor
-    _mirrored: Tensor
+    _waves: Tensor
 
     def __init__(self, size: int = 128) -> None:
         super().__init__()
         self.size = positive("size", size, 1024)
         if size % _CELLS or size < 8:
             raise ValueError(f"size must be a multiple of {_CELLS} and at least 8, got {size}")
-        inside = torch.arange(size)
-        mirrored = torch.cat([inside[:_PADDING].flip(0), inside, inside[-_PADDING:].flip(0)])
-        self.register_buffer("_mirrored", mirrored, persistent=False)
-        self.register_buffer("_low_pass", _low_pass(len(mirrored)).float(), persistent=False)
+        self.register_buffer("_waves", _slow_waves(size + 2 * _PADDING).float(), persistent=False)
         self.register_buffer("_bank", _gabor_bank(size).float(), persistent=False)
 
     def describe(self, batch: Batch) -> Tensor:
@@ -44,10 +40,17 @@ class GIST(Descriptor):
 
     def _prefilter(self, pixels: Tensor) -> Tensor:
         """Take out slow changes of brightness, and even out the local contrast."""
-        values = (pixels * 255).add_(1).log_().index_select(2, self._mirrored).index_select(3, self._mirrored)
-        values -= self._low_pass @ values @ self._low_pass
-        contrast = self._low_pass @ values.mean(1, keepdim=True).square_() @ self._low_pass
+        values = (pixels * 255).add_(1).log_()
+        for axis in 2, 3:
+            ends = values.narrow(axis, 0, _PADDING), values.narrow(axis, -_PADDING, _PADDING)
+            values = torch.cat([ends[0].flip(axis), values, ends[1].flip(axis)], axis)
+        values -= self._smooth(values)
+        contrast = self._smooth(values.mean(1, keepdim=True).square_())
         return values.div_(contrast.abs_().sqrt_().add_(0.2))[..., _PADDING:-_PADDING, _PADDING:-_PADDING]
+
+    def _smooth(self, values: Tensor) -> Tensor:
+        waves = self._waves
+        return waves @ ((waves.T @ (values @ waves)) @ waves.T)
 
 
 @operator(lambda spectra, bank: bank.new_empty(spectra.shape[0], bank.shape[0], _CELLS, _CELLS))
@@ -66,14 +69,16 @@ def gabor_energies(spectra: Tensor, bank: Tensor) -> Tensor:
     return torch.cat(energies).mT.contiguous()
 
 
+def _slow_waves(size: int) -> Tensor:
+    """Columns W for which W·Wᵀ is a circular Gaussian filter that halves a wave of four cycles a photo."""
+    cycles = _cycles(size)
+    cycles = cycles[cycles.abs() < 22]  # faster waves would keep under 10⁻⁹
+    angles = torch.arange(size)[:, None] * cycles * (2 * math.pi / size)
+    return (angles.cos() + angles.sin()) * (0.5 ** (cycles**2 / 16) / size).sqrt()
+
+
 def _cycles(size: int) -> Tensor:
     return fft.fftfreq(size, 1 / size, dtype=torch.float64)
-
-
-def _low_pass(size: int) -> Tensor:
-    """The matrix of a circular Gaussian filter along one axis, which halves four cycles a photo."""
-    taps, places = fft.ifft(torch.exp(-(_cycles(size) ** 2) * math.log(2) / 16)).real, torch.arange(size)
-    return taps[(places[:, None] - places).abs()]
 
 
 def _gabor_bank(size: int) -> Tensor:

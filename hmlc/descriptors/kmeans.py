@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from pcanet_torch import ranks
 from pcanet_torch.backend import kernel, operator
@@ -14,6 +15,7 @@ from pcanet_torch.progress import track
 from .base import checked_seed, positive
 
 MAX_BYTE_WIDTH = 16_384  # squared distances between bytes must fit in int32
+EXACT_WIDTH = 341  # about 128, every partial sum of so many bytes' products is exact in float32
 
 
 class KMeans(Model):
@@ -83,35 +85,43 @@ class KMeans(Model):
 
 def _lloyd(points: Tensor, draws: Tensor, clusters: int, rounds: int) -> Tensor:
     """`draws` lists all ranks' points in random order, numbered from this rank's first."""
-    exact = points.dtype == torch.uint8
-    # The last row stands for "no cluster yet", so that every round only moves the points that changed.
-    sums = points.new_zeros(clusters + 1, points.shape[1], dtype=torch.int64 if exact else torch.float64)
+    width = points.shape[1]
+    # A cluster's row holds its sums and its size, which for bytes float64 keeps exactly. The last row
+    # stands for "no cluster yet", so that every round only moves the points that changed.
+    sums = points.new_zeros(clusters + 1, width + 1, dtype=torch.float64)
     members = torch.full((len(points),), clusters, device=points.device)
-    centers, drawn = _drawn(points, draws[:clusters], sums.dtype), clusters
+    centers, drawn = _drawn(points, draws[:clusters]), clusters
     for _ in track(range(rounds), "k-means"):
         nearest = _nearest(points, centers)
-        moved = (nearest != members).nonzero()[:, 0]
-        if not ranks.add_up(moved.new_tensor(len(moved))):
+        if not any(ranks.gather(move_points(points, members, nearest, sums))):
             break
-        for rows in moved.split(max(1, (1 << 19 if points.is_cpu else 1 << 25) // points.shape[1])):
-            values = points.index_select(0, rows).to(sums.dtype)
-            sums.index_add_(0, nearest[rows], values).index_add_(0, members[rows], values, alpha=-1)
         members = nearest
-        sizes = ranks.add_up(torch.bincount(members, minlength=clusters))[:, None]
-        totals, divisors = ranks.add_up(sums[:-1].clone()), sizes.clamp(min=1)
-        means = (totals.double() / divisors).add_(0.5 if exact else 0).to(points.dtype)
-        centers = torch.where(sizes > 0, means, centers)
-        if len(empty := (sizes[:, 0] == 0).nonzero()[: len(draws) - drawn, 0]):
-            centers[empty] = _drawn(points, draws[drawn : drawn + len(empty)], sums.dtype)
-            drawn += len(empty)
+        totals, sizes = ranks.add_up(sums[:-1].clone()).split(width, 1)
+        means = totals / sizes.clamp(min=1)
+        means = (means if points.is_floating_point() else means.add_(0.5)).to(points.dtype)
+        if len(empty := (sizes == 0).nonzero()):
+            empty, again = empty[:, 0], draws[drawn : drawn + len(empty)]
+            means[empty] = torch.cat([_drawn(points, again), centers[empty[len(again) :]]])
+            drawn += len(again)
+        centers = means
     return centers
 
 
-def _drawn(points: Tensor, rows: Tensor, wide: torch.dtype) -> Tensor:
+@kernel(cpu="hmlc.descriptors.kmeans_numba:move_points")
+def move_points(points: Tensor, old: Tensor, new: Tensor, sums: Tensor) -> int:
+    """Take each point, with a 1 after it, from row `old` of `sums` to row `new`. Returns how many moved."""
+    moved = (old != new).nonzero()[:, 0]
+    for rows in moved.split(max(1, (1 << 19 if points.is_cpu else 1 << 25) // points.shape[1])):
+        values = functional.pad(points.index_select(0, rows), (0, 1), value=1).double()
+        sums.index_add_(0, new[rows], values).index_add_(0, old[rows], values, alpha=-1)
+    return len(moved)
+
+
+def _drawn(points: Tensor, rows: Tensor) -> Tensor:
     """The given rows, from whichever rank holds each."""
-    found = points.new_zeros(len(rows), points.shape[1], dtype=wide)
+    found = points.new_zeros(len(rows), points.shape[1], dtype=torch.float32)
     own = (rows >= 0) & (rows < len(points))
-    found[own] = points[rows[own]].to(wide)
+    found[own] = points[rows[own]].float()
     return ranks.add_up(found).to(points.dtype)
 
 
@@ -134,8 +144,7 @@ def nearest_floats(points: Tensor, centers: Tensor) -> Tensor:
 @kernel(cpu="hmlc.descriptors.kmeans_numba:nearest_bytes", cuda="hmlc.descriptors.triton_twins:nearest_bytes")
 def nearest_bytes(points: Tensor, centers: Tensor) -> Tensor:
     """The index of the first nearest centre to each point, exactly. Both are uint8."""
-    # About 128, every partial sum of up to 341 columns is a whole number that float32 holds.
-    exact = torch.float32 if 3 * 128**2 * points.shape[1] < 1 << 24 else torch.float64
+    exact = torch.float32 if points.shape[1] <= EXACT_WIDTH else torch.float64
     return _nearest_about(centers.new_full((1,), 128, dtype=exact), points, centers)
 
 

@@ -1,4 +1,4 @@
-"""CPU twins of the search for the nearest centre: int8 products in tiles that stay in cache."""
+"""CPU twins of k-means: the search for the nearest centre, in tiles that stay in cache, and the sums."""
 
 from collections.abc import Callable
 
@@ -11,12 +11,18 @@ from pcanet_torch.jit import compiled
 from pcanet_torch.simd import WIDE, aligned, load, store, zeros
 from pcanet_torch.threads import parallel_ranges
 
+from .kmeans import EXACT_WIDTH
 from .vectors_numba import Array, copy_transposed, multiply, where_below
 
 
 def nearest_bytes(points: Tensor, centers: Tensor) -> Tensor:
-    if not _has_int8_units(centers):
-        return NotImplemented
+    if not _suits_int8(centers, 1 << 12):
+        narrow = centers.shape[1] <= EXACT_WIDTH
+        return (
+            _measured(points, centers, np.full(centers.shape[1], 128, np.float32))
+            if narrow
+            else NotImplemented
+        )
     signed = (centers ^ 128).view(torch.int8)
     squares = signed.int().square_().sum(1, dtype=torch.int32).numpy()
 
@@ -30,12 +36,8 @@ def nearest_bytes(points: Tensor, centers: Tensor) -> Tensor:
 def nearest_floats(points: Tensor, centers: Tensor) -> Tensor:
     """Of many centres, rule most out by a bound from 8-bit copies, and measure in float32 the others."""
     origin, exact = centers.mean(0).numpy(), centers.contiguous().numpy()
-    if not _has_int8_units(centers) or centers.numel() < 1 << 15 or not 32 <= centers.shape[1] <= 1 << 16:
-        rows, nearest = points.contiguous().numpy(), np.empty(len(points), np.int64)
-        least = max(WIDE, (1 << 21) // exact.size // 4)
-        slopes = np.column_stack([-2 * (exact - origin), np.square(exact - origin).sum(1)])
-        parallel_ranges(lambda a, b: _measure_all(rows[a:b], origin, slopes, nearest[a:b]), len(rows), least)
-        return torch.from_numpy(nearest)
+    if not _suits_int8(centers, 1 << 15):
+        return _measured(points, centers, origin)
     rounded, theirs = _round(exact, origin)
 
     def search(part: Tensor, products: Tensor, out: Array) -> None:
@@ -47,9 +49,30 @@ def nearest_floats(points: Tensor, centers: Tensor) -> Tensor:
     return _in_tiles(search, points, len(centers))
 
 
-def _has_int8_units(centers: Tensor) -> bool:
-    """torch's int8 product misreads the strides of one column, so that case goes without."""
-    return multiplies_bytes(centers.device) and centers.shape[1] > 1
+def move_points(points: Tensor, old: Tensor, new: Tensor, sums: Tensor) -> int:
+    return _move(*(part.numpy() for part in (points, old, new, sums)))
+
+
+def _suits_int8(centers: Tensor, least: int) -> bool:
+    """With few or short centres, the work around each int8 product costs more than it saves."""
+    return multiplies_bytes(centers.device) and centers.numel() >= least and 32 <= centers.shape[1] <= 1 << 16
+
+
+def _measured(points: Tensor, centers: Tensor, origin: Array) -> Tensor:
+    rows, shifted = points.numpy(), centers.contiguous().numpy() - origin
+    slopes, nearest = (
+        np.column_stack([-2 * shifted, np.square(shifted).sum(1)]),
+        np.empty(len(rows), np.int64),
+    )
+    at_once = WIDE * (1 + (1 << 12) // len(origin))  # bytes are widened this many at a time
+
+    def work(start: int, stop: int) -> None:
+        for first in range(start, stop, at_once):
+            part = np.ascontiguousarray(rows[first : min(first + at_once, stop)], np.float32)
+            _measure_all(part, origin, slopes, nearest[first:])
+
+    parallel_ranges(work, len(rows), max(WIDE, (1 << 23) // (shifted.size + 512)))
+    return torch.from_numpy(nearest)
 
 
 def _in_tiles(search: Callable[[Tensor, Tensor, Array], None], points: Tensor, centers: int) -> Tensor:
@@ -64,6 +87,19 @@ def _in_tiles(search: Callable[[Tensor, Tensor, Array], None], points: Tensor, c
 
     parallel_ranges(work, len(points), at_once)
     return torch.from_numpy(nearest)
+
+
+@compiled
+def _move(points: Array, old: Array, new: Array, sums: Array) -> int:
+    moved = 0
+    for row in range(len(points)):
+        if old[row] != new[row]:
+            moved += 1
+            for cluster, sign in (old[row], -1.0), (new[row], 1.0):
+                for n in range(points.shape[1]):
+                    sums[cluster, n] += sign * points[row, n]
+                sums[cluster, -1] += sign
+    return moved
 
 
 @compiled

@@ -1,6 +1,5 @@
 """Local descriptors of colour and texture on a grid, each (N, points, D), for Fisher vectors."""
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -8,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .batches import Batch, floats
+from .batches import Batch, constant, floats
 from .points import grid_points
 from .sift import sampled_sift
 
@@ -22,8 +21,14 @@ def _opponent(pixels: Tensor) -> Tensor:
         short = 0, max(0, _SMALLEST - columns), 0, max(0, _SMALLEST - rows)
         pixels = functional.pad(pixels, short, mode="replicate")
     red, green, blue = pixels.unbind(1)
-    planes = (red + green + blue) / math.sqrt(3), (red - green) * math.sqrt(2)
-    return torch.stack([*planes, (red + green - 2 * blue) * math.sqrt(2 / 3)], 1)
+    both = red + green
+    planes = both + blue, red - green, both.sub_(blue, alpha=2)
+    return torch.stack(planes, 1).mul_(_gains(pixels.device))
+
+
+@constant
+def _gains() -> Tensor:
+    return torch.tensor([1 / 3, 2, 2 / 3], dtype=torch.float32).sqrt().view(3, 1, 1)
 
 
 def _linear_opponent(batch: Batch) -> Tensor:
@@ -31,40 +36,49 @@ def _linear_opponent(batch: Batch) -> Tensor:
 
 
 def _halved(planes: Tensor, times: int = 1) -> Tensor:
-    return functional.avg_pool2d(planes, 1 << times) if times else planes
+    """`avg_pool2d`, which on a CPU is several times slower than a sum of rows."""
+    side = 1 << times
+    if times:
+        rows = planes[:, :, : planes.shape[2] // side * side].unflatten(2, (-1, side)).sum(3)
+        planes = functional.avg_pool2d(rows, (1, side), divisor_override=side * side)
+    return planes
 
 
 def _windows(planes: Tensor, size: int, step: int) -> Tensor:
-    return (
-        planes.unfold(2, size, step).unfold(3, size, step).permute(0, 2, 3, 1, 4, 5).flatten(3).flatten(1, 2)
-    )
+    """Stored with the points fastest, because torch is slow to copy runs of `size` values."""
+    windows = planes.unfold(2, size, step).unfold(3, size, step).permute(0, 1, 4, 5, 2, 3)
+    return windows.flatten(4).flatten(1, 3).mT
 
 
 def _color(batch: Batch) -> Tensor:
     """The mean and spread of logarithmic colour in 2×2 cells of 2×2 pixels."""
-    planes = _opponent(batch.pixels.float().add_(8).log_() / 3)
-    cells = planes.unfold(2, 2, 2).unfold(3, 2, 2)
-    a, b, c, d = cells[..., 0, 0], cells[..., 0, 1], cells[..., 1, 0], cells[..., 1, 1]
-    variances = ((a - b) ** 2 + (c - d) ** 2) / 8 + ((a + b) - (c + d)) ** 2 / 16
-    return _windows(torch.cat([(a + b + c + d) / 4, _root(variances.sqrt_()) * 0.7], 1), 2, 2)
+    planes = _opponent(batch.pixels.float().add_(8).log_().div_(3))
+    a, b, c, d = planes.unfold(2, 2, 2).unfold(3, 2, 2).permute(4, 5, 0, 1, 2, 3).flatten(0, 1)
+    upper, lower = a + b, c + d
+    variances = (a - b).square_().add_((c - d).square_()).add_((upper - lower).square_(), alpha=0.5).div_(8)
+    return _windows(torch.cat([upper.add_(lower).div_(4), _root(variances.sqrt_()).mul_(0.7)], 1), 2, 2)
 
 
 def _texture(batch: Batch) -> Tensor:
     """The mean colour of 4×4 pixels, and how much it changes in each direction at three scales."""
-    planes = batch.shared(_linear_opponent)
-    parts = [_halved(planes, 2)]
-    for level in range(3):
-        here = _halved(planes, level)
-        padded = functional.pad(here, (1, 1, 0, 1), mode="replicate")
-        straight = padded[..., :-1, 2:] - here, padded[..., 1:, 1:-1] - here
-        diagonal = padded[:, :1, 1:, 2:] - here[:, :1], padded[:, :1, 1:, :-2] - here[:, :1]
-        parts.append(_root(_halved(torch.cat([*straight, *diagonal], 1).abs_(), 2 - level)))
-    return torch.cat(parts, 1).flatten(2).mT
+    levels = [batch.shared(_linear_opponent)]
+    for _ in range(2):
+        levels.append(_halved(levels[-1]))
+    parts = []
+    for level, here in enumerate(levels):
+        padded, intensity = functional.pad(here, (1, 1, 0, 1), mode="replicate"), here[:, :1]
+        changes = here.new_empty(len(here), 8, *here.shape[2:])
+        torch.sub(padded[..., :-1, 2:], here, out=changes[:, :3])
+        torch.sub(padded[..., 1:, 1:-1], here, out=changes[:, 3:6])
+        torch.sub(padded[:, :1, 1:, 2:], intensity, out=changes[:, 6:7])
+        torch.sub(padded[:, :1, 1:, :-2], intensity, out=changes[:, 7:])
+        parts.append(_halved(changes.abs_(), 2 - level))
+    return torch.cat([levels[2], _root(torch.cat(parts, 1))], 1).flatten(2).mT
 
 
 def _root(values: Tensor) -> Tensor:
-    """A square root that does not blow up rounding noise near 0."""
-    return (values + 1e-4).sqrt_()
+    """A square root that does not blow up rounding noise near 0. It works in place."""
+    return values.add_(1e-4).sqrt_()
 
 
 def _pixels(batch: Batch) -> Tensor:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pcanet_torch.jit import compiled
+from pcanet_torch.simd import aligned, load, multiply_add, store, zeros
 from pcanet_torch.threads import parallel_ranges
 
 from .sift import FAINTEST
@@ -19,13 +20,17 @@ from .vectors_numba import Array
 def angle_histograms(
     lengths: Tensor, angles: Tensor, points: Tensor, weights: Tensor, bins: int, clip: float, gain: float
 ) -> Tensor:
-    *field, where, tents = (part.contiguous().numpy() for part in (lengths, angles, points, weights))
-    out = np.empty((len(where), len(tents) ** 2 * bins), np.uint8)
+    cells, window = weights.shape
+    if cells > 4:
+        return NotImplemented
+    *field, where = (part.contiguous().numpy() for part in (lengths, angles, points))
+    tents, out = np.zeros((window, 12), np.float32), np.empty((len(where), cells**2 * bins), np.uint8)
+    tents[:, 4 : 4 + cells] = weights.numpy().T  # with four zeros on either side
 
     def work(start: int, stop: int) -> None:
-        _histograms(*field, where[start:stop], tents, bins, clip, gain, out[start:stop])
+        _histograms(*field, where[start:stop], tents, cells, bins, clip, gain, out[start:stop])
 
-    parallel_ranges(work, len(where), 256)
+    parallel_ranges(work, len(where), 200)
     return torch.from_numpy(out)
 
 
@@ -34,20 +39,25 @@ def _histograms(
     lengths: Array,
     angles: Array,
     points: Array,
-    weights: Array,
+    tents: Array,
+    cells: int,
     bins: int,
     clip: float,
     gain: float,
     out: Array,
 ) -> None:
-    """Pool down the columns once for a whole run of points along a row, then across for each point."""
-    _, rows, columns = lengths.shape
-    cells, window = weights.shape
-    radius, depth = window // 2, cells * bins
-    strip = np.empty((columns, depth), np.float32)
-    pooled = np.empty((cells, depth), np.float32)
-    histogram = np.empty(cells * depth, np.float32)
-    lower, upper = np.empty(columns, np.uint32), np.empty(columns, np.uint32)
+    """Pool down the columns once for a whole run of points along a row, then across for each point.
+
+    A column holds four cells for each bin and for the first bin again, so one vector takes a pixel's votes.
+    """
+    (_, rows, columns), window = lengths.shape, len(tents)
+    radius, depth = window // 2, 4 * bins + 4
+    strip, pooled = aligned(columns + 8, depth), aligned(4, depth + 32)
+    histogram = np.empty(out.shape[1], np.float32)
+    sources = np.empty(out.shape[1], np.uint32)
+    for n in range(len(sources)):
+        sources[n] = n // bins % cells * pooled.shape[1] + n % bins * 4 + n // bins // cells
+    places, values = np.empty(columns, np.uint32), pooled.reshape(-1)
     lower_vote, upper_vote = np.empty(columns, np.float32), np.empty(columns, np.float32)
     per_radian, turn = np.float32(bins / (2 * math.pi)), np.float32(bins)
     first = 0
@@ -59,7 +69,7 @@ def _histograms(
                 break
             last = other
         left, right = max(points[first, 2] - radius, 0), min(points[last, 2] + radius + 1, columns)
-        strip[: right - left] = 0
+        strip[: right - left + 8] = 0
         for y in range(max(row - radius, 0), min(row + radius + 1, rows)):
             length, angle = lengths[photo, y, left:right], angles[photo, y, left:right]
             for x in range(len(length)):
@@ -68,28 +78,28 @@ def _histograms(
                 upper_vote[x] = (position - np.float32(whole)) * length[x]
                 lower_vote[x] = length[x] - upper_vote[x]
                 low = min(np.uint32(whole - bins if whole >= bins else whole), np.uint32(bins - 1))
-                lower[x], upper[x] = low, np.uint32(0) if low == bins - 1 else low + np.uint32(1)
-            for cell in range(cells):
-                weight = weights[cell, y - row + radius]
-                if weight > 0:
-                    base = np.uint32(cell * bins)
-                    for x in range(len(length)):
-                        strip[x, base + lower[x]] += weight * lower_vote[x]
-                        strip[x, base + upper[x]] += weight * upper_vote[x]
+                places[x] = x * depth + 4 * low
+            lower, upper = (
+                load(tents, (y - row + radius) * 12 + 4, 8),
+                load(tents, (y - row + radius) * 12, 8),
+            )
+            for x in range(len(length)):
+                votes = multiply_add(upper, upper_vote[x], lower * lower_vote[x])
+                store(strip, places[x], load(strip, places[x], 8) + votes)
+        for at in range(0, (right - left) * depth, depth):
+            store(strip, at, load(strip, at, 4) + load(strip, at + 4 * bins, 4))
         for point in range(first, last + 1):
             start = points[point, 2] - radius
-            pooled[:] = 0
-            for cell in range(cells):
+            for part in range(0, 4 * bins, 32):
+                a = b = c = d = zeros(32)
                 for x in range(max(start, 0), min(start + window, columns)):
-                    weight = weights[cell, x - start]
-                    if weight > 0:
-                        for value in range(depth):
-                            pooled[cell, value] += weight * strip[x - left, value]
-            for down in range(cells):
-                for across in range(cells):
-                    source, target = np.uint64(down * bins), np.uint64((down * cells + across) * bins)
-                    for value in range(np.uint64(bins)):
-                        histogram[target + value] = pooled[across, source + value]
+                    column, tap = load(strip, (x - left) * depth + part, 32), np.uint64(x - start)
+                    a, b = multiply_add(column, tents[tap, 4], a), multiply_add(column, tents[tap, 5], b)
+                    c, d = multiply_add(column, tents[tap, 6], c), multiply_add(column, tents[tap, 7], d)
+                for cell, total in enumerate((a, b, c, d)):
+                    store(pooled, cell * pooled.shape[1] + part, total)
+            for n in range(len(histogram)):
+                histogram[n] = values[sources[n]]
             _normalise(histogram, np.float32(clip), np.float32(gain), out[point])
         first = last + 1
 

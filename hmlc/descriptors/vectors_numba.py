@@ -1,38 +1,16 @@
-"""Arithmetic on the vectors of `pcanet_torch.simd`, and a matrix product for tiles that stay in cache.
+"""More steps on the vectors of `pcanet_torch.simd`, and a matrix product for tiles that stay in cache."""
 
-Importing this gives vectors `+`, `-` and `*`, with a vector or a float32 on the right.
-"""
-
-import operator
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, type_callable
+from numba.extending import intrinsic
 
 from pcanet_torch.jit import compiled
-from pcanet_torch.simd import HALF, WIDE, Typed, Vector, load, multiply_add, repeated, store, zeros
+from pcanet_torch.simd import HALF, WIDE, Typed, address, load, multiply_add, repeated, store, zeros
 
 Array = np.ndarray[Any, Any]
-
-
-def _define(symbol: Callable[..., Any], instruction: str) -> None:
-    @type_callable(symbol)
-    def typer(context: Any) -> Any:
-        return lambda left, right: left if isinstance(left, Vector) else None
-
-    @lower_builtin(symbol, Vector, Vector)
-    @lower_builtin(symbol, Vector, types.float32)
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        right = repeated(builder, args[1], signature.return_type.lanes)
-        return getattr(builder, instruction)(args[0], right, flags=["contract"])
-
-
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
 
 
 @intrinsic
@@ -79,9 +57,8 @@ def transpose(typing: Any, source: Any, start: Any, step: Any, target: Any, to: 
         row = ir.VectorType(ir.FloatType(), 16)
 
         def places(kind: Any, array: Any, first: Any, apart: Any) -> list[Any]:
-            data = context.make_array(kind)(context, builder, array).data
             indices = (builder.add(first, builder.mul(apart, apart.type(n))) for n in range(16))
-            return [builder.bitcast(builder.gep(data, [index]), row.as_pointer()) for index in indices]
+            return [address(context, builder, kind, array, index, row) for index in indices]
 
         rows = [builder.load(place, align=4, typ=row) for place in places(source, *args[:3])]
         orders = [[half + n // 2 + n % 2 * 16 for n in range(16)] for half in (0, 8)]

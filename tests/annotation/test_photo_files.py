@@ -120,6 +120,9 @@ def test_real_cameras(shared_data):
         ("DateTimeOriginal: 2020:01:02", {"year": 2020, "month": 1}),
         ("DateTimeOriginal: 0000:00:00 00:00:00\nFNumber: undef\nExposureTime: 1/0\nMeteringMode: 0", {}),
         ("a caption, not tags", {}),
+        ("On the beach\nModel: Ada Secret\nISO: 100", {"iso": 100}),
+        ("Model: Ada Secret\nMake: Canon\nCamera Model Name: 40D", {"make": "canon", "model": "40d"}),
+        ("[IFD0] Model : 40D", {"model": "40d"}),
     ],
 )
 def test_values_as_programs_write_them(tmp_path, line, tags):
