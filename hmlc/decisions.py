@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pcanet_torch.backend import kernel
-from pcanet_torch.memory import piece_bytes
 from pcanet_torch.model import as_tensor
 
 from .hierarchy import Hierarchy
@@ -70,10 +69,13 @@ def top_labels(scores: Tensor, k: int, among: Tensor | None = None) -> tuple[Ten
 
 @kernel(cpu="hmlc.decisions_numba:best_columns")
 def best_columns(scores: Tensor, k: int) -> Tensor:
-    """`topk` would break ties as it likes."""
-    rows = 1 + piece_bytes(scores.device) // (1 + 32 * scores.shape[1])
-    orders = (block.argsort(dim=1, descending=True, stable=True) for block in scores.split(rows))
-    return torch.cat([order[:, :k].contiguous() for order in orders])
+    """`topk` breaks ties as it likes, so it only finds the cut. NaN counts as infinity."""
+    scores, width = scores.nan_to_num(torch.inf, torch.inf, -torch.inf), scores.shape[1]
+    cut = scores.topk(k, dim=1).values[:, -1:]
+    earliness = torch.arange(width, 0, -1, dtype=torch.int32, device=scores.device)
+    priority = (earliness * (scores == cut)).masked_fill_(scores > cut, width + 1)
+    columns = priority.topk(k, dim=1, sorted=False).indices.sort(dim=1).values
+    return columns.gather(1, scores.gather(1, columns).argsort(dim=1, descending=True, stable=True))
 
 
 def choose_thresholds(truth: Any, scores: Any, per_label: bool = False) -> Tensor:

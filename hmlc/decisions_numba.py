@@ -16,6 +16,7 @@ from .hierarchy import Hierarchy
 _CELLS_PER_THREAD = 1 << 16
 _MOST_INSERTED = 64
 _BLOCK = 32
+_INFINITY = 0x7F800000
 
 
 def with_ancestors(chosen: Tensor, hierarchy: Hierarchy) -> Tensor:
@@ -57,9 +58,9 @@ def best_columns(scores: Tensor, k: int) -> Tensor:
 
 @compiled(inline="always")
 def _key(bits: int) -> int:
-    """An integer that sorts as the float with these bits does in torch: NaN is highest, and −0 is 0."""
+    """An integer that sorts as the float with these bits does. NaN is infinity, and −0 is 0."""
     size = bits & 0x7FFFFFFF
-    return 0x7FFFFFFF if size > 0x7F800000 else -size if bits < 0 else size
+    return _INFINITY if size > _INFINITY else -size if bits < 0 else size
 
 
 @compiled
@@ -71,7 +72,7 @@ def _best(bits: Any, columns: Any) -> None:
         best[:] = -(1 << 63)
         for start in range(0, width, _BLOCK):
             block, least = range(np.uint64(start), np.uint64(min(start + _BLOCK, width))), best[k - 1] >> 32
-            passing = 0
+            passing: Any = 0
             for at in block:
                 passing |= np.int64(_key(bits[row, at]) > least) << (np.int64(at) - start)
             while passing:

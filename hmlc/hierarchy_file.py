@@ -1,6 +1,7 @@
 """Hierarchy files: one path a line, or `parent,child` rows."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -83,6 +84,7 @@ def _refuse_title(path: PathLike, rows: list[Row]) -> None:
         else:
             signs = sum(bool(trait.search(text)) and not any(map(trait.search, names)) for trait in _TRAITS)
             signs += bool(_TITLE_WORDS.search(text)) and not any(map(_TITLE_WORDS.search, names))
+            signs += body[0].cells[0].casefold() in _PATH_HEADERS
             if alone:
                 signs += apart + (names.isdisjoint(head[0]) and _all_linked(body))
         if signs >= 2:
@@ -133,17 +135,17 @@ def _build(
         hierarchy = make(entries())
     except ValueError as error:
         raise ValueError(f"{where}: {error}") from None
-    if twins := _differing_in_case(hierarchy):
+    if twins := _spelt_twice(hierarchy):
         line = next((row.line for row in rows if twins[1] in "/".join(row.cells)), rows[0].line)
         raise ValueError(f"{path}, line {line}: {twins[1]!r} is also written {twins[0]!r}; spell it one way")
     return hierarchy
 
 
-def _differing_in_case(hierarchy: Hierarchy) -> tuple[str, str] | None:
+def _spelt_twice(hierarchy: Hierarchy) -> tuple[str, str] | None:
     """A slip in a parent's name would cut a branch in two. Short codes may differ in case on purpose."""
     leaves, first = set(hierarchy.leaves), dict[str, int]()
     for label, name in enumerate(hierarchy.names):
-        other = first.setdefault(name.casefold(), label)
+        other = first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), label)
         if other != label and not {other, label} <= leaves and len(name.rpartition("/")[2]) > 2:
             return hierarchy.names[other], name
     return None

@@ -22,7 +22,11 @@ _TILE = 16
 def rank_columns(truth: Tensor, scores: Tensor) -> Ranking:
     length, labels = scores.shape
     hits, values = np.ascontiguousarray(truth.numpy()), np.ascontiguousarray(scores.numpy())
-    positives = _count(hits)
+    positives = np.zeros(labels, np.int64)
+    if labels == 1:
+        positives[0] = np.count_nonzero(hits)
+    else:
+        _count(hits, positives)
     starts = np.concatenate([[0], positives.cumsum()])
     label, places = np.empty(starts[-1], np.int64), np.empty((2, starts[-1]), values.dtype)
     counts = np.empty((4, starts[-1]))
@@ -45,15 +49,10 @@ def rank_columns(truth: Tensor, scores: Tensor) -> Ranking:
 
 
 @compiled
-def _count(hits: Any) -> Any:
-    positives = np.zeros(hits.shape[1], np.int64)
-    if hits.shape[1] == 1:
-        positives[0] = np.count_nonzero(hits.ravel())
-        return positives
-    for row in range(hits.shape[0]):
-        for label in range(hits.shape[1]):
+def _count(hits: Any, positives: Any) -> None:
+    for row in range(len(hits)):
+        for label in range(len(positives)):
             positives[label] += hits[row, label]
-    return positives
 
 
 @compiled

@@ -150,7 +150,7 @@ def _compare(bench: Bench, case: str, path: Path, folder: Path) -> None:
     bench.compare(
         case,
         contenders,
-        lambda result: {"labels_set": np.count_nonzero(result[1])},
+        lambda result: {"labels_set": int(np.count_nonzero(result[1]))},
         repeats=3,
         work=work,
         megabytes=path.stat().st_size / 1e6,

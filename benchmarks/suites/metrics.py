@@ -148,7 +148,7 @@ def _figures(
     }
     for title, (ours, scikit_learn, torchmetrics) in figures.items():
         yield title, ours, {"scikit-learn": scikit_learn}, torchmetrics
-    script = {"SciPy and NumPy": partial(_ontology_score, T, P, hierarchy)}
+    script: Any = {"SciPy and NumPy": partial(_ontology_score, T, P, hierarchy)}
     yield "ontology score", partial(metrics.ontology_score, truth, predicted, hierarchy), script, None
 
 

@@ -155,6 +155,8 @@ def test_edge_files(tmp_path, text):
         ("a\n\tb\n\tc\n", "h.txt, line 2: .* not clearly a path"),
         ("a/b\n\na//c\n", "h.txt, line 3: .* empty part"),
         ("bird/owl\nBird/tit\n", "h.txt, line 2: 'Bird' is also written 'bird'"),
+        ("bird,owl\nbird.,tit\n", "line 2: 'bird.' is also written 'bird'"),
+        ("Seaside\nlabel\nsea\nsky\n", "may be a title"),
         ("My concepts\nby Ann\n\na/b\n", "h.txt, line 1: 'My concepts' may be a title or a label"),
         ("black and white\n\na,b\n", "h.txt, line 1: .* may be a title or a label"),
         ("My concepts\na/b\n", "line 1: 'My concepts' may be a title"),
