@@ -17,6 +17,8 @@ def planes(image: Image.Image, size: tuple[int, int], box: tuple[float, ...] | N
 
     Returns `(channels, height, width)` bytes.
     """
+    if min(size) < 1:
+        raise ValueError(f"an image's size must be 1 or more each way, got {size}")
     edges = box or (0, 0, *image.size)
     if compiler_for(_CPU) == "numba":
         from . import resizing_numba

@@ -88,6 +88,8 @@ def test_reduced_decoding_agrees_between_jpeg_and_png(tmp_path):
     assert np.abs(np.asarray(jpeg, int) - np.asarray(png, int)).mean() < 1.5
     assert load_image(large, longest=50).shape == (3, 30, 50)
     assert load_image(large, size=(7, 9)).shape == (3, 7, 9)
+    with pytest.raises(ValueError, match="1 or more"):
+        load_image(large, size=(0, 9))
 
 
 def test_resizing_gives_pillows_bytes():
