@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from pcanet_torch import PCANet, rgb_to_hsy
-from pcanet_torch.images import list_images, load_image, read_ahead
+from pcanet_torch.images import load_image, read_ahead
 
 from ..ceilings import Work
 from ..generated import textures
@@ -69,8 +69,8 @@ def write_photos(folder: Path, count: int, size: tuple[int, int], suffix: str) -
 
 def _read(bench: Bench, case: str, paths: list[Path]) -> None:
     def ours() -> Tensor:
-        images = read_ahead(partial(load_image, size=SIZE), list_images(paths))
-        return torch.stack([image for _, image in images])
+        images = read_ahead(partial(load_image, size=SIZE), paths)
+        return torch.from_numpy(np.stack([image.numpy() for _, image in images]))
 
     contenders: dict[str, Callable[[], Tensor]] = {
         "ours": ours,

@@ -47,8 +47,8 @@ def open_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
                 return _plain(source, at_least, borrowed=True)
         with open(source, "rb", io.DEFAULT_BUFFER_SIZE) as file:
             # Pillow seeks and reads many times, and each system call hands the GIL to another thread.
-            start = file.read(_SMALL_FILE)
-            image = Image.open(io.BytesIO(start) if len(start) < _SMALL_FILE else file, formats=FORMATS)
+            start = file.read(_SMALL_FILE) if file.seekable() else b""
+            image = Image.open(io.BytesIO(start) if 0 < len(start) < _SMALL_FILE else file, formats=FORMATS)
             _check_size(*image.size)
             if at_least:
                 image.draft(None, (at_least, at_least))

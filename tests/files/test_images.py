@@ -1,4 +1,5 @@
 import io
+import os
 import struct
 import threading
 import time
@@ -117,10 +118,13 @@ def test_stretching_tensors_follows_torch(shape):
             torch.testing.assert_close(stretch(given, size), expected.float(), atol=1e-6, rtol=0)
 
 
-def test_a_file_is_read_whole_whatever_its_length(tmp_path):
+def test_a_file_is_read_whole_whatever_its_length_and_from_a_pipe(tmp_path):
     noise = np.random.default_rng(0).integers(0, 256, (400, 400, 3), np.uint8)
     Image.fromarray(noise).save(tmp_path / "a.png")
     assert np.array_equal(pixels(tmp_path / "a.png"), noise)
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_bytes, args=[(tmp_path / "a.png").read_bytes()], daemon=True).start()
+    assert np.array_equal(pixels(pipe), noise)
 
 
 def test_leftovers_and_link_loops_are_passed_over(tmp_path):
