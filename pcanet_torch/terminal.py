@@ -126,11 +126,19 @@ def _inert(cell: Any) -> Any:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Print aligned columns on standard output, with floats to four places. Nothing is wrapped or cut."""
-    from rich.cells import cell_len
+    columns = map(_aligned, zip(header, *rows, strict=True))
+    print("\n".join([line.rstrip() for line in map("  ".join, zip(*columns, strict=True))]))
 
-    lines = [[f"{c:.4f}" if isinstance(c, float) else printable(c) for c in row] for row in (header, *rows)]
-    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for line in lines:
-        print(
-            "  ".join(c + " " * (width - cell_len(c)) for c, width in zip(line, widths, strict=True)).rstrip()
-        )
+
+def _aligned(column: Sequence[Any]) -> list[str]:
+    """Return a column's cells as printable text of one width."""
+    cells = [f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in column]
+    if (joined := "".join(cells)).isascii() and joined.isprintable():
+        widths = list(map(len, cells))
+    else:
+        from rich.cells import cell_len
+
+        cells = list(map(printable, cells))
+        widths = list(map(cell_len, cells))
+    widest = max(widths)
+    return [cell + " " * (widest - width) for cell, width in zip(cells, widths, strict=True)]
