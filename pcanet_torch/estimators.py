@@ -11,9 +11,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .model import as_tensor
 from .pcanet.network import PCANet, Size
-from .svm.classifier import LinearSVM
+from .svm.classifier import LinearSVM, finite_scores
 
 __all__ = ["LinearSVMClassifier", "PCANetTransformer"]
 
@@ -108,7 +107,7 @@ class LinearSVMClassifier(ClassifierMixin, BaseEstimator):
         self.device = device
 
     def fit(self, X: Any, y: Any) -> Self:
-        X, y = validate_data(self, on_host(X), on_host(y))
+        X, y = validate_data(self, on_host(X), on_host(y), ensure_all_finite=False)  # the module checks that
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
         self.svm_ = LinearSVM(**module_settings(self)).to(self.device).fit(X, codes)
@@ -135,8 +134,8 @@ class LinearSVMClassifier(ClassifierMixin, BaseEstimator):
 
     def _scores(self, X: Any) -> NDArray[np.float32]:
         check_is_fitted(self, "svm_")
-        X = validate_data(self, on_host(X), reset=False)
-        return self.svm_(as_tensor(X).to(self.svm_.device)).cpu().numpy()
+        X = validate_data(self, on_host(X), reset=False, ensure_all_finite=False)
+        return finite_scores(self.svm_(X).cpu()).numpy()
 
 
 def module_settings(estimator: BaseEstimator, without: str = "") -> dict[str, Any]:

@@ -12,12 +12,16 @@ from .. import ranks
 from ..backend import exact_float32, multiplies_bytes, operator
 from ..memory import piece_bytes
 from ..model import Model, as_tensor
-from .dual import MOST_ROWS, first_working_size, solve_dual
+from .dual import MOST_ROUGH_ROWS, MOST_ROWS, first_working_size, solve_dual
 from .gram import tile_bytes
+from .hessians import MOST_DIRECT_COLUMNS, spare_bytes
 from .matrix import FeatureMatrix
 from .objective import Problems, Solution
-from .primal import MOST_DIRECT_COLUMNS, solve_primal
+from .primal import solve_primal
 from .products import products
+from .sparse import SparseMatrix, is_sparse
+
+_MOST_SPARSE_STEPS = 20  # features that need more are ill-conditioned, which a Gram matrix does not mind
 
 
 class LinearSVM(Model):
@@ -73,7 +77,7 @@ class LinearSVM(Model):
         return self.weight * self.scale[:, None]
 
     def fit(self, features: Any, labels: Any, folds: Any = None) -> Self:
-        """Fit to `(N, D)` features of any real type, which are read in tiles and never widened whole.
+        """Fit to `(N, D)` features of any real type, which are read in tiles unless they are few.
 
         `folds` gives each row a fold number, or a negative one if it is never to be left out. Then
         `held_out_` `(N, classes)` holds each row's decision values from a fit without its fold.
@@ -138,10 +142,7 @@ class LinearSVM(Model):
 
     def predict(self, features: Any) -> Any:
         """Return each row's label: a tensor on the module's device for numbers, a NumPy array for text."""
-        scores = self._scores(features)
-        if (unusable := ~scores.isfinite().all(1)).any():
-            raise ValueError(f"row {int(unusable.byte().argmax())} of features has NaN or infinite values")
-        best = scores.argmax(1)
+        best = finite_scores(self._scores(features)).argmax(1)
         if self.classes_.dtype.kind == "U":
             return self.classes_[best.cpu().numpy()]
         return as_tensor(self.classes_).to(self.device)[best]
@@ -152,10 +153,13 @@ class LinearSVM(Model):
         device = torch.device(device)
         tables = 80 * rows * classes + 2 * tile_bytes(device) + 4 * piece_bytes(device)
         if _is_tall(rows, features):
-            return tables + 48 * features * classes + 32 * features**2
+            spare = spare_bytes(device)
+            copies = min(8 * features**2 * classes, spare) + min(8 * rows * features, spare)
+            return tables + copies + 48 * features * classes + 100 * features**2
         complete = first_working_size(rows, classes) == rows
         gram = 8 * min(rows, MOST_ROWS) ** 2
-        return tables + (gram * 9 // 8 if complete else 2 * gram) + 6 * features * classes
+        rough = 4 * min(rows, MOST_ROUGH_ROWS) ** 2 if device.type == "cpu" else 0
+        return tables + rough + (gram * 9 // 8 if complete else 2 * gram) + 6 * features * classes
 
     def _keep(self, weights: Tensor, width: int) -> None:
         weight = weights[:, :width]
@@ -187,7 +191,14 @@ class LinearSVM(Model):
 def svm_scores(features: Tensor, weight: Tensor, scale: Tensor, bias: Tensor) -> Tensor:
     if torch.compiler.is_exporting():
         return features.float() @ weight.float().T * scale + bias
-    return (products(features, weight, torch.float32) * scale + bias).float()
+    return products(features, weight).mul_(scale).add_(bias).float()
+
+
+def finite_scores(scores: Tensor) -> Tensor:
+    """Return decision values, unless they show that the features were not all finite."""
+    if not math.isfinite(scores.sum()) and (unusable := ~scores.isfinite().all(1)).any():
+        raise ValueError(f"row {int(unusable.byte().argmax())} of features has NaN or infinite values")
+    return scores
 
 
 def _is_tall(rows: int, columns: int) -> bool:
@@ -198,6 +209,12 @@ def _solve(matrix: FeatureMatrix, problems: Problems) -> Solution:
     """Take the cheapest route first, and the surer ones only while the gap stays open."""
     if _is_tall(matrix.rows, matrix.columns):
         return solve_primal(matrix, problems)
+    if matrix.columns > MOST_DIRECT_COLUMNS and is_sparse(matrix, len(problems.targets)):
+        solution = solve_primal(
+            SparseMatrix(matrix), problems._replace(max_iter=min(problems.max_iter, _MOST_SPARSE_STEPS))
+        )
+        if solution.gap <= problems.tol:
+            return solution
     exact = matrix.holds_bytes and all(ranks.gather(multiplies_bytes(matrix.device)))
     solution = solve_dual(matrix, problems, torch.uint8 if exact else torch.float32)
     if solution.gap <= problems.tol or (solution.steps >= problems.max_iter and exact):

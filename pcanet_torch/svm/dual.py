@@ -5,14 +5,17 @@ The weights are a sum of rows, w = Σ β·x. Given the set S of rows inside the 
 matrix covers only a working set, and a pass over the features finds the rows that it still lacks.
 """
 
+from functools import cached_property
+
 import torch
 from torch import Tensor
 
 from .. import ranks
-from ..memory import piece_bytes
+from ..memory import empty, piece_bytes
 from ..progress import task
 from ..threads import parallel_map
 from .gram import gram_matrix
+from .linear import conjugate_gradients, solve_positive
 from .matrix import FeatureMatrix
 from .objective import (
     Patience,
@@ -22,14 +25,16 @@ from .objective import (
     next_costs,
     objective,
     slacks,
-    solve_positive,
     step_lengths,
 )
+from .products import masked_sums, multiply
 
 MOST_ROWS = 1 << 15  # of a Gram matrix, which then takes 8.6 GB
+MOST_ROUGH_ROWS = 1 << 13  # of one that may be copied to float32
 
 # Whole steps usually end in a dozen, but can cycle. Problems left after these start again with searched ones.
 _BOLD_STEPS = 30
+_LEAST_ROUGH_STEPS = 40
 _NEAR = 0.03  # rows this close to a margin stay in the working set
 
 
@@ -44,15 +49,14 @@ def solve_dual(matrix: FeatureMatrix, problems: Problems, dtype: torch.dtype) ->
     targets, C = problems.targets, problems.C
     size = first_working_size(matrix.rows, len(targets))
     complete, trusted = size == matrix.rows, dtype != torch.float32
-    shuffled = torch.randperm(matrix.rows, generator=torch.Generator().manual_seed(0), device="cpu")
-    working = shuffled[:size].sort().values.to(matrix.device)
+    working = matrix.sample(size)
     coefficients = torch.zeros(len(targets), size, dtype=torch.float64, device=matrix.device)
     known, steps = None, 0
     while True:
         gram = gram_matrix(matrix, None if complete else working, known, dtype)
         coefficients, taken = _share_out(gram, coefficients, problems._replace(targets=targets[:, working]))
         steps += taken
-        own_outputs, lengths = coefficients @ gram, gram.diagonal().sqrt()
+        own_outputs, lengths = _times(coefficients, gram), gram.diagonal().sqrt()
         wanted = problems.kept if complete and trusted else len(targets)
         precision = _precision(coefficients, own_outputs, lengths)
         weights = matrix.weighted_sum(coefficients[:wanted].to(precision), working)
@@ -74,6 +78,11 @@ def solve_dual(matrix: FeatureMatrix, problems: Problems, dtype: torch.dtype) ->
         working = torch.cat([working[staying], urgency.topk(joining).indices.sort().values])
         coefficients = torch.cat([coefficients[:, staying], coefficients.new_zeros(len(targets), joining)], 1)
         known = gram, staying
+
+
+def _times(coefficients: Tensor, gram: Tensor) -> Tensor:
+    """Return `coefficients @ gram`. Most coefficients are zero, which saves a CPU time."""
+    return masked_sums(gram, coefficients, None)[:, :-1] if gram.is_cpu else coefficients @ gram
 
 
 def _precision(coefficients: Tensor, outputs: Tensor, lengths: Tensor) -> torch.dtype:
@@ -111,9 +120,9 @@ def _newton(gram: Tensor, solved: Tensor, problems: Problems) -> tuple[Tensor, i
     """Improve the coefficients `solved` in place, and return them with the number of steps taken."""
     C, lengths = problems.C, gram.diagonal().sqrt()
     unsolved = torch.arange(len(solved), device=gram.device)
-    targets, coefficients, outputs = problems.targets, solved, solved @ gram
+    targets, coefficients, outputs = problems.targets, solved, _times(solved, gram)
     costs = gram.new_full((len(solved),), C)
-    patience = Patience(costs)
+    patience, rough = Patience(costs), _RoughFits(gram, C)
     with task("Solving the SVM", len(solved)) as advance:
         for step in range(problems.max_iter):
             # Half the tolerance is left for the rows outside the working set.
@@ -130,18 +139,20 @@ def _newton(gram: Tensor, solved: Tensor, problems: Problems) -> tuple[Tensor, i
                 return solved, step
             if step == _BOLD_STEPS:
                 coefficients, outputs = 0 * coefficients, 0 * outputs
-                costs[:] = first_cost(gram.diagonal().mean(), C)
+                costs[:] = first_cost(float(gram.diagonal().mean()), C)
             slack = slacks(targets, outputs)
             if step < _BOLD_STEPS:
-                coefficients = _fit_rows(gram, targets, _next_guess(coefficients, targets, slack), costs)
-                outputs = coefficients @ gram
+                inside = _next_guess(coefficients, targets, slack)
+                found = rough.fit(targets, inside, coefficients, outputs)
+                coefficients = _fit_rows(gram, targets, inside, costs) if found is None else found
+                outputs = _times(coefficients, gram)
             else:
                 direction = _fit_rows(gram, targets, slack > 0, costs) - coefficients
-                change = direction @ gram
+                change = _times(direction, gram)
                 slope, curvature = (direction * outputs).sum(1), (direction * change).sum(1)
                 taken = step_lengths(slope, curvature, slack, targets * change, costs)
                 coefficients, outputs = coefficients + taken * direction, outputs + taken * change
-                costs = next_costs(costs, slack, slacks(targets, outputs), C)
+                costs = next_costs(costs, slack > 0, slacks(targets, outputs) > 0, C)
             # A system that rounding has made singular gives NaN, which ends that problem where it was.
             solved[unsolved] = torch.where(
                 coefficients.isfinite().all(1, keepdim=True), coefficients, solved[unsolved]
@@ -160,6 +171,46 @@ def _next_guess(coefficients: Tensor, targets: Tensor, slack: Tensor) -> Tensor:
         worst = (slack * ((targets == side) & (coefficients == 0))).topk(room, sorted=False)
         inside |= torch.zeros_like(inside).scatter_(1, worst.indices, worst.values > 0)
     return inside
+
+
+class _RoughFits:
+    """`_fit_rows` by conjugate gradients in float32, where factoring is dear and until they once fail to end.
+
+    They start from the last coefficients, so their errors shrink from step to step.
+    """
+
+    def __init__(self, gram: Tensor, C: float) -> None:
+        self.gram, self.ridge = gram, 0.5 / C
+        self.hopeful = gram.is_cpu and len(gram) <= MOST_ROUGH_ROWS
+
+    @cached_property
+    def system(self) -> Tensor:
+        system = empty(self.gram, self.gram.shape, torch.float32).copy_(self.gram)
+        system.diagonal().add_(self.ridge)
+        return system
+
+    def fit(self, targets: Tensor, inside: Tensor, coefficients: Tensor, outputs: Tensor) -> Tensor | None:
+        affordable = _affordable_steps(inside) if self.hopeful else 0
+        if affordable < _LEAST_ROUGH_STEPS:
+            return None
+        start, mask, system = coefficients * inside, inside.float(), self.system
+        lacking = (targets - outputs - self.ridge * coefficients).float()
+        lacking += multiply((coefficients - start).float(), system)
+        diagonal = system.diagonal().clone()
+        change, self.hopeful = conjugate_gradients(
+            lambda rows: multiply(rows, system) * mask,
+            lambda rows: rows / diagonal,
+            lacking * mask,
+            0.03,
+            affordable,
+        )
+        return start + change if self.hopeful else None
+
+
+def _affordable_steps(inside: Tensor) -> int:
+    """Return how many float32 products with the Gram matrix take as long as `_fit_rows` on a CPU."""
+    sizes = inside.sum(1).double()
+    return int((sizes**3 + 400 * sizes**2).sum() / (inside.shape[1] ** 2 * max(len(sizes), 8) + 2e7))
 
 
 def _fit_rows(gram: Tensor, targets: Tensor, inside: Tensor, costs: Tensor) -> Tensor:

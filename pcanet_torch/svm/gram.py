@@ -1,5 +1,7 @@
 """The Gram matrix of some rows, built from tiles. For bytes it is exact, from int8 products."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -7,6 +9,7 @@ from .. import ranks
 from ..memory import empty, piece_bytes
 from ..progress import track
 from .matrix import FeatureMatrix
+from .products import multiply
 
 _ALIGN = 32  # CUDA's int8 product wants every side a multiple of 8, and over 16 rows
 
@@ -34,7 +37,11 @@ def gram_matrix(
     # Sums of 2**16 products of bytes fit int32; sums in float32 are kept short for their rounding.
     widest = (1 << 15 if gram.is_cpu else 1 << 16) if dtype == torch.uint8 else 1 << 12
     across = min(max(tile_bytes(matrix.device) // (padded * dtype.itemsize) // 1024, 1) * 1024, widest)
-    buffer = empty(like, (padded, min(across, -(-matrix.columns // _ALIGN) * _ALIGN)), dtype)
+    own = math.ceil(matrix.values.shape[1] / ranks.size())
+    across = 128 * math.ceil(
+        own / math.ceil(own / across) / 128
+    )  # even tiles, since a short one costs as much
+    buffer = empty(like, (padded, across), dtype)
 
     step = across * ranks.size()
     for left in track(range(0, matrix.values.shape[1], step), "Comparing rows"):
@@ -75,4 +82,4 @@ def _fill(buffer: Tensor, tile: Tensor) -> None:
 def _multiply(left: Tensor, right: Tensor) -> Tensor:
     if left.dtype == torch.uint8:
         return torch._int_mm(left.view(torch.int8), right.view(torch.int8).T)
-    return left @ right.T
+    return multiply(left, right)

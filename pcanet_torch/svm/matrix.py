@@ -2,10 +2,11 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from .. import ranks
-from ..memory import in_pieces
-from .products import pick, products, row_sums, tiles
+from ..memory import empty
+from .products import all_outputs, masked_sums, pick, products, row_sums, tiles
 
 
 class FeatureMatrix:
@@ -23,7 +24,16 @@ class FeatureMatrix:
             raise ValueError("features has NaN or infinite values")
         self.holds_bytes = all(whole for _, whole in surveys)
         self.first = sum(counts[: ranks.rank()])
+        self.mine = slice(self.first, self.first + len(values))
         self.rows, self.columns = sum(counts), widths[0] + intercept
+
+    def lay_out(self, room: int) -> None:
+        """Copy the values into the rows and type that many passes read fastest, if that fits in `room`."""
+        values = self.values
+        narrow = values.is_floating_point() and values.itemsize <= 4
+        dtype = torch.uint8 if self.holds_bytes else torch.float32 if narrow else torch.float64
+        if (values.dtype != dtype or values.stride(1) != 1) and values.numel() * dtype.itemsize <= room:
+            self.values = empty(values, values.shape, dtype).copy_(values)
 
     def own(self, rows: Tensor) -> tuple[Tensor | slice, Tensor]:
         """Return where in `rows` this rank's rows stand, and their numbers in `values`."""
@@ -32,17 +42,24 @@ class FeatureMatrix:
         places = ((rows >= self.first) & (rows < self.first + len(self.values))).nonzero()[:, 0]
         return places, rows[places] - self.first
 
-    def times(self, weights: Tensor, rows: Tensor | None = None) -> Tensor:
+    def times(self, weights: Tensor) -> Tensor:
         """Return the float64 outputs `(problems, rows)` of `weights` `(problems, columns)`."""
+        if weights.dtype == torch.float64:
+            return ranks.gather_rows(all_outputs(self.values, weights).T).T.contiguous()
         width = self.values.shape[1]
-        if rows is None:
-            outputs = ranks.gather_rows(products(self.values, weights[:, :width], weights.dtype))
-        else:
-            places, own = self.own(rows)
-            outputs = weights.new_zeros(len(rows), len(weights), dtype=torch.float64)
-            outputs[places] = products(self.values, weights[:, :width], weights.dtype, own)
-            outputs = ranks.add_up(outputs)
+        outputs = ranks.gather_rows(products(self.values, weights[:, :width]).double())
         return outputs.T.contiguous() + weights[:, width:].sum(1, keepdim=True)
+
+    def masked_sum(self, factors: Tensor, along: Tensor | None = None) -> Tensor:
+        """Return `factors` `(problems, rows)` times the rows. With `along`, each also times its output."""
+        return ranks.add_up(masked_sums(self.values, factors[:, self.mine], along)[:, : self.columns])
+
+    def sample(self, size: int) -> Tensor:
+        """Return the numbers of `size` rows drawn at random, in order, and the same at every call."""
+        if size >= self.rows:
+            return torch.arange(self.rows, device=self.device)
+        shuffled = torch.randperm(self.rows, generator=torch.Generator().manual_seed(0), device="cpu")
+        return shuffled[:size].sort().values.to(self.device)
 
     def weighted_sum(self, coefficients: Tensor, rows: Tensor) -> Tensor:
         """Return `coefficients` `(problems, rows)` times those rows, in the coefficients' dtype."""
@@ -53,18 +70,10 @@ class FeatureMatrix:
         total = row_sums(self.values, factors, own)
         return ranks.add_up(torch.cat([total, factors.sum(1, keepdim=True)], 1) if self.intercept else total)
 
-    def scatter(self, rows: Tensor) -> Tensor:
-        """Return the sum of `x xᵀ` over `rows`, in float64."""
-        own = self.own(rows)[1]
-        total = torch.zeros(self.columns, self.columns, dtype=torch.float64, device=self.device)
-
-        def add(piece: slice) -> None:
-            tile = total.new_ones(piece.stop - piece.start, self.columns)
-            tile[:, : self.values.shape[1]] = pick(self.values, own[piece])
-            total.addmm_(tile.T, tile)
-
-        in_pieces(add, len(own), 8 * self.columns, self.device)
-        return ranks.add_up(total)
+    def own_rows(self, rows: Tensor, dtype: torch.dtype) -> Tensor:
+        """Return the rows of `values` with these numbers, in `dtype` and with the intercept's column."""
+        tile = pick(self.values, rows.flatten()).to(self.device).to(dtype).unflatten(0, rows.shape)
+        return pad(tile, (0, 1), value=1) if self.intercept else tile
 
     def column_share(self, rows: Tensor | None, columns: slice, dtype: torch.dtype) -> Tensor:
         """Return this rank's share of `columns`, for `rows` of all ranks (None: every row)."""

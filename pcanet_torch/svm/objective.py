@@ -3,12 +3,15 @@
 Arrays are `(problems, rows)`. A target y is 1, -1, or 0 for a row that the problem leaves out.
 """
 
+import math
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.linalg import vecdot
 
 _SEARCH_STEPS = 60
+_SEARCH_SHARE = 0.03  # of a step's length, to within which it is sought
 
 
 class Problems(NamedTuple):
@@ -35,18 +38,18 @@ def objective(squared_norms: Tensor, slack: Tensor, C: float) -> Tensor:
     return squared_norms / 2 + C * slack.clamp(min=0).square().sum(1) + torch.finfo(slack.dtype).tiny
 
 
-def first_cost(mean_square: Tensor, C: float) -> Tensor:
+def first_cost(mean_square: float, C: float) -> float:
     """Return a cost at which rows of this mean squared length pose an easy problem.
 
     Where classes are all but separable, searched Newton steps at the true C are tiny and number in the
     hundreds. Raising the cost as they go takes a few dozen.
     """
-    return (100 / mean_square).clamp(max=C)
+    return 100 / mean_square if 100 < mean_square * C < math.inf else C
 
 
 def next_costs(costs: Tensor, before: Tensor, after: Tensor, C: float) -> Tensor:
-    """Raise the cost of each problem whose step, going by the slacks, took hardly a row across the margin."""
-    settled = 200 * ((before > 0) != (after > 0)).sum(1) <= (before > 0).sum(1)
+    """Raise the cost of each problem whose step hardly changed which rows are inside the margin."""
+    settled = 200 * (before != after).sum(1) <= before.sum(1)
     return torch.where(settled, 10 * costs, costs).clamp(max=C)
 
 
@@ -70,25 +73,16 @@ def step_lengths(slope: Tensor, curvature: Tensor, slack: Tensor, gain: Tensor, 
     `slope` is w·d, `curvature` is d·d, and `gain` is what a unit step adds to each row's margin.
     The derivative is piecewise linear, so Newton steps inside a shrinking bracket end on its root.
     """
-    length = torch.ones_like(slope)
+    length, doubled, left = torch.ones_like(slope), 2 * C, slack - gain
     low, high = torch.zeros_like(slope), torch.full_like(slope, torch.inf)
+    squares = gain.square()
     for _ in range(_SEARCH_STEPS):
-        left = torch.addcmul(slack, length[:, None], gain, value=-1)
-        pulling = gain * (left > 0)
-        first = slope + length * curvature - 2 * C * torch.linalg.vecdot(pulling, left)
-        second = curvature + 2 * C * torch.linalg.vecdot(pulling, gain)
-        proposal = length - (first / second).nan_to_num(0, 0, 0)
-        settled = (proposal - length).abs() <= 1e-6 * length
+        falling = doubled * vecdot(left.clamp_(min=0), gain) - slope.addcmul(length, curvature)
+        move = (falling / curvature.addcmul(doubled, vecdot(left.sign_(), squares))).nan_to_num_(0, 0, 0)
+        proposal, settled = length + move, move.abs() <= _SEARCH_SHARE * length
         if settled.all():
             return proposal[:, None]
-        low, high = torch.where(first < 0, length, low), torch.where(first > 0, length, high)
-        length = torch.where(settled | (proposal > low) & (proposal < high), proposal, (low + high) / 2)
+        low, high = length.where(move > 0, low), length.where(move < 0, high)
+        length = proposal.where(settled | (proposal > low) & (proposal < high), low.lerp(high, 0.5))
+        torch.addcmul(slack, length[:, None], gain, value=-1, out=left)
     return length[:, None]
-
-
-def solve_positive(systems: Tensor, right: Tensor) -> Tensor:
-    """Solve positive definite systems `(..., n, n)` for `(..., n)`. One that is not gives NaN."""
-    lower, failed = torch.linalg.cholesky_ex(systems.mT)  # the same matrices, in LAPACK's layout
-    halfway = torch.linalg.solve_triangular(lower, right[..., None], upper=False)
-    solved = torch.linalg.solve_triangular(lower.mT, halfway, upper=True)[..., 0]
-    return solved.masked_fill(failed[..., None] > 0, torch.nan)

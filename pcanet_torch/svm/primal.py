@@ -1,100 +1,78 @@
 """The solver for tall features: Newton's method on the weights themselves, in float64."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 from ..progress import task
+from .hessians import MOST_ROUGH_STEPS, NewtonSystems, problems_at_once, spare_bytes
 from .matrix import FeatureMatrix
-from .objective import (
-    Patience,
-    Problems,
-    Solution,
-    first_cost,
-    next_costs,
-    objective,
-    slacks,
-    solve_positive,
-    step_lengths,
-)
-
-MOST_DIRECT_COLUMNS = 2048  # up to here, factoring each Hessian beats conjugate gradients
-
-_MOST_INNER_STEPS = 250
+from .objective import Patience, Problems, Solution, first_cost, next_costs, objective, slacks, step_lengths
 
 
 def solve_primal(matrix: FeatureMatrix, problems: Problems, start: Tensor | None = None) -> Solution:
     """Solve from zero, or from the weights `start`."""
-    C, count = problems.C, len(problems.targets)
-    every_row = torch.arange(matrix.rows, device=matrix.device)
-    weights = (
-        every_row.new_zeros(count, matrix.columns, dtype=torch.float64) if start is None else start.double()
-    )
-    outputs = matrix.times(weights)
-    whole = matrix.scatter(every_row) if matrix.columns <= MOST_DIRECT_COLUMNS else None
-    gaps = weights.new_zeros(count)
-    costs = gaps + (C if start is not None or whole is None else first_cost(whole.trace() / matrix.rows, C))
-    unsolved = torch.arange(count, device=matrix.device)
-    patience = Patience(gaps)
-    with task("Solving the SVM", count) as advance:
-        for step in range(problems.max_iter + 1):
-            targets, current = problems.targets[unsolved], weights[unsolved]
-            slack = slacks(targets, outputs[unsolved])
-            pull = 2 * matrix.weighted_sum(targets * slack.clamp(min=0), every_row)
-            # With the multipliers 2C·slack, the duality gap is half the gradient's squared length.
-            gap = (current - C * pull).square().sum(1) / 2
-            values = objective(current.square().sum(1), slack, C)
-            gaps[unsolved] = gap / values
-            going = (
-                (gaps[unsolved] > problems.tol) & patience.lasts(unsolved, values, costs == C)
-            ).nonzero()[:, 0]
-            advance(len(unsolved) - len(going))
-            unsolved, costs, targets, current, slack, pull = (
-                each[going] for each in (unsolved, costs, targets, current, slack, pull)
-            )
-            if not len(unsolved) or step == problems.max_iter:
+    targets = problems.targets
+    matrix.lay_out(spare_bytes(matrix.device))
+    weights = targets.new_zeros(len(targets), matrix.columns, dtype=torch.float64)
+    outputs = torch.zeros_like(targets, dtype=torch.float64)
+    if start is not None:
+        outputs = matrix.times(weights.copy_(start))
+    size = problems_at_once(matrix)
+    systems = NewtonSystems(matrix, len(targets), problems.C)
+    cost = problems.C if start is not None else first_cost(systems.mean_square, problems.C)
+    gap, steps = weights.new_zeros(()), 0
+    with task("Solving the SVM", len(targets)) as advance:
+        for first in range(0, len(targets), size):
+            group = slice(first, first + size)
+            systems.restart()
+            some = problems._replace(targets=targets[group].double())
+            gaps, taken = _newton(systems, some, weights[group], outputs[group], cost, advance)
+            gap, steps = gap.maximum(gaps.max()), max(steps, taken)
+    return Solution(weights, outputs, float(gap), steps)
+
+
+def _newton(
+    systems: NewtonSystems,
+    problems: Problems,
+    solved: Tensor,
+    solved_outputs: Tensor,
+    cost: float,
+    advance: Callable[[float], None],
+) -> tuple[Tensor, int]:
+    """Improve the weights `solved` and their outputs in place. Return the gaps and the steps taken."""
+    matrix, targets, C = systems.matrix, problems.targets, problems.C
+    weights, outputs, slack = solved.clone(), solved_outputs.clone(), slacks(targets, solved_outputs)
+    gaps, costs = solved.new_zeros(len(solved)), solved.new_full((len(solved),), cost)
+    unsolved = torch.arange(len(solved), device=matrix.device)
+    patience, inside = Patience(gaps), slack > 0
+    for step in range(problems.max_iter + 1):
+        pull = 2 * matrix.masked_sum(targets * slack.clamp(min=0))
+        values = objective(weights.square().sum(1), slack, C)
+        # With the multipliers 2C·slack, the duality gap is half the gradient's squared length.
+        shares = weights.sub(pull, alpha=C).square().sum(1) / (2 * values)
+        going = shares > (problems.tol if step < problems.max_iter else torch.inf)
+        if step > MOST_ROUGH_STEPS:  # most fits end sooner, and need no watching for a stall
+            going &= patience.lasts(unsolved, values, costs == C)
+        if not going.all():
+            solved[unsolved], solved_outputs[unsolved], gaps[unsolved] = weights, outputs, shares
+            kept = going.nonzero()[:, 0]
+            advance(len(unsolved) - len(kept))
+            if not len(kept):
                 break
-            descent = costs[:, None] * pull - current
-            if whole is None:
-                direction = _conjugate_gradients(matrix, slack > 0, descent, C)
-            else:
-                systems = zip(slack > 0, descent, costs, strict=True)
-                direction = torch.stack([_factor(matrix, whole, *system) for system in systems])
-                direction = torch.where(direction.isnan(), descent, direction)
-            change = matrix.times(direction)
-            slope, curvature = (current * direction).sum(1), direction.square().sum(1)
-            lengths = step_lengths(slope, curvature, slack, targets * change, costs)
-            weights[unsolved] += lengths * direction
-            outputs[unsolved] += lengths * change
-            costs = next_costs(costs, slack, slacks(targets, outputs[unsolved]), C)
-    return Solution(weights, outputs, float(gaps.max()), step)
-
-
-def _factor(matrix: FeatureMatrix, whole: Tensor, inside: Tensor, right: Tensor, C: Tensor) -> Tensor:
-    """Solve one Newton system, (I + 2C·XᵀX)·d = right over the rows `inside` the margin."""
-    rows = inside.nonzero()[:, 0]
-    hessian = (
-        matrix.scatter(rows)
-        if 2 * len(rows) < matrix.rows
-        else whole - matrix.scatter((~inside).nonzero()[:, 0])
-    )
-    hessian.mul_(2 * C).diagonal().add_(1)
-    return solve_positive(hessian, right)
-
-
-def _conjugate_gradients(matrix: FeatureMatrix, inside: Tensor, right: Tensor, C: float) -> Tensor:
-    """Solve all the Newton systems roughly, with two passes a step over the rows that any of them has."""
-    rows = inside.any(0).nonzero()[:, 0]
-    inside = inside[:, rows]
-    solution, residual, search = torch.zeros_like(right), right, right
-    size = right.square().sum(1, keepdim=True)
-    enough = size / 100
-    for _ in range(_MOST_INNER_STEPS):
-        going = size > enough
-        if not going.any():
-            break
-        curved = search + 2 * C * matrix.weighted_sum(matrix.times(search, rows) * inside, rows)
-        length = torch.where(going, size / (search * curved).sum(1, keepdim=True), 0)
-        solution, residual = solution + length * search, residual - length * curved
-        size, previous = residual.square().sum(1, keepdim=True), size
-        search = residual + torch.where(going, size / previous, 0) * search
-    return solution
+            unsolved, costs, targets, weights, outputs, slack, inside, pull = (
+                each.index_select(0, kept)
+                for each in (unsolved, costs, targets, weights, outputs, slack, inside, pull)
+            )
+        direction = systems.solve(unsolved, inside, costs[:, None] * pull - weights, costs)
+        change = matrix.times(direction)
+        gain = targets * change
+        slope, curvature = torch.linalg.vecdot(weights, direction), direction.square().sum(1)
+        lengths = step_lengths(slope, curvature, slack, gain, costs)
+        weights.addcmul_(lengths, direction)
+        outputs.addcmul_(lengths, change)
+        before, inside = inside, slack.addcmul_(lengths, gain, value=-1) > 0
+        if cost < C:
+            costs = next_costs(costs, before, inside, C)
+    return gaps, step

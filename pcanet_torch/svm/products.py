@@ -4,52 +4,92 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from ..backend import kernel
 from ..memory import empty, piece_bytes
 
 _TILE_ROWS = 512  # on a CPU: enough to reuse the weights, few enough to stay in the cache
+_WORTH_A_TWIN = 1 << 18  # values; fewer do not repay loading the compiler
+_WORTH_ONEDNN = 1 << 21  # multiply-adds; it builds a routine for each new shape
 
 
 def tiles(
-    values: Tensor, rows: Tensor | None, dtype: torch.dtype, device: torch.device
+    values: Tensor, rows: Tensor | None, dtype: torch.dtype, device: torch.device, beside: int = 1
 ) -> Iterator[tuple[slice, slice, Tensor]]:
-    """Yield `values[rows]` (None: all rows) as (rows, columns, tile of `dtype` on `device`)."""
-    count, width = len(values if rows is None else rows), values.shape[1]
+    """Yield `values[rows]` (None: all rows) as (rows, columns, tile of `dtype` on `device`).
+
+    Tiles of few rows are wide, unless their columns will also be taken from `beside` rows of weights.
+    """
+    count, width = (values if rows is None else rows).shape[0], values.shape[1]
     room = piece_bytes(device) // (4 * dtype.itemsize)
-    tall = _TILE_ROWS if device.type == "cpu" else 8 * _TILE_ROWS
+    tall = min(max(count, beside, 64), _TILE_ROWS if device.type == "cpu" else 8 * _TILE_ROWS)
     across = max(1, min(width, room // tall))
-    down = max(tall, room // across)
+    down = room // across
     for left in range(0, width, across):
         columns = slice(left, min(left + across, width))
         for top in range(0, count, down):
             some = slice(top, top + down)
-            yield (
-                some,
-                columns,
-                pick(values[:, columns], some if rows is None else rows[some]).to(device).to(dtype),
-            )
+            tile = values[some, columns] if rows is None else pick(values[:, columns], rows[some])
+            yield some, columns, tile.to(device).to(dtype)
 
 
-def pick(values: Tensor, rows: Tensor | slice) -> Tensor:
-    return values[rows] if isinstance(rows, slice) else values.index_select(0, rows.to(values.device))
+def pick(values: Tensor, rows: Tensor) -> Tensor:
+    return values.index_select(0, rows.to(values.device))
 
 
-@kernel(cpu="pcanet_torch.svm.products_numba:products")
-def products(values: Tensor, weights: Tensor, dtype: torch.dtype, rows: Tensor | None = None) -> Tensor:
-    """Return `values[rows] @ weights.T` in float64. Each tile is multiplied in `dtype`."""
-    total = weights.new_zeros(len(values if rows is None else rows), len(weights), dtype=torch.float64)
-    for some, columns, tile in tiles(values, rows, dtype, weights.device):
+def multiply(left: Tensor, right: Tensor) -> Tensor:
+    """Return `left @ right.T`. In float32 on a CPU oneDNN takes it, at up to twice the speed of MKL."""
+    large = left.numel() * right.shape[0] >= _WORTH_ONEDNN
+    if large and left.is_cpu and left.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        return torch.ops.mkldnn._linear_pointwise(left.contiguous(), right.contiguous(), None, "none", [], "")
+    return linear(left, right)
+
+
+@kernel(cpu="pcanet_torch.svm.products_numba:products", least=_WORTH_A_TWIN)
+def products(values: Tensor, weights: Tensor) -> Tensor:
+    """Return `values @ weights.T`. Tiles are multiplied in float32, and added to each other in float64."""
+    total = empty(weights, (values.shape[0], weights.shape[0]), torch.float32)
+    for some, columns, tile in tiles(values, None, torch.float32, weights.device, weights.shape[0]):
         if some.start == 0:
-            part = weights[:, columns].to(dtype).T
-        total[some] += tile @ part
+            part = weights[:, columns].float()
+        if columns.start:
+            total = total.double()
+            total[some] += multiply(tile, part)
+        else:
+            total[some] = multiply(tile, part)
     return total
 
 
-@kernel(cpu="pcanet_torch.svm.products_numba:row_sums")
+@kernel(cpu="pcanet_torch.svm.products_numba:row_sums", least=_WORTH_A_TWIN)
 def row_sums(values: Tensor, factors: Tensor, rows: Tensor) -> Tensor:
     """Return `factors @ values[rows]`, in the factors' dtype."""
     total = empty(factors, (len(factors), values.shape[1]), factors.dtype).zero_()
-    for some, columns, tile in tiles(values, rows, factors.dtype, factors.device):
+    for some, columns, tile in tiles(values, rows, factors.dtype, factors.device, len(factors)):
         total[:, columns].addmm_(factors[:, some], tile)
+    return total
+
+
+@kernel(cpu="pcanet_torch.svm.passes_numba:all_outputs", least=_WORTH_A_TWIN)
+def all_outputs(values: Tensor, weights: Tensor) -> Tensor:
+    """Return `weights @ values.T`. A further column of `weights` is an intercept."""
+    width = values.shape[1]
+    total = weights[:, width:].sum(1, keepdim=True).repeat(1, len(values))
+    for some, columns, tile in tiles(values, None, weights.dtype, weights.device):
+        total[:, some].addmm_(weights[:, columns], tile.T)
+    return total
+
+
+@kernel(cpu="pcanet_torch.svm.passes_numba:masked_sums", least=_WORTH_A_TWIN)
+def masked_sums(values: Tensor, factors: Tensor, along: Tensor | None) -> Tensor:
+    """Return `factors @ values`, with the sums of the factors as a last column. Most factors may be zero.
+
+    Given weights `along`, each factor is first multiplied by its row's output.
+    """
+    if along is not None:
+        factors = all_outputs(values, along) * factors
+    total = factors.new_zeros(len(factors), values.shape[1] + 1)
+    for some, columns, tile in tiles(values, None, factors.dtype, factors.device):
+        total[:, columns].addmm_(factors[:, some], tile)
+    total[:, -1] = factors.sum(1)
     return total

@@ -1,5 +1,6 @@
 """CPU twins of `products` for bytes, which are widened in registers."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,44 +15,45 @@ _COLUMNS = 2048  # of a tile; sums over no more than these are kept in float32
 _ROWS = 64
 
 
-def _covered(values: Tensor, other: Tensor, dtype: torch.dtype) -> bool:
+def _covered(values: Tensor, other: Tensor) -> bool:
     bytes_in_rows = values.dtype == torch.uint8 and values.is_contiguous() and values.shape[1] >= 4 * WIDE
-    return bytes_in_rows and values.is_cpu and other.is_cpu and dtype == torch.float32
+    return bytes_in_rows and values.is_cpu and other.is_cpu and other.dtype in (torch.float32, torch.float16)
 
 
-def products(values: Tensor, weights: Tensor, dtype: torch.dtype, rows: Tensor | None = None) -> Tensor:
-    if not _covered(values, weights, dtype):
+def products(values: Tensor, weights: Tensor) -> Tensor:
+    if not _covered(values, weights):
         return NotImplemented
-    chosen = np.arange(len(values)) if rows is None else rows.contiguous().numpy()
-    features, width = values.numpy(), values.shape[1]
-    total = np.zeros((len(chosen), len(weights)))
-
-    def add(task: tuple[slice, slice]) -> None:
-        some, problems = task
-        for left in range(0, width, 16 * _COLUMNS):
-            part = weights[problems, left : left + 16 * _COLUMNS].to(dtype).contiguous()
-            _add_products(features, chosen[some], left, part.numpy(), total[some], problems.start)
-
-    row_shares = [slice(top, top + 4 * _ROWS) for top in range(0, len(chosen), 4 * _ROWS)]
-    parallel_map(
-        add, [(some, slice(first, first + 16)) for some in row_shares for first in range(0, len(weights), 16)]
+    halves = weights.dtype == torch.float16  # numba knows them only by their bits
+    features, factors = (
+        values.numpy(),
+        weights.contiguous().view(torch.int16 if halves else torch.float32).numpy(),
     )
+    total = np.zeros((len(values), len(weights)))
+
+    def add(task: tuple[slice, int]) -> None:
+        some, first = task
+        _add_products(features[some], factors[first : first + step], total[some], first)
+
+    row_shares = [slice(top, top + 4 * _ROWS) for top in range(0, len(values), 4 * _ROWS)]
+    step = 4 * min(4, math.ceil(len(weights) * len(row_shares) / (4 * torch.get_num_threads())))
+    parallel_map(add, [(some, first) for some in row_shares for first in range(0, len(weights), step)])
+    if rest := values.shape[1] % HALF:
+        total += (values[:, -rest:].double() @ weights[:, -rest:].double().T).numpy()
     return torch.from_numpy(total)
 
 
 @compiled
-def _add_products(values: Any, rows: Any, offset: int, weights: Any, total: Any, first: int) -> None:
-    """Add the products of `values[rows, offset:]` with `weights`, two rows by four problems at a time."""
-    problems, width = weights.shape
+def _add_products(values: Any, weights: Any, total: Any, first: int) -> None:
+    """Add `values @ weights.T` up to the last whole vector, two rows by four problems at a time."""
+    rows, (problems, width) = len(values), weights.shape
     whole = width // HALF * HALF
-    for top in range(0, len(rows), _ROWS):
+    for top in range(0, rows, _ROWS):
         for left in range(0, whole, _COLUMNS):
-            for row in range(top, min(top + _ROWS, len(rows)), 2):
-                upper = rows[row] * values.shape[1] + offset
-                lower = rows[min(row + 1, len(rows) - 1)] * values.shape[1] + offset
-                for problem in range(0, problems, 4):
-                    a, b = problem * width, min(problem + 1, problems - 1) * width
-                    c, d = min(problem + 2, problems - 1) * width, min(problem + 3, problems - 1) * width
+            for problem in range(0, problems, 4):
+                a, b = problem * width, min(problem + 1, problems - 1) * width
+                c, d = min(problem + 2, problems - 1) * width, min(problem + 3, problems - 1) * width
+                for row in range(top, min(top + _ROWS, rows), 2):
+                    upper, lower = row * width, min(row + 1, rows - 1) * width
                     sums = (zeros(HALF), zeros(HALF), zeros(HALF), zeros(HALF))
                     below = sums
                     for x in range(left, min(left + _COLUMNS, whole), HALF):
@@ -64,12 +66,8 @@ def _add_products(values: Any, rows: Any, offset: int, weights: Any, total: Any,
                         sums = _add_four(load(values, upper + x, HALF), four, sums)
                         below = _add_four(load(values, lower + x, HALF), four, below)
                     _settle(sums, total, row, first + problem, problems - problem)
-                    if row + 1 < len(rows):
+                    if row + 1 < rows:
                         _settle(below, total, row + 1, first + problem, problems - problem)
-    for x in range(whole, width):
-        for row in range(len(rows)):
-            for problem in range(problems):
-                total[row, first + problem] += values[rows[row], offset + x] * weights[problem, x]
 
 
 @compiled(inline="always")
@@ -91,7 +89,7 @@ def _settle(sums: Any, total: Any, row: int, problem: int, remaining: int) -> No
 
 def row_sums(values: Tensor, factors: Tensor, rows: Tensor) -> Tensor:
     """Most rows are no support vector of a given problem, so only the non-zero factors are visited."""
-    if not _covered(values, factors, factors.dtype):
+    if not _covered(values, factors):
         return NotImplemented
     problems, places = factors.nonzero(as_tuple=True)
     ends = np.searchsorted(problems.numpy(), np.arange(len(factors) + 1))

@@ -5,12 +5,12 @@ import pytest
 import torch
 from sklearn.svm import LinearSVC
 
-from pcanet_torch import LinearSVM, load
+from pcanet_torch import LinearSVM, load, use_backend
 from pcanet_torch.backend import multiplies_bytes
-from pcanet_torch.svm import classifier, dual, primal
+from pcanet_torch.svm import classifier, dual, hessians, sparse
 from pcanet_torch.svm.gram import gram_matrix
 from pcanet_torch.svm.matrix import FeatureMatrix
-from pcanet_torch.svm.products import products, row_sums
+from pcanet_torch.svm.products import all_outputs, masked_sums, products, row_sums
 
 
 def counts(rows, columns, classes=3, signal=0.3):
@@ -59,9 +59,44 @@ def test_each_route_for_large_inputs_reaches_the_optimum(device, monkeypatch, ro
     if route == "searched steps":
         monkeypatch.setattr(dual, "_BOLD_STEPS", 1)
     if route == "conjugate gradients":
-        monkeypatch.setattr(primal, "MOST_DIRECT_COLUMNS", 0)
+        monkeypatch.setattr(hessians, "MOST_DIRECT_COLUMNS", 0)
     features, labels = counts(200, 30 if route == "conjugate gradients" else 400, signal=1)
     svm = LinearSVM(0.5, fit_intercept=True).to(device).fit(features, labels)
+    assert_as_good_as_liblinear(svm, features, labels)
+
+
+@pytest.mark.parametrize("route", ["rough steps", "rough, then exact", "failing rough steps", "in groups"])
+@pytest.mark.parametrize("shape", [(300, 20), (150, 400)], ids=str)
+def test_rough_steps_reach_the_optimum(device, monkeypatch, route, shape):
+    monkeypatch.setattr(hessians, "_SMALL", 0)
+    monkeypatch.setattr(dual, "_affordable_steps", lambda inside: 100)
+    if route == "rough, then exact":
+        monkeypatch.setattr(hessians, "MOST_ROUGH_STEPS", 2)
+        steps = iter([100, 100])
+        monkeypatch.setattr(dual, "_affordable_steps", lambda inside: next(steps, 0))
+    if route == "failing rough steps":
+        for module in dual, hessians:
+            monkeypatch.setattr(module, "conjugate_gradients", lambda *given: (given[2] * np.nan, False))
+    if route == "in groups":
+        monkeypatch.setattr(hessians, "MOST_ROUGH_STEPS", 1)
+        monkeypatch.setattr(hessians, "spare_bytes", lambda device: 2 * 8 * 21**2)
+    features, labels = counts(*shape, signal=1)
+    features[:, 3] = 0
+    svm = LinearSVM(0.5, fit_intercept=True).to(device).fit(features, labels)
+    assert_as_good_as_liblinear(svm, features, labels)
+
+
+@pytest.mark.parametrize(("intercept", "gram"), [(False, False), (True, False), (True, True)])
+def test_mostly_zero_features_need_a_gram_matrix_only_if_passes_fail(monkeypatch, intercept, gram):
+    solved = []
+    monkeypatch.setattr(sparse, "_PASS_PRICE", 1)
+    monkeypatch.setattr(classifier, "_MOST_SPARSE_STEPS", 1 if gram else 20)
+    monkeypatch.setattr(classifier, "solve_dual", lambda *given: solved.append(1) or dual.solve_dual(*given))
+    features, labels = counts(150, 2100)
+    features = np.where(features > 4, np.float32(0.2), 0)
+    features[7] = 0
+    svm = LinearSVM(fit_intercept=intercept).fit(features, labels)
+    assert bool(solved) == gram
     assert_as_good_as_liblinear(svm, features, labels)
 
 
@@ -74,6 +109,11 @@ def test_one_row_under_two_labels_leaves_the_others_right(device, scale):
     margins = svm(features).cpu().numpy() * np.where(labels[:, None] == range(3), 1, -1)
     assert svm.converged_ and margins[2:].min() > 0.999
     np.testing.assert_allclose(margins[:2, :2], 0, atol=1e-3)
+
+
+def test_large_features_far_from_the_origin_converge(device):
+    features, labels = counts(150, 100, signal=10)
+    assert LinearSVM().to(device).fit(1e4 * features + 1e6, labels).n_iter_ < 100
 
 
 def test_byte_products_are_exact_past_int32(device):
@@ -145,7 +185,7 @@ def test_prediction_checks_its_input():
             svm.predict([[0, 1], [bad, 0]])
 
 
-@pytest.mark.parametrize(("rows", "columns", "problems"), [(1, 256, 1), (67, 4133, 6), (261, 33_001, 19)])
+@pytest.mark.parametrize(("rows", "columns", "problems"), [(1, 270_001, 9), (67, 4133, 6), (261, 33_001, 19)])
 def test_products_with_bytes_match_float64(rows, columns, problems):
     generator = torch.Generator().manual_seed(0)
     values = torch.randint(0, 256, (rows, columns), generator=generator, dtype=torch.uint8)
@@ -153,10 +193,31 @@ def test_products_with_bytes_match_float64(rows, columns, problems):
     weights = torch.randn(problems, columns, generator=generator).half()
     factors = torch.randn(problems, rows, generator=generator).clamp(min=0)
     for found, expected in [
-        (products(values, weights, torch.float32, order), values[order].double() @ weights.double().T),
+        (products(values, weights).double(), values.double() @ weights.double().T),
+        (products(values, weights.float()).double(), values.double() @ weights.double().T),
+        (products(values.float(), weights).double(), values.double() @ weights.double().T),
         (row_sums(values, factors, order).double(), factors.double() @ values[order].double()),
     ]:
         torch.testing.assert_close(found, expected, rtol=0, atol=2e-6 * expected.abs().max())
+
+
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+@pytest.mark.parametrize(("dtype", "intercept"), [(torch.uint8, True), (torch.float32, False)])
+def test_masked_passes_match_float64(monkeypatch, backend, dtype, intercept):
+    if intercept:  # as with sums too large for each thread to have its own
+        monkeypatch.setattr("pcanet_torch.svm.passes_numba.piece_bytes", lambda device: 1)
+    generator = torch.Generator().manual_seed(0)
+    values = torch.randint(0, 256, (4099, 140), generator=generator).to(dtype)[:, 2:133]
+    weights = torch.randn(5, 131 + intercept, generator=generator, dtype=torch.float64)
+    factors = torch.randn(5, 4099, generator=generator, dtype=torch.float64).clamp(min=0)
+    weights[1] = factors[2] = 0
+    rows = torch.cat([values.double(), torch.ones(4099, 1)], 1)
+    outputs = weights @ rows[:, : 131 + intercept].T
+    with use_backend(backend):
+        torch.testing.assert_close(all_outputs(values, weights), outputs)
+        torch.testing.assert_close(masked_sums(values, factors, None), factors @ rows)
+        found, expected = masked_sums(values, factors > 0, weights.float()), outputs * (factors > 0) @ rows
+    torch.testing.assert_close(found.double(), expected, rtol=0, atol=1e-5 * expected.abs().max())
 
 
 def test_stops_early_and_says_so_when_rounding_bars_the_way():

@@ -1,0 +1,75 @@
+"""Features that are nearly all zero, as word counts are: the primal solver's passes over the others alone."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag
+
+from .. import ranks
+from ..memory import piece_bytes
+from ..threads import parallel_map
+from .matrix import FeatureMatrix
+
+_DENSEST = 0.02
+_PASS_PRICE = 10_000  # a fit's passes, per value and problem, in multiply-adds of a Gram matrix
+
+
+class _Lists(NamedTuple):
+    """A matrix as the non-zero values of each row in turn."""
+
+    columns: Tensor
+    starts: Tensor
+    values: dict[torch.dtype, Tensor]
+
+    def apply(self, vectors: Tensor) -> Tensor:
+        """Return `vectors @ matrix.T`."""
+        table, values = vectors.T.contiguous(), self.values[vectors.dtype]
+        return embedding_bag(self.columns, table, self.starts, mode="sum", per_sample_weights=values).T
+
+
+def _lists(rows: Tensor, columns: Tensor, values: Tensor, count: int) -> _Lists:
+    rows, order = rows.sort(stable=True)
+    starts = torch.searchsorted(rows, torch.arange(count, device=rows.device))
+    return _Lists(
+        columns[order], starts, {dtype: values[order].to(dtype) for dtype in (torch.float32, torch.float64)}
+    )
+
+
+class SparseMatrix(FeatureMatrix):
+    def __init__(self, dense: FeatureMatrix) -> None:
+        vars(self).update(vars(dense))
+
+        width = self.values.shape[1]
+        step = max(1, piece_bytes(self.device) // (16 * width))
+
+        def places(top: int) -> np.ndarray:
+            return np.flatnonzero(self.values[top : top + step].bool().numpy()) + top * width
+
+        flat = torch.from_numpy(np.concatenate(parallel_map(places, range(0, self.rows, step))))
+        rows, columns = flat // width, flat % width
+        values = self.values[rows, columns].double()
+        if self.intercept:
+            every = torch.arange(self.rows, device=self.device)
+            rows, columns = torch.cat([rows, every]), torch.cat([columns, torch.full_like(every, width)])
+            values = torch.cat([values, values.new_ones(self.rows)])
+        self.by_row = _lists(rows, columns, values, self.rows)
+        self.by_column = _lists(columns, rows, values, self.columns)
+
+    def times(self, weights: Tensor) -> Tensor:
+        return self.by_row.apply(weights).contiguous()
+
+    def masked_sum(self, factors: Tensor, along: Tensor | None = None) -> Tensor:
+        return self.by_column.apply(factors if along is None else self.by_row.apply(along) * factors)
+
+
+def is_sparse(matrix: FeatureMatrix, problems: int) -> bool:
+    """Whether passes over the non-zero values are likely to cost less than a Gram matrix."""
+    if matrix.device.type != "cpu" or not matrix.values.is_cpu or ranks.size() > 1:
+        return False
+    affordable = matrix.rows * min(matrix.rows, 8000) / (_PASS_PRICE * max(problems, 8)) - 4  # per column
+    if affordable <= 0:
+        return False
+    density = float(matrix.own_rows(matrix.sample(32), torch.bool).float().mean())
+    return density < min(_DENSEST, affordable / matrix.rows)
