@@ -19,6 +19,8 @@ R = TypeVar("R")
 _BACKENDS = ("auto", "torch", "triton")
 _AS_IT_IS = nullcontext()
 _backend: ContextVar[str] = ContextVar("backend", default="auto")
+# Each twin's definition, by the twin's address. Tests and benchmarks go through them all.
+definitions: dict[str, Callable[..., Any]] = {}
 _library = torch.library.Library("pcanet_torch", "FRAGMENT")
 
 
@@ -64,12 +66,14 @@ def multiplies_bytes(device: torch.device) -> bool:
 
 
 @functools.cache
-def _import_twin(address: str) -> Callable[..., Any]:
+def import_twin(address: str) -> Callable[..., Any]:
     module, name = address.split(":")
     return getattr(import_module(module), name)
 
 
-def kernel(cpu: str | None = None, cuda: str | None = None, least: int = 0) -> Callable[[Callable[P, R]], Callable[P, R]]:
+def kernel(
+    cpu: str | None = None, cuda: str | None = None, least: int = 0
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Give a definition fused twins, each named as "package.module:function" and imported on first use.
 
     The `.device` of the first argument decides which runs. A twin has the definition's signature, and
@@ -80,14 +84,18 @@ def kernel(cpu: str | None = None, cuda: str | None = None, least: int = 0) -> C
     twins = {"numba": cpu, "triton": cuda, None: None}
 
     def decorate(definition: Callable[P, R]) -> Callable[P, R]:
+        definitions.update(dict.fromkeys(filter(None, (cpu, cuda)), definition))
+
         @functools.wraps(definition)
         def dispatch(*args: Any, **kwargs: Any) -> R:
             device = args[0].device
             compiler = compiler_for(device)
             if (twin := twins[compiler]) and not (least and compiler == "numba" and args[0].numel() < least):
                 # Triton launches on the current device, whichever holds the tensors.
-                with torch.cuda.device(device) if compiler == "triton" and device.type == "cuda" else _AS_IT_IS:
-                    result = _import_twin(twin)(*args, **kwargs)
+                with (
+                    torch.cuda.device(device) if compiler == "triton" and device.type == "cuda" else _AS_IT_IS
+                ):
+                    result = import_twin(twin)(*args, **kwargs)
                 if result is not NotImplemented:
                     return result
             with exact_float32(device):

@@ -78,5 +78,9 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 def parallel_ranges(function: Callable[[int, int], R], total: int, least: int = 1) -> list[R]:
     """Call `function(start, stop)` on pieces of `range(total)`, each of `least` items or more, in threads."""
-    pieces = max(1, min(total // max(least, 1), _PIECES_PER_THREAD * torch.get_num_threads()))
+    threads = torch.get_num_threads()
+    pieces = min(total // max(least, 1), _PIECES_PER_THREAD * threads)
+    if pieces < 2:
+        return [function(0, total)]
+    pieces -= pieces % threads if pieces > threads else 0
     return parallel_map(lambda i: function(total * i // pieces, total * (i + 1) // pieces), range(pieces))

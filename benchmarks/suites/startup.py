@@ -1,16 +1,17 @@
 """What a new process pays before its first answer, and saving and loading a large model."""
 
 import statistics
-import subprocess
-import sys
+import os
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 
 from pcanet_torch import LinearSVM, load
 
+from ..ceilings import Work
 from ..harness import Bench
 
 _TIMED = """
@@ -25,11 +26,11 @@ print(time.perf_counter() - start)
 _STEPS = {
     "import PCANet and LinearSVM, after torch": ("", "from pcanet_torch import LinearSVM, PCANet"),
     "import Hierarchy and HMLCForest, after torch": ("", "from hmlc import Hierarchy, HMLCForest"),
-    "first PCANet fit and features, kernels cached": (
+    "first PCANet fit and features": (
         "from pcanet_torch import PCANet",
         "PCANet().fit(images)(images).sum().item()",
     ),
-    "first forest fit and prediction, kernels cached": (
+    "first forest fit and prediction": (
         "from hmlc import Hierarchy, HMLCForest; labels = [['a'], ['b']] * 25",
         "HMLCForest(Hierarchy.from_paths(['a', 'b'])).fit(rows, labels)(rows).sum().item()",
     ),
@@ -37,27 +38,27 @@ _STEPS = {
 
 
 def run(bench: Bench) -> None:
-    for case, (before, timed) in _STEPS.items():
-        if bench.wants(case):
-            script = _TIMED.format(device=bench.device, before=before, timed=timed)
-            seconds = [float(_python("-c", script)) for _ in range(4)]
+    for step, (before, timed) in _STEPS.items():
+        script = _TIMED.format(device=bench.device, before=before, timed=timed)
+        if bench.wants(case := f"{step}, kernels cached" if before else step):
+            seconds = [float(bench.python("-c", script)) for _ in range(4)]
             bench.record(case, seconds=statistics.median(seconds[1:]))
+        if before and bench.wants(case := f"{step}, once after installing"):
+            with tempfile.TemporaryDirectory() as cache:
+                with patch.dict(os.environ, NUMBA_CACHE_DIR=cache, TRITON_CACHE_DIR=cache):
+                    compiling = float(bench.python("-c", script))
+                bench.record(case, seconds=compiling)
     for package in "pcanet_torch", "hmlc":
-        if bench.wants(case := f"python -m {package} --help"):
-            start = time.perf_counter()
-            _python("-m", package, "--help")
-            bench.record(case, seconds=time.perf_counter() - start)
-    if bench.wants(case := "save and load an SVM of 100 × 552,960 weights"):
-        _save_and_load(bench, case)
+        bench.compare(f"python -m {package} --help", {"ours": partial(bench.python, "-m", package, "--help")})
+    for classes, width in (10, 1000), (100, 552_960), (1000, 552_960):
+        if bench.wants(case := f"save and load an SVM of {classes:,} × {width:,} weights"):
+            _save_and_load(bench, case, classes, width)
 
 
-def _python(*arguments: str) -> str:
-    return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True).stdout
-
-
-def _save_and_load(bench: Bench, case: str) -> None:
-    features = torch.randint(0, 9, (100, 552_960), dtype=torch.uint8, device=bench.device)
-    svm = LinearSVM().fit(features, range(100))
+def _save_and_load(bench: Bench, case: str, classes: int, width: int) -> None:
+    features = torch.randint(0, 9, (classes, width), dtype=torch.uint8, device=bench.device)
+    svm = LinearSVM().fit(features, range(classes))
+    del features
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model")
 
@@ -69,4 +70,5 @@ def _save_and_load(bench: Bench, case: str) -> None:
             torch.save(svm.state_dict(), path.with_suffix(".pt"))
             torch.load(path.with_suffix(".pt"))
 
-        bench.compare(case, {"ours": ours, "torch.save, which does not sync to disk": pickled})
+        contenders = {"ours": ours, "torch.save, which does not sync to disk": pickled}
+        bench.compare(case, contenders, work=Work(bytes=4 * svm.coef_.nbytes))

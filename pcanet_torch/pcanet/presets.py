@@ -4,7 +4,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
 
 from ..color import as_float, rgb_to_hsy
 from ..model import as_tensor
@@ -46,9 +45,9 @@ class Prepare(nn.Module):
         self.size, self.space = size, space
 
     def forward(self, images: Any) -> Tensor:
-        if not isinstance(images, Tensor) and hasattr(images, "getbands"):
-            from ..images import open_image, to_tensor
+        from ..images import open_image, stretch, to_tensor
 
+        if not isinstance(images, Tensor) and hasattr(images, "getbands"):
             images = to_tensor(open_image(images))
         images = as_tensor(images)
         if images.ndim not in (3, 4) or images.shape[-3] not in (1, 3):
@@ -57,9 +56,8 @@ class Prepare(nn.Module):
             )
         if images.ndim == 3:
             return self.forward(images[None])[0]
-        pixels = as_float(images)
-        if pixels.shape[2:] != (self.size, self.size):
-            pixels = interpolate(pixels, (self.size, self.size), mode="bilinear", antialias=True)
+        size = self.size, self.size
+        pixels = as_float(images) if images.shape[2:] == size else stretch(images, size)
         if self.space == "grey":
             return pixels if pixels.shape[1] == 1 else rgb_to_hsy(pixels)[:, 2:]
         pixels = pixels.expand(-1, 3, -1, -1)

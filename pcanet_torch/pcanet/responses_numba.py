@@ -22,6 +22,7 @@ from ..threads import parallel_ranges
 from .counting_numba import count_blocks, plan_counting
 
 _WORK_PER_PIECE = 8_000_000  # multiplications; waking a thread for fewer costs more than it gains
+_WORK_PER_PIXEL = 150  # what copying, mixing and counting cost, in multiplications
 
 _POINTS = np.array([0, 1, -1, 2, -2, 0.5])  # and infinity
 _PLANES = 7
@@ -57,7 +58,7 @@ def _run(loop: Any, maps: Tensor, bank: Tensor, *arguments: Any) -> None:
     parallel_ranges(
         lambda start, stop: loop(*shared, start, stop, *arguments),
         len(flat),
-        4 * _WORK_PER_PIECE // (quads[0].size * maps.shape[4] * maps.shape[5]),
+        _WORK_PER_PIECE // ((quads[0].size // 4 + _WORK_PER_PIXEL) * maps.shape[4] * maps.shape[5]),
     )
 
 

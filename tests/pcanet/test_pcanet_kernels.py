@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pcanet_torch import PCANet, use_backend
+from pcanet_torch.pcanet.features import THRESHOLD
 from pcanet_torch.pcanet.moments import patch_moment
 from pcanet_torch.pcanet.responses import hash_and_count
 
@@ -25,6 +26,10 @@ SHAPES = {
     "byte codes, overlap": (
         (2, 1, 11, 12),
         dict(filters=8, kernel_size=3, block_size=(5, 4), block_overlap=0.6),
+    ),
+    "blocks of shared cells": (
+        (1, 1, 22, 35),
+        dict(filters=6, kernel_size=3, block_size=(12, 16), block_overlap=0.75),
     ),
     "wide codes and counts": ((1, 1, 17, 35), dict(filters=11, kernel_size=5, block_size=(16, 17))),
 }
@@ -75,6 +80,18 @@ def test_every_count_is_written_and_nan_marks_only_its_image(backend, bits):
     hash_and_count(maps, bank, torch.tensor([[torch.nan], [0.0]], device=backend), [4, 4], [4, 4], out)
     assert out[0].isnan().all()
     assert (out[1] >= 0).all() and (out[1].sum(-1) == 16).all()
+
+
+@pytest.mark.parametrize(("channels", "size"), [(1, 3), (1, 7), (1, 15), (3, 11), (16, 5)])
+def test_flat_regions_beside_the_strongest_edges_set_no_bit(device, channels, size):
+    images = random_images(8, channels, 64, 64).round() * 2 - 1
+    net = PCANet(channels, 8, size, block_size=(1, 64), per_channel=False).fit(images).to(device)
+    for number, image in enumerate(images):  # the edge falls on each row of the CPU kernel's bands
+        image[:, 20 + number : 50] = 0.9371
+    responses = net.stages[0](images)
+    for number, own in enumerate(responses):
+        flat = own[:, 20 + number + size // 2 : 50 - size // 2, size // 2 : -(size // 2)]
+        assert flat.abs().max() < THRESHOLD
 
 
 @settings(max_examples=25)
