@@ -46,21 +46,26 @@ class Cache:
             return None
         self._used.add(_PREFIX + shelf)
         try:
-            stored = (self._folder / (_PREFIX + shelf) / key).read_bytes()
+            with open(f"{self._folder}/{_PREFIX}{shelf}/{key}", "rb", buffering=0) as file:
+                stored = file.read()
         except OSError:
             return None
-        return stored[4:] if stored[:4] == _checksum(shelf, key, stored[4:]) else None
+        value = stored[4:]
+        return value if stored[:4] == _checksum(shelf, key, value) else None
 
     def put(self, shelf: str, key: str, value: bytes) -> None:
         if self._folder is None or not self._writable:
             return
-        folder = self._folder / (_PREFIX + shelf)
+        folder = f"{self._folder}/{_PREFIX}{shelf}"
         try:
-            self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if not (ready := os.path.isdir(folder)):
+                self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
             if shutil.disk_usage(self._folder).free < _LEAST_FREE_BYTES:
                 raise OSError(errno.ENOSPC, "the disk is nearly full")
-            folder.mkdir(mode=0o700, exist_ok=True)
-            (folder / key).write_bytes(_checksum(shelf, key, value) + value)
+            if not ready:
+                os.makedirs(folder, 0o700, exist_ok=True)
+            with open(f"{folder}/{key}", "wb") as file:
+                file.write(_checksum(shelf, key, value) + value)
             self._grown = True
         except OSError as error:
             self._writable = False

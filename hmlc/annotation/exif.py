@@ -110,13 +110,14 @@ def read_exif(source: ImageSource) -> Tags:
     tags: Tags = {}
     embedded = _embedded(source)
     for name, feature in FEATURES.items():
-        with suppress(ValueError):
-            tags |= _parsed(name, embedded.get(feature.tag, ""))
+        if text := embedded.get(feature.tag):
+            with suppress(ValueError):
+                tags |= _parsed(name, text)
     if isinstance(source, str | os.PathLike):
         stems = os.fspath(source), os.path.splitext(source)[0]
-        beside = (Path(stem + suffix) for stem in stems for suffix in (".txt", ".TXT"))
-        if path := next(filter(Path.is_file, beside), None):
-            tags |= _from_text(path)
+        beside = (stem + suffix for stem in stems for suffix in (".txt", ".TXT"))
+        if path := next(filter(os.path.isfile, beside), None):
+            tags |= _from_text(Path(path))
     return tags
 
 

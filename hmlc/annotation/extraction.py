@@ -42,10 +42,10 @@ class Rows(NamedTuple):
 
     def matrix(self) -> Tensor:
         """(N, width), as CSR if sparse."""
-        joined = bytearray().join(self.packed)
+        joined = np.concatenate([np.frombuffer(row, np.uint8) for row in (b"", *self.packed)])
         if not self.sparse:
-            return torch.from_numpy(np.frombuffer(joined, "<f4").reshape(-1, self.width))
-        entries = np.frombuffer(joined, _ENTRY)
+            return torch.from_numpy(joined.view("<f4").reshape(-1, self.width))
+        entries = joined.view(_ENTRY)
         offsets = np.cumsum([0, *map(len, self.packed)]) // _ENTRY.itemsize
         parts = offsets, entries["column"].astype(np.int64), entries["value"].copy()
         starts, columns, values = map(torch.from_numpy, parts)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from pcanet_torch import ranks
+from pcanet_torch.memory import piece_bytes
 
 from ..descriptors.base import Descriptor
 from ..forest import HMLCForest
@@ -17,7 +18,7 @@ from .projection import Projection
 
 # Weaker components help the kernel, but in a forest they only crowd out the strong ones.
 _FOREST_COMPONENTS = 64
-_MOST_VALUES_AT_ONCE = 1 << 26
+_MOST_SAMPLED_VALUES = 1 << 26
 
 
 class PixelMember(nn.Module):
@@ -36,10 +37,10 @@ class PixelMember(nn.Module):
             features = rows.matrix()
             return _grow(self.forest, features, labels), features
         counts = ranks.gather(len(rows.packed))
-        at_once = max(_MOST_VALUES_AT_ONCE // rows.width, self.projection.n_components)
-        step = math.ceil(sum(counts) / at_once)
-        sample = rows.dense(slice(-sum(counts[: ranks.rank()]) % step, None, step))
-        self.projection.fit(ranks.gather_rows(sample.to(labels.device)))
+        step = math.ceil(sum(counts) / max(_MOST_SAMPLED_VALUES // rows.width, self.projection.n_components))
+        sampled = slice(-sum(counts[: ranks.rank()]) % step, None, step)
+        self.projection.fit(ranks.gather_rows(rows.dense(sampled).to(labels.device)))
+        at_once = max(64, piece_bytes(labels.device) // (16 * rows.width))
         parts = (rows.dense(slice(start, start + at_once)) for start in range(0, len(labels), at_once))
         features = torch.cat([self.projection(part.to(labels.device)) for part in parts])
         return _grow(self.forest, features[:, :_FOREST_COMPONENTS], labels), features

@@ -30,11 +30,11 @@ class Projection(Model):
             self.register_buffer(name, torch.empty(0))
 
     def fit(self, rows: Tensor) -> Self:
-        """Find the axes by subspace iteration from a random start."""
+        """Find the axes by subspace iteration from a random start. `rows` is overwritten."""
         self.root = rows.min() >= 0
-        rows = self._rooted(rows)
+        rows = rows.sqrt_() if self.root else rows
         self.mean = rows.mean(0)
-        rows = rows - self.mean
+        rows -= self.mean
         spread = rows.norm(dim=1).square().mean().sqrt()
         self.spread = torch.where(spread > 1e-6 * self.mean.norm(), spread, 1)  # not the noise of a constant
         rows /= self.spread
@@ -51,10 +51,9 @@ class Projection(Model):
         return self
 
     def forward(self, rows: Tensor) -> Tensor:
-        centred = (self._rooted(rows) - self.mean) / self.spread
+        centred = torch.where(self.root, rows.clamp(min=0).sqrt_(), rows).sub_(self.mean)
         # The axes capture more of the photos that they came from than of new ones. Keeping each
         # photo's full distance from the mean puts both on one scale.
-        return functional.normalize(centred @ self.axes) * centred.norm(dim=1, keepdim=True)
-
-    def _rooted(self, rows: Tensor) -> Tensor:
-        return torch.where(self.root, rows.clamp(min=0).sqrt_(), rows)
+        return functional.normalize((centred @ self.axes).div_(self.spread)) * centred.norm(
+            dim=1, keepdim=True
+        ).div_(self.spread)

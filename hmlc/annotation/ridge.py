@@ -58,7 +58,8 @@ class KernelRidge(Model):
         diagonal = []
         for start in range(0, len(factor), _COLUMNS_AT_ONCE):  # the factor's inverse is 0 above `start`
             corner = factor[start:, start:]
-            units = torch.eye(len(corner), min(len(corner), _COLUMNS_AT_ONCE), out=factor.new_empty(0))
+            units = torch.zeros_like(corner[:, :_COLUMNS_AT_ONCE])
+            units.diagonal().fill_(1)
             diagonal.append(linalg.solve_triangular(corner, units, upper=False).square_().sum(0))
         return targets - self.coefficients / torch.cat(diagonal)[:, None]
 

@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -43,7 +44,8 @@ def read_photos(files: PathLike | Sequence[PathLike], hierarchy: Hierarchy | Non
             path = table.image_path(row, image)
             photos.setdefault(os.path.abspath(path), (path, []))[1].extend(names)
             for name in names:
-                first_use.setdefault(name, table.where(row))
+                if name not in first_use:
+                    first_use[name] = table.where(row)
     if hierarchy is None:
         hierarchy = _flat(first_use, files)
     meant = _matched(first_use, hierarchy)
@@ -56,8 +58,9 @@ def _tagged_rows(table: Table, image: int, first_use: dict[str, str]) -> Iterato
     listed = table.column("labels", "label", "tags", "keywords")
     # One of several 0/1 columns may well be called "label".
     if listed in others and (len(others) == 1 or any(_mark(row.cells[listed]) is None for row in table.rows)):
+        cleaned = cache(clean_name)
         for row in table.rows:
-            yield row, list(filter(None, map(clean_name, row.cells[listed].split("@"))))
+            yield row, list(filter(None, map(cleaned, row.cells[listed].split("@"))))
         return
     if not others:
         raise ValueError(f"{table.path}: after the image there must be a 'labels' column, or one per label")

@@ -34,7 +34,7 @@ class Descriptor(Assembly):
 
     learns: ClassVar[bool] = False
     sparse: ClassVar[bool] = False
-    light: ClassVar[bool] = False  # it needs so little memory that its batches can be larger
+    light: ClassVar[bool] = False  # see `in_batches`
 
     @property
     def fitted(self) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Hashable
+from contextlib import nullcontext
 from typing import Any, TypeVar
 
 import torch
@@ -67,14 +68,17 @@ def photos_at_once(rows: int, columns: int, device: torch.device, light: bool = 
 def in_batches(
     work: Callable[[slice, Batch], None], images: Tensor, device: torch.device, light: bool = False
 ) -> None:
-    """Call `work` on consecutive batches under exact float32, on smaller ones if GPU memory runs short."""
+    """Call `work` on consecutive batches under exact float32, on smaller ones if GPU memory runs short.
+
+    `light` work only counts: it takes larger batches, and has no float32 products to keep exact.
+    """
     count, _, rows, columns = images.shape
 
     def piece(part: slice) -> None:
         photos = images if part.stop - part.start == count else images[part]
         work(part, Batch(photos if photos.device == device else photos.to(device)))
 
-    with exact_float32(device):
+    with nullcontext() if light else exact_float32(device):
         in_pieces(piece, count, piece_bytes(device) // photos_at_once(rows, columns, device, light), device)
 
 

@@ -90,6 +90,16 @@ class FisherVector(Descriptor):
         gradient = (gradient * self.priors.rsqrt()[:, None]).flatten(1)
         return functional.normalize(gradient.sign() * gradient.abs().sqrt())
 
+    def check(self) -> None:
+        """The CPU's loops follow these shapes unchecked."""
+        local, tensors = LOCALS[self.local], (self.axes, self.means, self.variances, self.priors)
+        mixture = self.priors.numel(), local.dimensions
+        shapes = (local.width, local.dimensions), mixture, mixture, mixture[:1]
+        if self.priors.numel() and [(t.shape, t.dtype) for t in tensors] != [
+            (s, torch.float32) for s in shapes
+        ]:
+            raise ValueError(f"the axes and the mixture must be float32, of the shapes {shapes}")
+
     def _estimate(self, moments: Tensor) -> None:
         """The mixture that explains the result of `_sums` best, with a floor under its variances."""
         sums, squares, sizes = moments.split(self.axes.shape[1], 1)

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcanet_torch.jit import compiled
-from pcanet_torch.simd import aligned, load, store, zeros
+from pcanet_torch.jit import compiled, inlined
+from pcanet_torch.simd import aligned, load, store
 from pcanet_torch.threads import parallel_ranges
 
 from .vectors_numba import Array, square_root, transpose
@@ -24,7 +24,7 @@ def gabor_energies(spectra: Tensor, bank: Tensor) -> Tensor:
     if size % 16 or radix > 14:
         return NotImplemented
     values, filters = torch.view_as_real(spectra.contiguous()).numpy(), bank.contiguous().numpy()
-    angles = np.arange(size) * (2 * np.pi / size)
+    angles = np.arange(size * radix) * (2 * np.pi / size)
     turns = np.stack([np.cos(angles), np.sin(angles)], 1).astype(np.float32)
     out = np.zeros((count, len(filters), 4, 4), np.float32)
     least = max(count * len(filters) // torch.get_num_threads(), (1 << 17) // size**2)
@@ -69,7 +69,7 @@ def _energies(
                 out[plane, which, column, lane & 3] += sums[column, lane]
 
 
-@compiled
+@inlined
 def _transform(source: Array, turns: Array, radix: int, out: Array) -> None:
     """An unscaled inverse DFT down the rows, by decimation in frequency: a step of `radix`, then of fours.
 
@@ -78,17 +78,17 @@ def _transform(source: Array, turns: Array, radix: int, out: Array) -> None:
     size, span = len(source), len(source) // radix
     for digit in range(radix):
         for offset in range(span):
-            real = imaginary = zeros(16)
-            for row in range(offset, size, span):
-                a, b = _row(source, row)
-                a, b = _turned(a, b, turns, np.uint32(digit * row) % np.uint32(size)) if digit else (a, b)
+            (real, imaginary), step = _row(source, offset), np.uint32(digit * offset)
+            for n in range(1, radix):
+                a, b = _row(source, offset + n * span)
+                a, b = _turned(a, b, turns, np.uint32(digit * n * span))
                 real, imaginary = real + a, imaginary + b
-            _keep(out, digit * span + offset, (real, imaginary))
+            _keep(out, digit * span + offset, _turned(real, imaginary, turns, step))
     while span > 1:
         pace, span = size // span, span // 4
-        for block in range(0, size, 4 * span):
-            for offset in range(span):
-                row, step = block + offset, np.uint32(offset * pace)
+        for offset in range(span):
+            for block in range(pace):
+                row, step = 4 * span * block + offset, np.uint32(offset * pace)
                 (a, b), (c, d) = _row(out, row), _row(out, row + span)
                 (e, f), (g, h) = _row(out, row + 2 * span), _row(out, row + 3 * span)
                 a, b, c, d, e, f, g, h = a + e, b + f, c + g, d + h, a - e, b - f, c - g, d - h
@@ -98,18 +98,18 @@ def _transform(source: Array, turns: Array, radix: int, out: Array) -> None:
                 _keep(out, row + 3 * span, _turned(e + h, f - g, turns, step + step + step))
 
 
-@compiled(inline="always")
+@inlined
 def _row(strip: Array, row: int) -> tuple[Any, Any]:
     return load(strip, row * 32, 16), load(strip, row * 32 + 16, 16)
 
 
-@compiled(inline="always")
+@inlined
 def _keep(strip: Array, row: int, parts: tuple[Any, Any]) -> None:
     store(strip, row * 32, parts[0])
     store(strip, row * 32 + 16, parts[1])
 
 
-@compiled(inline="always")
+@inlined
 def _turned(real: Any, imaginary: Any, turns: Array, step: Any) -> tuple[Any, Any]:
     cos, sin = turns[step, 0], turns[step, 1]
     return real * cos - imaginary * sin, real * sin + imaginary * cos

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcanet_torch.jit import compiled
+from pcanet_torch.jit import compiled, inlined
 from pcanet_torch.threads import parallel_ranges
 
 from .histograms import BESIDE, DIAGONAL, LUMA, uniform_bins
@@ -105,7 +105,7 @@ def _shares(counts: Array, length: int) -> Array:
     return out.reshape(counts.shape)
 
 
-@compiled
+@inlined
 def _rgb_codes(red: Array, green: Array, blue: Array, bins: np.uint8, offsets: Array, out: Array) -> None:
     for n in range(len(red)):
         code = ((red[n] * bins >> 8) * bins + (green[n] * bins >> 8)) * bins + (blue[n] * bins >> 8)
@@ -138,7 +138,7 @@ def _hsv_codes(
         out[n] = np.int32(code * real(values) + level) + offsets[n]
 
 
-@compiled
+@inlined
 def _gray_row(photo: Array, row: int, out: Array) -> None:
     """With a black pixel at each end, and all black beyond the photo."""
     if not 0 <= row < photo.shape[1]:
@@ -149,7 +149,7 @@ def _gray_row(photo: Array, row: int, out: Array) -> None:
         out[x + 1] = (red[x] * LUMA[0] + green[x] * LUMA[1] + blue[x] * LUMA[2] + (1 << 15)) >> 16
 
 
-@compiled
+@inlined
 def _pattern_codes(gray: Array, row: int, offsets: Array, out: Array) -> None:
     above, here, below = gray[(row - 1) % 3], gray[row % 3], gray[(row + 1) % 3]
     for x in range(len(here) - 2):

@@ -36,12 +36,10 @@ def _linear_opponent(batch: Batch) -> Tensor:
 
 
 def _halved(planes: Tensor, times: int = 1) -> Tensor:
-    """`avg_pool2d`, which on a CPU is several times slower than a sum of rows."""
-    side = 1 << times
-    if times:
-        rows = planes[:, :, : planes.shape[2] // side * side].unflatten(2, (-1, side)).sum(3)
-        planes = functional.avg_pool2d(rows, (1, side), divisor_override=side * side)
-    return planes
+    """`avg_pool2d`, which on a CPU is several times slower than sums of rows and then of columns."""
+    for axis in [2] * times + [3] * times:
+        planes = torch.add(*planes.unfold(axis, 2, 2).unbind(4))
+    return planes.mul_(0.25**times) if times else planes
 
 
 def _windows(planes: Tensor, size: int, step: int) -> Tensor:
@@ -94,16 +92,17 @@ def _sift(batch: Batch) -> Tensor:
 
 
 class Local(NamedTuple):
-    """A local descriptor, and the dimensions and mixture components that suit it."""
+    """A local descriptor of `width` values, and the dimensions and mixture components that suit it."""
 
     extract: Callable[[Batch], Tensor]
+    width: int
     dimensions: int
     components: int
 
 
 LOCALS = {
-    "color": Local(_color, 20, 96),
-    "texture": Local(_texture, 27, 128),
-    "pixels": Local(_pixels, 30, 64),
-    "sift": Local(_sift, 80, 48),
+    "color": Local(_color, 24, 20, 96),
+    "texture": Local(_texture, 27, 27, 128),
+    "pixels": Local(_pixels, 48, 30, 64),
+    "sift": Local(_sift, 384, 80, 48),
 }

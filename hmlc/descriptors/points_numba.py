@@ -5,7 +5,7 @@ import torch
 from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
 
-from pcanet_torch.jit import compiled
+from pcanet_torch.jit import compiled, inlined
 from pcanet_torch.simd import HALF, aligned, load, store
 
 from .smoothing_numba import filter_across, filter_down, in_bands, scratch
@@ -81,7 +81,7 @@ def _corners(
     return points
 
 
-@compiled
+@inlined
 def _products(plane: Array, row: int, gain: np.float32, xx: Array, yy: Array, xy: Array) -> None:
     rows, columns = plane.shape
     above, line, below = plane[max(row - 1, 0)], plane[row], plane[min(row + 1, rows - 1)]
@@ -93,7 +93,7 @@ def _products(plane: Array, row: int, gain: np.float32, xx: Array, yy: Array, xy
         xx[x], yy[x], xy[x] = right * right, up * up, right * up
 
 
-@compiled
+@inlined
 def _laplacian(planes: Array, photo: int, y: int, x: int) -> np.float32:
     centre = planes[photo, y, x]
     across = (planes[photo, y, x - 1] - centre) + (planes[photo, y, x + 1] - centre)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcanet_torch.jit import compiled
+from pcanet_torch.jit import compiled, inlined
 from pcanet_torch.simd import WIDE, aligned, load, multiply_add, store, zeros
 from pcanet_torch.threads import parallel_ranges
 
@@ -65,7 +65,7 @@ def scratch(taps: Array, columns: int) -> tuple[Array, Array]:
     return aligned(slots, padded(columns) + 16), lines  # rows a power of two apart would share cache sets
 
 
-@compiled
+@inlined
 def filter_across(line: Array, taps: Array, columns: int, ring: Array, row: int) -> None:
     """Filter a row, which starts one radius into `line`, into its place in the ring."""
     radius, place = len(taps) // 2, (row & len(ring) - 1) * ring.shape[1]
@@ -79,7 +79,7 @@ def filter_across(line: Array, taps: Array, columns: int, ring: Array, row: int)
         store(ring, place + x, total)
 
 
-@compiled
+@inlined
 def filter_down(ring: Array, taps: Array, columns: int, row: int, rows: int, out: Array) -> None:
     """Write the four rows from `row` on. Each row of the ring is loaded once for all of them."""
     top, step = row - len(taps) // 2, out.shape[1]

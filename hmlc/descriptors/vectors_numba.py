@@ -7,7 +7,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from pcanet_torch.jit import compiled
+from pcanet_torch.jit import compiled, inlined
 from pcanet_torch.simd import HALF, WIDE, Typed, address, load, multiply_add, repeated, store, zeros
 
 Array = np.ndarray[Any, Any]
@@ -24,7 +24,7 @@ def where_below(typing: Any, left: Any, right: Any, yes: Any, no: Any) -> Typed:
     return left(left, right, yes, no), emit
 
 
-@compiled(inline="always")
+@inlined
 def larger(left: Any, right: Any) -> Any:
     return where_below(left, right, right, left)
 
@@ -71,7 +71,7 @@ def transpose(typing: Any, source: Any, start: Any, step: Any, target: Any, to: 
     return types.void(source, types.intp, types.intp, target, types.intp, types.intp), emit
 
 
-@compiled(inline="always")
+@inlined
 def padded(length: int) -> int:
     """`length`, rounded up to whole vectors."""
     return -(-length // WIDE) * WIDE

@@ -177,6 +177,12 @@ def test_tracing_leaves_no_fake_constant_behind(kind, crops):
     assert torch.equal(module(crops), expected)
 
 
+def test_a_mixture_of_the_wrong_shape_is_refused(crops):
+    state = d.FisherVector("pixels", 3).fit(crops).state_dict()
+    with pytest.raises(ValueError, match="of the shapes"):
+        d.FisherVector("pixels", 3).load_state_dict(state | {"axes": state["axes"][1:]})
+
+
 def test_bad_input_is_named(crops):
     with pytest.raises(RuntimeError, match="not fitted"):
         d.BagOfWords()(crops)

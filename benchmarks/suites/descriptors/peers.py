@@ -7,6 +7,7 @@ import math
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import cache, wraps
 from importlib import import_module
 from importlib.util import find_spec
@@ -18,7 +19,7 @@ from torch import Tensor
 
 from hmlc import use_backend
 from hmlc.descriptors import SIFT, DenseGrid
-from hmlc.descriptors.batches import Batch
+from hmlc.descriptors.batches import Batch, photos_at_once
 from hmlc.descriptors.patches import LOCALS
 from hmlc.descriptors.planes import plane
 from hmlc.descriptors.sift import COLORS
@@ -200,7 +201,7 @@ def words(module: Any, images: Tensor) -> Contenders:
 
 @_needs("skimage")
 def fisher(module: Any, images: Tensor) -> Contenders:
-    """It has no local descriptors, so it is handed ours: they count in our time alone."""
+    """It has no local descriptors, so it starts with ours, which count in both times."""
     from skimage.feature import fisher_vector
     from sklearn.mixture import GaussianMixture
     from threadpoolctl import ThreadpoolController
@@ -211,16 +212,19 @@ def fisher(module: Any, images: Tensor) -> Contenders:
         module.variances.numpy(),
         module.variances.rsqrt().numpy(),
     )
-    points = LOCALS[module.local].extract(Batch(images))
-    points = (points.sqrt() if module.local == "sift" else points).contiguous().numpy()
-    describe = _each(lambda rows: fisher_vector(rows @ axes, fitted, improved=True), points)
     pools = ThreadpoolController()
 
-    def shared_out() -> list[Any]:
-        with pools.limit(limits=1, user_api="blas"):
-            return describe()
+    def one(rows: Tensor) -> Any:
+        points = np.sqrt(rows.numpy(), dtype=np.float32) if module.local == "sift" else rows.numpy()
+        return fisher_vector(points @ axes, fitted, improved=True)
 
-    return {"scikit-image": shared_out if len(images) > 1 else describe}
+    def describe() -> list[Any]:
+        parts = images.split(photos_at_once(images.shape[2], images.shape[3], images.device))
+        points = [rows for part in parts for rows in LOCALS[module.local].extract(Batch(part))]
+        with pools.limit(limits=1, user_api="blas") if len(images) > 1 else nullcontext():
+            return _each(one, points)()
+
+    return {"scikit-image": describe}
 
 
 @_needs("skimage")
