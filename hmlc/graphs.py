@@ -1,6 +1,6 @@
 """From paths or edges to numbered labels, with parents before their children."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import chain
 from typing import Any
 
@@ -76,20 +76,24 @@ def number_edges(edges: Iterable[tuple[str | None, str]]) -> tuple[list[str], Pa
     return names, tuple(parents), tuple(also_top)
 
 
-def _parent_names(edges: list[Any]) -> dict[str, list[str]]:
+def _parent_names(edges: list[Any]) -> dict[str, Sequence[str]]:
     """Each name's parents. The root, where it has no name, is ""."""
     if set(map(len, edges)) - {2} or str in set(map(type, edges)):
         wrong = next(edge for edge in edges if isinstance(edge, str) or len(edge) != 2)
         raise ValueError(f"edges must be (parent, child) pairs, got {wrong!r}")
-    written = list(dict.fromkeys(chain.from_iterable(edges)))
-    if None in written or clean_all(written) != written:
+    above: dict[Any, Sequence[str]] = dict.fromkeys(chain.from_iterable(edges), ())
+    if None in above or clean_all(written := list(above)) != written:
         return _parent_names(
             [("" if parent is None else clean(parent), clean(child)) for parent, child in edges]
         )
-    check_size(len(written) - 2)
-    above: dict[str, list[str]] = {name: [] for name in written}
+    check_size(len(above) - 2)
+    several: dict[str, list[str]] = {}  # a list for every name would keep the garbage collector busy
     for parent, child in edges:
-        above[child].append(parent)
+        if above[child]:
+            several.setdefault(child, [*above[child]]).append(parent)
+        else:
+            above[child] = (parent,)
+    above.update(several)
     if above.get(""):
         raise ValueError(f"the edge from {above[''][0]!r} has no child")
     return above

@@ -77,8 +77,8 @@ def run(bench: Bench) -> None:
             "evaluate": ("evaluate", ["evaluate", "--json"]),
         }
         cases = [(job, "200 rows") for job in ("predict, table", "evaluate")]
-        cases += [(job, "10,000 rows") for job in ("predict, table", "predict, csv and scores", "evaluate")]
-        cases += [(job, "100,000 rows") for job in jobs]
+        cases += [(job, "10,000 rows") for job in ("predict, csv", "evaluate")]
+        cases += [(job, "100,000 rows") for job in jobs if job != "predict, csv"]
 
         def data(size: str, seed: int) -> Path:
             path = folder / f"{files[size]}.{seed}.arff"
