@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pcanet_torch.backend import kernel
+
 from .matrix import Matrix, pieces
 
 MAX_ROWS = (1 << 24) - 1
@@ -36,16 +38,22 @@ def rank_columns(features: Matrix) -> tuple[Tensor, Columns]:
 
     ranked, known = [], 0
     for index, run in enumerate(runs):
-        count = run.stop - run.start
         if columns is None or places is None:
-            owners = torch.arange(count, device=cells.device)[:, None]
-            codes[run], part = _rank(cells.T[run].contiguous(), owners, count, features.height)
+            codes[run], part = rank_dense(cells.T[run].contiguous())
         else:
             owners = columns[places[index]].long() - run.start
-            codes[places[index]], part = _rank(cells[places[index]], owners, count, features.height)
+            codes[places[index]], part = _rank(
+                cells[places[index]], owners, run.stop - run.start, features.height
+            )
         ranked.append(part._replace(zeros=part.zeros + known))
         known += len(part.values)
     return codes.T if columns is None else codes, Columns(*map(torch.cat, zip(*ranked, strict=True)))
+
+
+@kernel(cpu="hmlc.forest.codes_numba:rank_dense")
+def rank_dense(cells: Tensor) -> tuple[Tensor, Columns]:
+    """`rank_columns` for contiguous (columns, rows) float32."""
+    return _rank(cells, torch.arange(len(cells), device=cells.device)[:, None], *cells.shape)
 
 
 def _cells_by_run(columns: Tensor, lengths: Tensor, runs: list[slice]) -> list[Tensor] | list[slice]:

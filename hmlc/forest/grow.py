@@ -18,7 +18,7 @@ from .partition import partition
 from .search import Search, best_thresholds
 from .subsets import best_subsets
 from .table import Table
-from .trees import LEFT, MISSING_TO, RIGHT, Trees, pack_subsets
+from .trees import Trees, pack_subsets
 
 _ROUNDING = 1 + 2.0**-44  # a split that scores less than this times its node's has reduced no variance
 
@@ -31,8 +31,8 @@ class Stopping(NamedTuple):
 
 
 class _Level(NamedTuple):
-    nodes: Tensor
-    origins: Tensor  # each node's index among the children of all earlier levels; -1 for a root
+    keys: Tensor
+    origins: Tensor  # each node's index among the roots and the children of all earlier levels
     scores: Tensor
     tests: Tensor
     subsets: Tensor
@@ -53,28 +53,32 @@ def grow(
     table: Table, weights: Tensor, bags: Tensor, keys: Tensor, search: Search, stopping: Stopping
 ) -> tuple[Trees, int]:
     """Grow a tree for each row of `weights` (trees, rows), bag number and key. Return their depth too."""
-    trees, rows = weights.nonzero().unbind(1)
-    bag = torch.stack([rows.int(), weights[trees, rows].int()], 1)
+    weights = weights.contiguous() if table.order is None else weights.index_select(1, table.order)
+    drawn = weights.view(-1).nonzero()[:, 0]
+    bag = torch.stack([drawn.int() % weights.shape[1], weights.take(drawn).int()], 1)
     bounds = offsets_of(weights.count_nonzero(1))
-    nodes, origins = torch.stack([bounds[:-1], bounds[1:], keys], 1), torch.full_like(keys, -1)
+    nodes, origins = (
+        torch.stack([bounds[:-1], bounds[1:], keys], 1),
+        torch.arange(len(keys), device=table.device),
+    )
 
     levels: list[_Level] = []
-    born = 0
+    born = len(keys)
     while len(nodes) and len(levels) != stopping.max_depth:
         scores, tests, subsets = _best_tests(table, bag, nodes, search)
         tests[:, 0].masked_fill_(_too_weak(nodes, scores, stopping), -1)
         children, sides = partition(table, bag, nodes, tests, subsets)
-        levels.append(_Level(nodes, origins, scores, tests, subsets, children, sides))
+        levels.append(_Level(nodes[:, 2], origins, scores, tests, subsets, children, sides))
         children = children.view(-1, 3)
         kept = (children[:, 1] - children[:, 0] >= 2 * search.min_leaf).nonzero()[:, 0]
         if search.stands > 1:
-            children[:, 2] += (nodes[:, 2] % search.stands).repeat_interleave(2) - children[
-                :, 2
-            ] % search.stands
+            stands = (nodes[:, 2] % search.stands).repeat_interleave(2)
+            children[:, 2] += stands - children[:, 2] % search.stands
         nodes, origins = children.index_select(0, kept), kept + born
         born += len(children)
     grown = _Level(*map(torch.cat, zip(*levels, strict=True)))
     depth = len(levels) - bool((levels[-1].tests[:, 0] < 0).all())
+    levels.clear()
     return _assemble(table, bag, bags, bounds, grown, search.random), depth
 
 
@@ -106,36 +110,35 @@ def _assemble(table: Table, bag: Tensor, bags: Tensor, bounds: Tensor, grown: _L
     split = (grown.tests[:, 0] >= 0).nonzero()[:, 0]
     middles = grown.children[:, 0, 1].index_select(0, split)
     marks = torch.zeros(len(bag) + 1, dtype=torch.bool, device=table.device).index_fill_(0, middles, True)
-    number = torch.zeros_like(grown.origins).index_copy_(0, split, marks.cumsum(0)[middles] - 1)
+    numbers = marks.cumsum(0, dtype=torch.int32).index_select(0, middles) - 1
     edges = marks.index_fill_(0, bounds, True).nonzero()[:, 0]
-    leaf_at = ~(marks.cumsum(0) - 1)
+    leaf_at = marks.cumsum(0, dtype=torch.int32).neg_()
 
     # Every child and root is the leaf at its first slot, unless it was split.
-    links = torch.cat([leaf_at[bounds[:-1]], leaf_at[grown.children[:, :, 0].flatten()]])
-    count = len(bounds) - 1
-    links[torch.where(split < count, split, grown.origins[split] + count)] = number[split]
-    split = torch.empty_like(split).index_copy_(0, number[split], split)
+    links = leaf_at.index_select(0, torch.cat([bounds[:-1], grown.children[:, :, 0].flatten()]))
+    links.scatter_(0, grown.origins.index_select(0, split), numbers)
+    roots, children = links[: len(bags)].clone(), links[len(bags) :].view(-1, 2)
+    split = torch.empty_like(split).scatter_(0, numbers.long(), split)
 
     columns, _, missing_left = grown.tests.index_select(0, split).unbind(1)
     low, high, missing, balance = grown.sides.index_select(0, split).unbind(1)
-    nominal = table.nominal[columns]
-    splits = torch.empty(len(split), 5, dtype=torch.int32, device=table.device)
-    splits[:, 0] = columns
-    splits[:, LEFT : RIGHT + 1] = links[count:].view(-1, 2).index_select(0, split)
-    missing_left = torch.where(missing > 0, missing_left > 0, balance > 0)
-    splits[:, MISSING_TO] = torch.where(missing_left, splits[:, LEFT], splits[:, RIGHT])
-    splits[:, -1] = (nominal.cumsum(0) - 1).masked_fill_(~nominal, -1)
+    left, right = children.index_select(0, split).unbind(1)
+    missing_to = torch.where(torch.where(missing > 0, missing_left, balance) > 0, left, right)
+    if table.categories:
+        nominal = table.nominal.index_select(0, columns)
+        subset = (nominal.cumsum(0, dtype=torch.int32) * nominal).sub_(1)
+        low, high, subsets = low * ~nominal, high * ~nominal, grown.subsets[split[nominal]]
+    else:
+        subset, subsets = torch.full_like(columns, -1), grown.subsets.view(0, 0)
     # A threshold that was drawn from the whole range is uniform within the gap where it fell.
-    fraction = derive(grown.nodes[split, 2], 1 << 30).double() / KEYS if random else 0.5
-    thresholds = _between(table, columns, low.masked_fill(nominal, 0), high.masked_fill(nominal, 0), fraction)
-    subsets = grown.subsets[split[nominal]].view(int(nominal.sum()), table.categories)
+    fraction = derive(grown.keys.index_select(0, split), 1 << 30).double() / KEYS if random else 0.5
 
     lengths, labels, shares = label_shares(table, bag, torch.stack([edges[:-1], edges[1:]], 1))
     return Trees(
-        links[:count].int(),
+        roots,
         bags.int(),
-        splits,
-        thresholds,
+        torch.stack([columns, left, right, missing_to, subset], 1),
+        _between(table, columns, low, high, fraction),
         (grown.scores[:, 0] - grown.scores[:, 1]).float().index_select(0, split),
         pack_subsets(subsets),
         edges.diff().int(),
@@ -147,9 +150,9 @@ def _assemble(table: Table, bag: Tensor, bags: Tensor, bounds: Tensor, grown: _L
 
 def _between(table: Table, columns: Tensor, low: Tensor, high: Tensor, fraction: Tensor | float) -> Tensor:
     """A float32 from the value of code `low` up to, but not at, that of `high`; ±inf beyond the codes."""
-    zeros, no_left, no_right = table.zeros[columns], low == -FAR, high == FAR
-    below = table.values[zeros + low.masked_fill(no_left, 0)]
-    above = table.values[zeros + high.masked_fill(no_right, 0)]
+    zeros, no_left, no_right = table.zeros.index_select(0, columns), low == -FAR, high == FAR
+    below = table.values.take(zeros + low.masked_fill(no_left, 0))
+    above = table.values.take(zeros + high.masked_fill(no_right, 0))
     thresholds = (below.double() + fraction * (above.double() - below.double())).float()
     thresholds = torch.where(thresholds < above, thresholds, below)
     return thresholds.masked_fill_(no_left, -torch.inf).masked_fill_(no_right, torch.inf)

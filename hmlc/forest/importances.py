@@ -13,7 +13,8 @@ from .matrix import Matrix, add_by, spread
 from .predict import Predictor, step
 from .trees import COLUMN, WHOLE, Trees
 
-_WALKS_AT_ONCE = 1 << 15
+_WALKS_AT_ONCE, _CELLS_AT_ONCE = 1 << 15, 1 << 25
+_FEW_COLUMNS = 128  # up to here, all rows walk again for each column sooner than detours are found
 
 Errors = Callable[[Tensor, Tensor], Tensor]
 
@@ -36,22 +37,21 @@ def permutation_importances(
     errors = _squared_errors(forest.trees, examples, label_weights)
     donors = draws.shuffle(seed, features.height, counted.device)
     rows, trees = counted.nonzero().unbind(1)
-    leaves = forest.leaves(features)[rows, trees].long()
-    before = torch.cat(list(map(errors, rows.split(_WALKS_AT_ONCE), leaves.split(_WALKS_AT_ONCE))))
+    leaves = forest.leaves(features)[rows, trees]
+    before = errors(rows, leaves)
     rises = before.new_zeros(features.width)
-    if forest.projections.width:  # every column moves every projection
-        X = features.to_dense().clone()
+    if forest.projections.width or features.width <= _FEW_COLUMNS:  # every column moves every projection
+        X, pairs = features.to_dense().clone(), rows * counted.shape[1] + trees
         for column in track(range(features.width), "Shuffling columns"):
             own = X[:, column].clone()
             X[:, column] = own[donors]
-            reached = forest.leaves(Matrix.dense(X))[rows, trees].long()
+            reached = forest.leaves(Matrix.dense(X)).take(pairs)
             X[:, column] = own
-            for moved in (reached != leaves).nonzero()[:, 0].split(_WALKS_AT_ONCE):
-                rises[column] += (errors(rows[moved], reached[moved]) - before[moved]).sum()
+            moved = (reached != leaves).nonzero()[:, 0]
+            rises[column] = (errors(rows.take(moved), reached.take(moved)) - before.take(moved)).sum()
     else:
-        for some in track(
-            torch.arange(len(rows), device=rows.device).split(_WALKS_AT_ONCE), "Shuffling columns"
-        ):
+        batches = torch.arange(len(rows), device=rows.device).split(_WALKS_AT_ONCE)
+        for some in track(batches, "Shuffling columns"):
             walks, columns, reached = _detours(forest.trees, features, rows[some], trees[some], donors)
             rises.index_add_(0, columns, errors(rows[some][walks], reached) - before[some][walks])
     return (rises / before.sum()).nan_to_num(0, torch.inf).float()
@@ -89,19 +89,23 @@ def _detours(
 
 def _squared_errors(trees: Trees, examples: Examples, label_weights: Tensor) -> Errors:
     """Return the function that gives Σ w·(y - p)² for rows and leaves, times the rows' own weights."""
-    labels, starts = examples.labels, trees.leaf_offsets
+    labels, shares = examples.labels, trees.leaf_shares.double() / WHOLE
     assert labels.offsets is not None and labels.columns is not None
-    offsets, columns = labels.offsets, labels.columns
-    predictions = Matrix(trees.leaf_shares.double() / WHOLE, starts, trees.leaf_labels, labels.width)
-    owners, places = spread(starts[:-1], starts[1:])
-    weighted = label_weights[trees.leaf_labels[places]] * predictions.cells[places].square()
-    squares = add_by(owners, weighted, len(starts) - 1)
+    holders = torch.repeat_interleave(labels.offsets.diff())
+    unpredicted = add_by(holders, label_weights[labels.columns], labels.height)
+    weighted = label_weights.index_select(0, trees.leaf_labels) * shares
+    most = min(_WALKS_AT_ONCE, 1 + _CELLS_AT_ONCE // labels.width)
 
     def errors(rows: Tensor, leaves: Tensor) -> Tensor:
-        holders, places = spread(offsets[rows], offsets[rows + 1])
-        held = columns[places]
-        hits = label_weights[held] * (1 - 2 * predictions.at(leaves[holders], held))
-        total = squares[leaves] + add_by(holders, hits, len(rows))
+        if len(rows) > most:
+            return torch.cat(list(map(errors, rows.split(most), leaves.split(most))))
+        distinct, which = rows.unique_consecutive(return_inverse=True)
+        walks, places = spread(*(trees.leaf_offsets.index_select(0, leaves + end) for end in (0, 1)))
+        cells = (which * labels.width).take(walks) + trees.leaf_labels.take(places)
+        terms = weighted.take(places) * (
+            shares.take(places) - 2 * labels.take(distinct).to_dense().take(cells)
+        )
+        total = unpredicted.take(rows) + add_by(walks, terms, len(rows))
         return total if examples.weights is None else total * examples.weights[rows]
 
     return errors

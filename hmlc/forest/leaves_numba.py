@@ -4,53 +4,66 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .loops_numba import BUCKETS, Array, at, label_arrays, loop, most_cells, over_nodes, sort_keys
-from .members_numba import tally_labels
+from pcanet_torch.threads import parallel_ranges
+
+from .loops_numba import BUCKETS, LOW, Array, Labels, at, kept, label_arrays, label_range, loop, sort_keys
+from .members_numba import WEIGHT, Node, load_node, node_space, unload_node
 from .table import Table
 from .trees import WHOLE
+from .vectors_numba import prefetch
+
+_LEAVES_PER_PIECE = 2048
+_AHEAD = 16
 
 
 def label_shares(table: Table, bag: Tensor, leaves: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    labels, slots, spans = label_arrays(table), bag.numpy(), leaves.numpy()
+    labels, slots, spans = kept(label_arrays, table), bag.numpy(), leaves.numpy()
     width, lengths = len(table.label_weights), np.empty(len(spans), np.int32)
 
-    def work(run: slice) -> Array:
-        whole = np.array([[spans[run][0, 0], spans[run][-1, 1]]])
-        cells = np.empty((2, most_cells(labels[0], slots, whole)[1]), np.int32)
-        tallies, seen = np.zeros((width, 3), np.int64), np.empty(width + 1, np.uint32)
-        sorting = *np.empty((2, width), np.int64), np.empty(BUCKETS, np.int32)
-        return cells[:, : _shares(labels, slots, spans[run], lengths[run], cells, tallies, seen, *sorting)]
+    def work(start: int, stop: int) -> Array:
+        cells = np.empty((2, _cell_count(labels, slots[spans[start, 0] : spans[stop - 1, 1]])), np.int32)
+        spaces = node_space(table), *np.empty((2, width), np.int64), np.empty(BUCKETS, np.int32)
+        return cells[:, : _shares(labels, slots, spans[start:stop], lengths[start:stop], cells, *spaces)]
 
-    cells = torch.from_numpy(np.concatenate(over_nodes(work, spans, 2), axis=1))
+    cells = torch.from_numpy(np.concatenate(parallel_ranges(work, len(spans), _LEAVES_PER_PIECE), axis=1))
     return torch.from_numpy(lengths), cells[0], cells[1]
 
 
 @loop
+def _cell_count(labels: Labels, slots: Array) -> int:
+    count = 0
+    for slot in range(len(slots)):
+        start, stop = label_range(labels.spans[np.uint32(slots[slot, 0])])
+        count += stop - start
+    return count
+
+
+@loop
 def _shares(
-    labels: tuple[Array, Array, Array],
+    labels: Labels,
     bag: Array,
     leaves: Array,
     lengths: Array,
     cells: Array,
-    tallies: Array,
-    seen: Array,
+    node: Node,
     keys: Array,
     spare: Array,
     buckets: Array,
 ) -> int:
-    filled = 0
+    filled, last = 0, len(bag) - 1
     for leaf in range(len(leaves)):
-        count, total = tally_labels(labels, bag, leaves[leaf, 0], leaves[leaf, 1], tallies, seen)
-        lengths[leaf], rising = count, True
-        for i in range(count):
-            label, weight = seen[i], tallies[seen[i], 0]
-            keys[i] = np.int64(label) << 32 | (
-                WHOLE if weight == total else (weight * WHOLE + total - 1) // total
-            )
-            rising &= label >= seen[max(i - 1, 0)]
-            tallies[label, 0] = tallies[label, 1] = 0
-        ordered = keys if rising else sort_keys(keys, spare, count, buckets)[0]
-        for i in range(count):
-            cells[0, at(filled + i)], cells[1, at(filled + i)] = ordered[i] >> 32, ordered[i] & 0xFFFFFFFF
-        filled += count
+        slots = bag[leaves[leaf, 0] : leaves[leaf, 1]]
+        prefetch(labels.spans, bag[min(leaves[leaf, 0] + 2 * _AHEAD, last), 0])
+        prefetch(labels.labels, label_range(labels.spans[bag[min(leaves[leaf, 0] + _AHEAD, last), 0]])[0])
+        totals = load_node(labels, slots, node)
+        for i in range(totals.labels):
+            weight, total = node.tallies[node.seen[i], WEIGHT], totals.weight
+            share = WHOLE if weight == total else (weight * WHOLE + total - 1) // total
+            keys[i] = np.int64(node.seen[i]) << 32 | share
+        unload_node(node, totals)
+        unsorted = totals.labels if totals.sets > 1 else 0
+        ordered = sort_keys(keys, spare, unsorted, buckets)[0]
+        for i in range(totals.labels):
+            cells[0, at(filled + i)], cells[1, at(filled + i)] = ordered[i] >> 32, ordered[i] & LOW
+        lengths[leaf], filled = totals.labels, filled + totals.labels
     return filled

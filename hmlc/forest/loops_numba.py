@@ -5,7 +5,8 @@ uses, delete `__pycache__`.
 """
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 import numba
 import numpy as np
@@ -18,7 +19,7 @@ from pcanet_torch.threads import parallel_map
 
 from . import draws
 from .table import Table
-from .vectors_numba import count_below
+from .vectors_numba import LANES, count_below, take_turn
 
 Array = NDArray[Any]
 R = TypeVar("R")
@@ -29,9 +30,44 @@ inner = numba.njit(error_model="numpy", forceinline=True, _nrt=False, no_cpython
 derive = inner(draws.derive)
 at: Any = np.uint64  # an index that is not checked for being negative
 
+LOW = (1 << 32) - 1
 BUCKETS = 1 << 11
 _UNUSED = (1 << 31) - 1
-_STEPS_PER_SETUP = 4000
+_LENGTH_BITS = 26
+_STEPS_PER_THREAD = 10_000
+
+_kept: WeakKeyDictionary[Table, dict[Any, Any]] = WeakKeyDictionary()
+
+
+class Codes(NamedTuple):
+    """A table's codes. Dense `cells` are flat, column after column, and have no `offsets` or `columns`."""
+
+    cells: Array
+    offsets: Array
+    columns: Array
+    height: int
+
+
+class Labels(NamedTuple):
+    """A table's labels. A row with the same labels as the one before it has the same span."""
+
+    spans: Array
+    labels: Array
+    weights: Array
+
+
+def kept(make: Callable[[Table], R], table: Table, thread: int = 0) -> R:
+    """`make(table)`, made once for each thread and kept as long as the table."""
+    made = _kept.setdefault(table, {})
+    if (make, thread) not in made:
+        made[make, thread] = make(table)
+    return made[make, thread]
+
+
+def blocks(size: int) -> Array:
+    """Empty int64 that start on a cache line, with a block to spare."""
+    room = np.empty(size + 2 * LANES, np.int64)
+    return room[-room.__array_interface__["data"][0] // 8 % LANES :][: size + LANES]
 
 
 def compressed_rows(offsets: Tensor | None, columns: Tensor | None) -> tuple[Array, Array]:
@@ -41,61 +77,80 @@ def compressed_rows(offsets: Tensor | None, columns: Tensor | None) -> tuple[Arr
     return offsets.contiguous().numpy(), columns.contiguous().numpy().view(np.uint32)
 
 
-def code_arrays(table: Table) -> tuple[Array, Array, Array, int]:
-    """The codes as (cells, offsets, columns, rows). Dense cells are flat, column after column."""
+def code_arrays(table: Table) -> Codes:
     cells = table.codes.cells.numpy().T.ravel()
-    return cells, *compressed_rows(table.codes.offsets, table.codes.columns), table.codes.height
+    return Codes(cells, *compressed_rows(table.codes.offsets, table.codes.columns), table.codes.height)
 
 
-def label_arrays(table: Table) -> tuple[Array, Array, Array]:
-    return table.label_offsets.numpy(), table.labels.numpy().view(np.uint32), table.label_weights.numpy()
-
-
-def over_nodes(function: Callable[[slice], R], nodes: Array, steps_per_row: float) -> list[R]:
-    """Call `function` in threads on runs of `nodes` that have about the same number of rows."""
-    ends = np.cumsum(nodes[:, 1] - nodes[:, 0])
-    threads = torch.get_num_threads()
-    # Each run is set up under the GIL, one after the other, so the best number grows as the root of the work.
-    count = min(int((ends[-1] * steps_per_row / _STEPS_PER_SETUP) ** 0.5), 4 * threads)
-    count -= count % threads if count > threads else 0
-    if count < 2 or threads == 1:
-        return [function(slice(None))]
-    bounds = sorted({0, len(nodes), *np.searchsorted(ends, np.arange(1, count) * ends[-1] // count, "right")})
-    return parallel_map(function, list(map(slice, bounds, bounds[1:])))
+def label_arrays(table: Table) -> Labels:
+    labels, spans = table.labels.numpy().view(np.uint32), np.empty(table.codes.height, np.int64)
+    _share_spans(table.label_offsets.numpy(), labels, spans)
+    return Labels(spans, labels, table.label_weights.numpy())
 
 
 @loop
-def most_cells(offsets: Array, bag: Array, nodes: Array) -> tuple[int, int]:
-    """The most rows in any of `nodes`, and the most cells, if there are `offsets` of compressed rows."""
-    rows = most = 0
-    for node in range(len(nodes)):
-        start, stop, cells = nodes[node, 0], nodes[node, 1], 0
-        for slot in range(start, stop if len(offsets) else start):
-            cells += offsets[at(bag[at(slot), 0] + 1)] - offsets[at(bag[at(slot), 0])]
-        rows, most = max(rows, stop - start), max(most, cells)
-    return rows, most
+def _share_spans(offsets: Array, labels: Array, spans: Array) -> None:
+    start = stop = 0
+    for row in range(len(spans)):
+        same = offsets[row + 1] - offsets[row] == stop - start
+        for i in range(stop - start if same else 0):
+            same &= labels[start + i] == labels[offsets[row] + i]
+        if not same:
+            start, stop = offsets[row], offsets[row + 1]
+        spans[row] = span_of(start, stop)
 
 
 @inner
-def sparse_cell(cells: Array, offsets: Array, columns: Array, row: int, column: int) -> Any:
-    """`Matrix.at` for compressed rows, by a binary search without branches."""
+def span_of(start: int, stop: int) -> int:
+    return start << _LENGTH_BITS | stop - start
+
+
+@inner
+def label_range(span: int) -> tuple[int, int]:
+    return span >> _LENGTH_BITS, (span >> _LENGTH_BITS) + (span & (1 << _LENGTH_BITS) - 1)
+
+
+def over_nodes(function: Callable[[int, Array], None], nodes: Array, steps_per_row: float) -> None:
+    """Call `function(thread, queue)` in as many threads as pay. They share the nodes out by `next_node`."""
+    steps = (
+        nodes[-1, 1] - nodes[0, 0] if len(nodes) > 4096 else (nodes[:, 1] - nodes[:, 0]).sum()
+    ) * steps_per_row
+    threads = max(min(int((steps / _STEPS_PER_THREAD) ** 0.5) + 1, torch.get_num_threads(), len(nodes)), 1)
+    queue = np.array([0, max((len(nodes) // (16 * threads)).bit_length() - 1, 0)])
+    parallel_map(lambda thread: function(thread, queue), range(threads))
+
+
+@inner
+def next_node(queue: Array, index: int) -> int:
+    """The node that this thread takes after `index`, or after -1. `queue` counts runs, and has their log size."""
+    return index + 1 if index + 1 & (1 << queue[1]) - 1 else take_turn(queue) << queue[1]
+
+
+@inner
+def window_of(orders: Array, key: int, skipped: int) -> tuple[int, int]:
+    """A node's shuffle, and where its window starts in it."""
+    turns = np.int64(np.uint32(key) // np.uint32(len(orders)))
+    return key - turns * len(orders), np.int64(at(turns + skipped) % at(orders.shape[1]))
+
+
+@inner
+def column_at(orders: Array, order: int, position: int) -> int:
+    return np.int64(orders[at(order), at(position - orders.shape[1] * (position >= orders.shape[1]))])
+
+
+@inner
+def code_at(codes: Codes, row: int, column: int) -> int:
+    """`Matrix.at`. Compressed rows take a binary search without branches."""
+    cells, offsets, columns, height = codes
+    if not len(offsets):
+        return cells[at(column * height + row)]
     first = offsets[row]
     length = offsets[row + 1] - first
-    if length == 0:
-        return cells.dtype.type(0)
     while length > 1:
         half = length >> 1
         first += half & (columns[at(first + half)] - column - 1) >> 32
         length -= half
-    return cells[at(first)] if columns[at(first)] == column else cells.dtype.type(0)
-
-
-@inner
-def code_at(codes: tuple[Array, Array, Array, int], row: int, column: int) -> int:
-    cells, offsets, columns, height = codes
-    if len(offsets):
-        return sparse_cell(cells, offsets, columns, row, column)
-    return cells[at(column * height + row)]
+    return cells[at(first)] if length and columns[at(first)] == column else 0
 
 
 @inner

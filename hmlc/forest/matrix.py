@@ -41,7 +41,9 @@ class Matrix(NamedTuple):
             return Matrix.dense(self.cells[rows])
         starts, stops = self.offsets[rows], self.offsets[rows + 1]
         places = spread(starts, stops)[1]
-        return Matrix(self.cells[places], offsets_of(stops - starts), self.columns[places], self.width)
+        return Matrix(
+            self.cells.take(places), offsets_of(stops - starts), self.columns.take(places), self.width
+        )
 
     def compressed(self) -> "Matrix":
         """The same matrix in compressed rows."""
@@ -84,7 +86,7 @@ def spread(starts: Tensor, stops: Tensor) -> tuple[Tensor, Tensor]:
     """Lay the ranges start:stop end to end. Return, for each element, its range and its value."""
     lengths = (stops - starts).long()
     owners = torch.repeat_interleave(lengths)
-    return owners, torch.arange(len(owners), device=owners.device) + (stops - lengths.cumsum(0))[owners]
+    return owners, torch.arange(len(owners), device=owners.device) + (stops - lengths.cumsum(0)).take(owners)
 
 
 def add_by(groups: Tensor, values: Tensor, count: int) -> Tensor:

@@ -1,192 +1,116 @@
-"""One node's rows and labels in the compact form that the numba searches walk many times."""
+"""One node's rows and labels, in the compact form that the numba searches walk many times.
 
-from typing import NamedTuple
+The table keeps rows with the same labels together, so labels are read once for each such run, a set.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from .loops_numba import Array, at, inner, most_cells
-from .vectors_numba import LANES, add_masked
+from .loops_numba import LOW, Array, Labels, at, blocks, inner, label_range
+from .table import Table
+from .vectors_numba import floats, prefetch
 
-WEIGHT, OVERLAP, OWN, FIRST, STOP, MASK, FIELDS = range(7)
-GROUP = 4
+SPAN, MEMBERS_END, WEIGHT_END, PAIRS_END = range(4)
+WEIGHT, HOLDERS, COUNTER = range(3)
 
 
 class Node(NamedTuple):
-    """Space for any one of some nodes.
-
-    A label that all rows have, or one alone, needs no counter. The others are numbered from `GROUP` up, and
-    each member lists them, padded to whole groups with counters that stay 0, so that loops end predictably.
+    """Space for any one node.
 
     Attributes:
-        members: `FIELDS` for each row: weight m, overlap, m²·Σ w, its range in `slots`, and those as bits.
-        slots: The counters of each member.
-        counters: Pairs of w·S for the side being built, which is 0 between uses, and w.
-        lanes: The first 2·`LANES` counters again, laid out for `add_masked`.
-        tallies: (labels, 3): a label's weight in the node, its rows and its counter. All 0 between uses.
+        sets: (sets + 1, 4): a set's span of labels, and where its members, weight and pairs end. Row 0 is 0.
+        set_of: Each member's set, counted from 1.
+        pairs: set << 32 | label, for each label of each set.
+        tallies: (labels, 3): a label's weight in the node and its rows, both 0 between nodes, and its counter.
         seen: The labels of the node.
     """
 
-    members: Array
-    slots: Array
-    counters: Array
-    lanes: Array
+    sets: Array
+    set_of: Array
+    pairs: Array
     tallies: Array
     seen: Array
 
 
 class Totals(NamedTuple):
-    """`Members.totals`, then Σ w over the labels that all rows have, and the number of counters in use.
-
-    A node is `masked` if its counters fit the lanes, and its members have enough of them for that to pay.
-    """
+    """`Members.totals`, Σ w over the labels that all rows have, and how much of its `Node` is filled."""
 
     rows: int
     weight: int
     squares: int
     perfect: int
     common: int
-    counters: int
-    masked: bool
+    sets: int
+    pairs: int
+    labels: int
 
 
-def node_space(labels: tuple[Array, Array, Array], bag: Array, nodes: Array) -> Node:
-    offsets, _, weights = labels
-    rows, cells = most_cells(offsets, bag, nodes)
-    cells = 3 * cells + 2 * GROUP * rows
-    lanes = np.zeros(4 * LANES + 8, np.int64)  # with room to start on a cache line
-    return Node(
-        np.empty(FIELDS * rows, np.int64),
-        np.empty(cells + GROUP, np.uint32),
-        np.zeros(2 * (len(weights) + GROUP + 1), np.int64),
-        lanes[-lanes.ctypes.data % 64 // 8 :],
-        np.zeros((len(weights), 3), np.int64),
-        np.empty(len(weights) + 1, np.uint32),
-    )
+def node_space(table: Table) -> Node:
+    rows, width = table.codes.height, len(table.label_weights)
+    sets = np.empty((rows + 1, 4), np.int64)
+    sets[0] = 0
+    tallies, seen = np.zeros((width, 3), np.int64), np.empty(width + 1, np.uint32)
+    return Node(sets, np.empty(rows, np.uint32), blocks(len(table.labels)), tallies, seen)
 
 
 @inner
-def tally_labels(
-    labels: tuple[Array, Array, Array], bag: Array, start: int, stop: int, tallies: Array, seen: Array
-) -> tuple[int, int]:
-    """Add the slots start:stop to `tallies`. Return the number of labels in `seen`, and the total weight."""
-    offsets, row_labels, _ = labels
-    count = total = 0
-    for slot in range(start, stop):
-        row, weight = at(bag[at(slot), 0]), bag[at(slot), 1]
-        total += weight
-        for place in range(offsets[row], offsets[row + at(1)]):
-            label = row_labels[at(place)]
-            seen[at(count)] = label
-            count += tallies[label, 1] == 0
-            tallies[label, 0] += weight
-            tallies[label, 1] += 1
-    return count, total
+def load_node(labels: Labels, slots: Array, node: Node) -> Totals:
+    """Fill `node` with some slots of the bag. `unload_node` must follow."""
+    sets, set_of, pairs, tallies, seen = node
+    count, total, last = 0, 0, -1
+    for member in range(len(slots)):
+        span = labels.spans[np.uint32(slots[member, 0])]
+        prefetch(labels.labels, label_range(span)[0])
+        count, total, last = count + (span != last), total + slots[member, 1], span
+        set_of[member] = count
+        sets[at(count), SPAN], sets[at(count), MEMBERS_END], sets[at(count), WEIGHT_END] = (
+            span,
+            member + 1,
+            total,
+        )
 
+    filled = distinct = 0
+    for index in range(1, count + 1):
+        weight = sets[index, WEIGHT_END] - sets[index - 1, WEIGHT_END]
+        holders = sets[index, MEMBERS_END] - sets[index - 1, MEMBERS_END]
+        place, stop = label_range(sets[index, SPAN])
+        while place < stop:
+            label = labels.labels[at(place)]
+            seen[at(distinct)], pairs[at(filled)] = label, index << 32 | np.int64(label)
+            place, filled, distinct = place + 1, filled + 1, distinct + (tallies[label, HOLDERS] == 0)
+            tallies[label, WEIGHT] += weight
+            tallies[label, HOLDERS] += holders
+        sets[index, PAIRS_END] = filled
 
-@inner
-def load_node(labels: tuple[Array, Array, Array], bag: Array, start: int, stop: int, node: Node) -> Totals:
-    """Fill `node` with the slots start:stop. The members of a pure node are left out."""
-    offsets, row_labels, weights = labels
-    members, slots, counters, lanes, tallies, seen = node
-    count, total = tally_labels(labels, bag, start, stop, tallies, seen)
-    size, squares, perfect, common, used, listed = stop - start, 0, 0, 0, GROUP, 0
-    for i in range(count):
+    squares = perfect = common = 0
+    for i in range(distinct):
         label = seen[i]
-        weighted, holders = weights[label] * tallies[label, 0], tallies[label, 1]
-        squares += weighted * tallies[label, 0]
+        weighted = labels.weights[label] * tallies[label, WEIGHT]
+        squares += weighted * tallies[label, WEIGHT]
         perfect += weighted
-        common += weights[label] * (holders == size)
-        counted = (holders > 1) & (holders < size)
-        tallies[label, 2], counters[at(2 * used + 1)] = 2 * used * counted, weights[label]
-        used, listed = used + counted, listed + holders * counted
-    least = max(listed * 9 // (8 * size) + GROUP - 1 & -GROUP, GROUP)  # most members are padded to this
-    masked = least > GROUP and used - GROUP <= 2 * LANES
-    for lane in range(used - GROUP if masked else 0):
-        lanes[at(lane + LANES * (1 + lane // LANES))] = counters[at(2 * (lane + GROUP) + 1)]
-
-    filled = 0
-    for member in range(size if perfect != common * total else 0):
-        row, weight = at(bag[at(start + member), 0]), bag[at(start + member), 1]
-        first, overlap, own, mask = filled, 0, 0, 0
-        for place in range(offsets[row], offsets[row + at(1)]):
-            label = row_labels[at(place)]
-            amount = weights[label] * weight
-            overlap += amount * tallies[label, 0]
-            own += amount * weight
-            slots[at(filled)] = tallies[label, 2]
-            filled += tallies[label, 2] > 0
-        for place in range(first, filled if masked else first):
-            mask |= 1 << (slots[at(place)] >> 1) - GROUP
-        end = max(filled + GROUP - 1 & -GROUP, first + least)
-        for spare in range(filled, end):
-            slots[at(spare)] = 2 * (spare % GROUP)
-        filled = end
-        record = members[FIELDS * member :]
-        record[WEIGHT], record[OVERLAP], record[OWN] = weight, overlap, own
-        record[FIRST], record[STOP], record[MASK] = first, filled, mask
-    for i in range(count):
-        tallies[seen[i], 0] = tallies[seen[i], 1] = 0
-    return Totals(size, total, squares, perfect, common, used, masked)
+        common += labels.weights[label] * (tallies[label, HOLDERS] == len(slots))
+    return Totals(len(slots), total, squares, perfect, common, count, filled, distinct)
 
 
 @inner
-def field(node: Node, member: int, name: int) -> int:
-    return node.members[at(FIELDS * member + name)]
+def unload_node(node: Node, totals: Totals) -> None:
+    for i in range(totals.labels):
+        node.tallies[node.seen[i], WEIGHT] = node.tallies[node.seen[i], HOLDERS] = 0
 
 
 @inner
-def add_member(node: Node, member: int) -> int:
-    """Add a member to the counters, and return the sum of those that it found."""
-    shared, weight, place = 0, field(node, member, WEIGHT), field(node, member, FIRST)
-    stop = field(node, member, STOP)
-    while True:
-        for i in range(GROUP):
-            slot = at(node.slots[at(place + i)])
-            held = node.counters[slot]
-            node.counters[slot] = held + node.counters[slot + at(1)] * weight
-            shared += held
-        place += GROUP
-        if place >= stop:
-            return shared
+def is_pure(totals: Totals) -> bool:
+    return totals.perfect == totals.common * totals.weight
 
 
 @inner
-def add_to_lanes(node: Node, totals: Totals, member: int) -> int:
-    """`add_member` for a node that is `masked`."""
-    mask, weight = field(node, member, MASK), field(node, member, WEIGHT)
-    shared = add_masked(node.lanes, 0, mask, weight)
-    if totals.counters - GROUP > LANES:
-        shared += add_masked(node.lanes, 2 * LANES, mask >> LANES, weight)
-    return shared
+def label_of(node: Node, pair: int) -> Any:
+    return at(node.pairs[at(pair)] & LOW)
 
 
 @inner
-def clear_lanes(node: Node) -> None:
-    for lane in range(LANES):
-        node.lanes[lane] = node.lanes[2 * LANES + lane] = 0
-
-
-@inner
-def growth(node: Node, totals: Totals, member: int, shared: int, weight: int) -> int:
-    """By how much a member raises Σ w·S² of a side of `weight`, given what `add_member` returned."""
-    return field(node, member, OWN) + 2 * field(node, member, WEIGHT) * (shared + totals.common * weight)
-
-
-@inner
-def clear_counters(node: Node, totals: Totals, keys: Array, first: int, stop: int) -> None:
-    """Undo the moves of the members in the lower 32 bits of keys[first:stop]."""
-    if totals.counters < 24 * (stop - first):
-        for slot in range(totals.counters):
-            node.counters[2 * slot] = 0
-        return
-    for i in range(first, stop):
-        member = keys[at(i)] & 0xFFFFFFFF
-        for place in range(field(node, member, FIRST), field(node, member, STOP)):
-            node.counters[node.slots[at(place)]] = 0
-
-
-@inner
-def score_fraction(totals: Totals, weight: int, squares: int, overlap: int) -> tuple[float, float]:
-    """The numerator and denominator of `split_scores`."""
-    near, far = float(weight), float(totals.weight - weight)
-    return float(squares) * far + float(totals.squares - 2 * overlap + squares) * near, near * far
+def split_scores(totals: Totals, weight: Any, squares: Any, overlap: Any) -> Any:
+    """`search.split_scores`, for numbers or blocks."""
+    near, far = floats(weight), floats(weight * -1 + totals.weight)
+    return (floats(squares) * far + floats(squares - overlap * 2 + totals.squares) * near) / (near * far)

@@ -5,10 +5,10 @@ import torch
 from torch import Tensor
 
 from .codes import FAR, MISSING
-from .loops_numba import Array, at, code_arrays, derive, inner, loop, over_nodes
+from .loops_numba import Array, Codes, at, code_arrays, derive, inner, kept, loop, next_node, over_nodes
 from .table import Table
 
-_BLOCK = 32
+_BLOCK = 64
 
 
 def partition(
@@ -17,22 +17,26 @@ def partition(
     spans, splits = nodes.numpy(), tests.numpy()
     sets = subsets.numpy().reshape(len(spans), table.categories)
     children, sides = np.empty((len(spans), 2, 3), np.int64), np.empty((len(spans), 4), np.int64)
-    codes, nominal, slots = code_arrays(table), table.nominal.numpy(), bag.numpy()
+    slots = bag.numpy(), bag.numpy().view(np.int64).ravel()
+    given = kept(code_arrays, table), table.nominal.numpy(), *slots, spans, splits, sets, children, sides
 
-    def work(run: slice) -> None:
-        right = np.empty(((spans[run, 1] - spans[run, 0]).max(), 2), np.int32)
-        parts = spans[run], splits[run], sets[run], children[run], sides[run]
-        _partition(codes, nominal, slots, *parts, right, np.empty((2, _BLOCK), np.int64))
+    def work(thread: int, queue: Array) -> None:
+        _partition(*given, *kept(_space, table, thread), queue)
 
-    over_nodes(work, spans, 1 if len(codes[1]) else 0.25)
+    over_nodes(work, spans, 0.25 if table.codes.offsets is None else 1)
     return torch.from_numpy(children), torch.from_numpy(sides)
+
+
+def _space(table: Table) -> tuple[Array, Array]:
+    return np.empty(table.codes.height, np.int64), np.empty((2, _BLOCK), np.int64)
 
 
 @loop
 def _partition(
-    codes: tuple[Array, Array, Array, int],
+    codes: Codes,
     nominal: Array,
     bag: Array,
+    pairs: Array,
     nodes: Array,
     tests: Array,
     subsets: Array,
@@ -40,44 +44,46 @@ def _partition(
     sides: Array,
     right: Array,
     found: Array,
+    queue: Array,
 ) -> None:
-    for node in range(len(nodes)):
+    node = next_node(queue, -1)
+    while node < len(nodes):
         column, cut, missing_left = tests[node, 0], tests[node, 1], tests[node, 2] > 0
         start = middle = nodes[node, 0]
         stop = nodes[node, 1] if column >= 0 else start
         low, high, missing, balance = -FAR, FAR, 0, 0
-        for slot in range(start, stop):
-            turn = (slot - start) & _BLOCK - 1
-            if turn == 0:
-                _look_up(codes, bag[slot : min(slot + _BLOCK, stop)], column, found)
-            row, weight, code = bag[at(slot), 0], bag[at(slot), 1], found[0, turn]
-            if code == MISSING:
-                left = missing_left
-                missing += 1
-            else:
-                left = subsets[node, at(code)] if nominal[at(column)] else code <= cut
-                low, high = max(low, code - (not left) * 2 * FAR), min(high, code + left * 2 * FAR)
-            balance += (2 * left - 1) * weight
-            # Writing to both sides, and moving on in one, needs no branch. Rows stay in rising order.
-            bag[at(middle), 0], bag[at(middle), 1] = row, weight
-            right[at(slot - middle), 0], right[at(slot - middle), 1] = row, weight
-            middle += left
+        by_subset = column >= 0 and nominal[at(column)]
+        for first in range(start, stop, _BLOCK):
+            count = min(_BLOCK, stop - first)
+            _look_up(codes, bag[first : first + count], column, found)
+            for i in range(count):
+                slot, code = pairs[at(first + i)], found[0, i]
+                absent, left = code == MISSING, code <= cut
+                if by_subset:
+                    left = subsets[node, at(max(code, 0))]
+                left = (left & ~absent) | (missing_left & absent)
+                low, high = max(low, code - (not left) * 2 * FAR), min(high, code + (left | absent) * 2 * FAR)
+                missing, balance = missing + absent, balance + (2 * left - 1) * bag[at(first + i), 1]
+                # Writing to both sides, and moving on in one, needs no branch. Rows stay in rising order.
+                pairs[at(middle)] = right[at(first + i - middle)] = slot
+                middle += left
         for i in range(stop - middle):
-            bag[at(middle + i), 0], bag[at(middle + i), 1] = right[i, 0], right[i, 1]
+            pairs[at(middle + i)] = right[i]
         for side in range(2):
             children[node, side, 0] = middle if side else start
             children[node, side, 1] = stop if side else middle
             children[node, side, 2] = derive(nodes[node, 2], side)
         sides[node, 0], sides[node, 1], sides[node, 2], sides[node, 3] = low, high, missing, balance
+        node = next_node(queue, node)
 
 
 @inner
-def _look_up(codes: tuple[Array, Array, Array, int], slots: Array, column: int, found: Array) -> None:
+def _look_up(codes: Codes, slots: Array, column: int, found: Array) -> None:
     """Put the slots' codes in `found[0]`. Their binary searches go in step, to wait for memory together."""
     cells, offsets, columns, height = codes
     if not len(offsets):
         for i in range(len(slots)):
-            found[0, i] = cells[at(column * height + slots[i, 0])]
+            found[0, i] = cells[at(column * height) + np.uint32(slots[i, 0])]
         return
     firsts, lengths, longest = found[0], found[1], 0
     for i in range(len(slots)):

@@ -1,52 +1,82 @@
 """The twin of `subsets.best_subsets`."""
 
+from typing import NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor
 
 from .codes import MISSING
 from .draws import KEYS
-from .loops_numba import Array, at, code_arrays, code_at, derive, inner, label_arrays, loop, over_nodes
+from .loops_numba import (
+    LOW,
+    Array,
+    Codes,
+    Labels,
+    at,
+    code_arrays,
+    code_at,
+    column_at,
+    derive,
+    inner,
+    kept,
+    label_arrays,
+    loop,
+    next_node,
+    over_nodes,
+    window_of,
+)
 from .members_numba import (
-    FIELDS,
-    FIRST,
-    OVERLAP,
-    STOP,
+    PAIRS_END,
     WEIGHT,
     Node,
     Totals,
-    add_member,
-    clear_counters,
-    field,
-    growth,
+    is_pure,
+    label_of,
     load_node,
     node_space,
-    score_fraction,
+    split_scores,
+    unload_node,
 )
 from .search import Search
 from .table import Table
 
 # What is kept for each value that a node has. Its members are ordered[_END - _ROWS:_END].
-_VALUE, _ROWS, _END, _WEIGHT, _SQUARES, _OVERLAP, _JOINED = range(7)
+_VALUE, _ROWS, _END, _FIRST_CELL, _CELLS_END, _WEIGHT, _SQUARES, _OVERLAP, _JOINED = range(9)
 _NEVER = 1 << 30
 
 
+class _Space(NamedTuple):
+    """`cells` are label << 32 | weight, for each label of each group. `counts` and `side` are 0 between uses."""
+
+    values: Array
+    ordered: Array
+    groups: Array
+    counts: Array
+    cells: Array
+    side: Array
+
+
+def _space(table: Table) -> _Space:
+    return _Space(
+        *np.empty((2, table.codes.height), np.int64),
+        np.empty((table.categories + 1, _JOINED + 1), np.int64),
+        np.zeros(table.categories + 1, np.int64),
+        np.empty(len(table.labels) + 1, np.int64),
+        np.zeros(len(table.label_weights), np.int64),
+    )
+
+
 def best_subsets(table: Table, bag: Tensor, nodes: Tensor, search: Search) -> tuple[Tensor, Tensor, Tensor]:
-    spans, slots = nodes.numpy(), bag.numpy()
+    spans, nominal = nodes.numpy(), table.nominal.numpy()
     scores, columns = np.full(len(spans), -np.inf), np.zeros(len(spans), np.int32)
     left = np.zeros((len(spans), table.categories), np.bool_)
-    codes, labels, nominal = code_arrays(table), label_arrays(table), table.nominal.numpy()
-    given = codes, labels, nominal, search.orders.numpy(), search.tried, search.min_leaf, search.random, slots
+    data = kept(code_arrays, table), kept(label_arrays, table), nominal
+    given = *data, search.orders.numpy(), search.tried, search.min_leaf, search.random, bag.numpy(), spans
 
-    def work(run: slice) -> None:
-        node = node_space(labels, slots, spans[run])
-        values, ordered = np.empty((2, len(node.members) // FIELDS), np.int64)
-        groups, counts = (
-            np.empty((table.categories + 1, 7), np.int64),
-            np.zeros(table.categories + 1, np.int64),
-        )
+    def work(thread: int, queue: Array) -> None:
         _search(
-            *given, spans[run], scores[run], columns[run], left[run], node, values, ordered, groups, counts
+            *given, scores, columns, left, kept(node_space, table, thread), kept(_space, table, thread), queue
         )
 
     over_nodes(work, spans, 1 + 4 * search.tried * nominal.mean())
@@ -55,8 +85,8 @@ def best_subsets(table: Table, bag: Tensor, nodes: Tensor, search: Search) -> tu
 
 @loop
 def _search(
-    codes: tuple[Array, Array, Array, int],
-    labels: tuple[Array, Array, Array],
+    codes: Codes,
+    labels: Labels,
     nominal: Array,
     orders: Array,
     tried: int,
@@ -68,31 +98,33 @@ def _search(
     columns: Array,
     left: Array,
     node: Node,
-    values: Array,
-    ordered: Array,
-    groups: Array,
-    counts: Array,
+    space: _Space,
+    queue: Array,
 ) -> None:
-    width, gap = orders.shape[1], left.shape[1]
-    for index in range(len(nodes)):
-        start, stop, key = nodes[index, 0], nodes[index, 1], nodes[index, 2]
-        order, first = key % len(orders), key // len(orders) % width
-        totals = Totals(0, 0, 0, 0, 0, 0, False)
+    values, ordered, groups = space[:3]
+    index, gap = next_node(queue, -1), left.shape[1]
+    while index < len(nodes):
+        slots, key = bag[nodes[index, 0] : nodes[index, 1]], nodes[index, 2]
+        order, first = window_of(orders, key, 0)
+        totals = Totals(0, 0, 0, 0, 0, 0, 0, 0)
         for place in range(first, first + tried):
-            column = orders[order, at(place - width * (place >= width))]
+            column = column_at(orders, order, place)
             if not nominal[at(column)]:
                 continue
             if not totals.rows:
-                totals = load_node(labels, bag, start, stop, node)
-            if totals.perfect == totals.common * totals.weight:
+                totals = load_node(labels, slots, node)
+            if is_pure(totals) or scores[index] >= totals.perfect:
                 break
             for member in range(totals.rows):
-                code = code_at(codes, bag[start + member, 0], column)
+                code = code_at(codes, slots[member, 0], column)
                 values[member] = gap if code == MISSING else code
             if random:
                 _halve(values, totals.rows, gap, derive(key, column + 2))
-            present = _order_by_value(values, totals.rows, counts, ordered, groups)
-            score, last, heavier = _grow(node, totals, ordered, groups[:present], min_leaf)
+            present = _order_by_value(values, totals.rows, space.counts, ordered, groups)
+            if present < 2:
+                continue
+            _tally_groups(labels, slots, node, space, present)
+            score, last, heavier = _grow(labels, totals, space, present, min_leaf)
             if score > scores[index]:
                 scores[index], columns[index] = score, column
                 seen_missing = groups[present - 1, _VALUE] == gap
@@ -102,7 +134,9 @@ def _search(
                 for group in range(present - seen_missing):
                     goes_left, end = (groups[group, _JOINED] <= last) != missing_inside, groups[group, _END]
                     for i in range(end - groups[group, _ROWS] if random else end - 1, end):
-                        left[index, code_at(codes, bag[start + ordered[i], 0], column)] = goes_left
+                        left[index, code_at(codes, slots[ordered[i], 0], column)] = goes_left
+        unload_node(node, totals)
+        index = next_node(queue, index)
 
 
 @inner
@@ -140,44 +174,66 @@ def _order_by_value(values: Array, rows: int, counts: Array, ordered: Array, gro
 
 
 @inner
+def _tally_groups(labels: Labels, slots: Array, node: Node, space: _Space, present: int) -> None:
+    """List the labels of each group in `cells`, and sum what a score needs of it."""
+    ordered, cells, side = space.ordered, space.cells, space.side
+    i = filled = 0
+    for index in range(present):
+        group, first, total, weight = space.groups[index], filled, 0, 0
+        while i < group[_END]:
+            own = node.set_of[at(ordered[at(i)])]
+            weight, i = weight + slots[at(ordered[at(i)]), 1], i + 1
+            if i == group[_END] or node.set_of[at(ordered[at(i)])] != own:
+                pair = node.sets[own - np.uint32(1), PAIRS_END]
+                while pair < node.sets[own, PAIRS_END]:
+                    label = label_of(node, pair)
+                    cells[at(filled)] = label
+                    pair, filled = pair + 1, filled + (side[label] == 0)
+                    side[label] += weight
+                total, weight = total + weight, 0
+        squares = overlap = 0
+        for cell in range(first, filled):
+            label = at(cells[at(cell)])
+            weighted = labels.weights[label] * side[label]
+            squares, overlap = (
+                squares + weighted * side[label],
+                overlap + weighted * node.tallies[label, WEIGHT],
+            )
+            cells[at(cell)], side[label] = cells[at(cell)] << 32 | side[label], 0
+        group[_FIRST_CELL], group[_CELLS_END], group[_JOINED] = first, filled, _NEVER
+        group[_WEIGHT], group[_SQUARES], group[_OVERLAP] = total, squares, overlap
+
+
+@inner
 def _grow(
-    node: Node, totals: Totals, ordered: Array, groups: Array, min_leaf: int
+    labels: Labels, totals: Totals, space: _Space, present: int, min_leaf: int
 ) -> tuple[float, int, bool]:
     """Return the best set's score, the last step that added to it, and whether it is the heavier side."""
-    for group in groups:
-        first, stop = group[_END] - group[_ROWS], group[_END]
-        weight = squares = overlap = 0
-        for i in range(first, stop):
-            squares += growth(node, totals, ordered[i], add_member(node, ordered[i]), weight)
-            weight += field(node, ordered[i], WEIGHT)
-            overlap += field(node, ordered[i], OVERLAP)
-        group[_WEIGHT], group[_SQUARES], group[_OVERLAP], group[_JOINED] = weight, squares, overlap, _NEVER
-        clear_counters(node, totals, ordered, first, stop)
-
+    groups, cells, side = space.groups, space.cells, space.side
     best, last, heavier = -np.inf, 0, False
     rows = weight = squares = overlap = 0
-    for step in range(len(groups) - 1):
+    for step in range(present - 1):
         top, chosen, chosen_squares = -np.inf, 0, 0
-        for index in range(len(groups)):
-            group = groups[index]
+        for index in range(present):
+            group, shared = groups[index], 0
             if group[_JOINED] != _NEVER:
                 continue
-            shared = totals.common * weight * group[_WEIGHT]
-            for i in range(group[_END] - group[_ROWS], group[_END] if step else 0):
-                member, held = ordered[at(i)], 0
-                for place in range(field(node, member, FIRST), field(node, member, STOP)):
-                    held += node.counters[node.slots[at(place)]]
-                shared += field(node, member, WEIGHT) * held
+            cell = group[_FIRST_CELL]
+            while step and cell < group[_CELLS_END]:
+                shared += side[at(cells[at(cell)] >> 32)] * (cells[at(cell)] & LOW)
+                cell += 1
             trial = squares + 2 * shared + group[_SQUARES]
-            above, below = score_fraction(totals, weight + group[_WEIGHT], trial, overlap + group[_OVERLAP])
-            if above / below > top:
-                top, chosen, chosen_squares = above / below, index, trial
+            score = split_scores(totals, weight + group[_WEIGHT], trial, overlap + group[_OVERLAP])
+            if score > top:
+                top, chosen, chosen_squares = score, index, trial
         group = groups[chosen]
-        for i in range(group[_END] - group[_ROWS], group[_END]):
-            add_member(node, ordered[i])
+        for cell in range(group[_FIRST_CELL], group[_CELLS_END]):
+            label = at(cells[at(cell)] >> 32)
+            side[label] += labels.weights[label] * (cells[at(cell)] & LOW)
         group[_JOINED], squares = step, chosen_squares
         rows, weight, overlap = rows + group[_ROWS], weight + group[_WEIGHT], overlap + group[_OVERLAP]
         if top > best and min(rows, totals.rows - rows) >= min_leaf:
             best, last, heavier = top, step, 2 * weight > totals.weight
-    clear_counters(node, totals, ordered, 0, totals.rows)
+    for cell in range(groups[present - 1, _CELLS_END]):
+        side[at(cells[cell] >> 32)] = 0
     return best, last, heavier

@@ -1,20 +1,24 @@
 """The training data as integers: ranks for values and fixed point for weights, so that every sum is exact."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from .codes import MISSING, rank_columns
+from .draws import derive
 from .matrix import Matrix, add_by
 
 MAX_CATEGORIES = 1024
 
 _SPARSE_BELOW = 0.2  # dense input with a smaller share of non-zeros is walked as sparse
+_MOVED_CELLS = 1 << 22
 
 
-class Table(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Table:
     """What trees are grown on.
 
     Attributes:
@@ -26,6 +30,7 @@ class Table(NamedTuple):
         density: The share of cells that are not 0.
         label_offsets, labels: Each row's labels, in compressed rows.
         label_weights: int64, at least 1.
+        order: The example in each row, if they were moved so that those with the same labels come together.
     """
 
     codes: Matrix
@@ -39,6 +44,7 @@ class Table(NamedTuple):
     label_offsets: Tensor
     labels: Tensor
     label_weights: Tensor
+    order: Tensor | None
 
     @property
     def device(self) -> torch.device:
@@ -49,7 +55,6 @@ def build_table(
     features: Matrix, nominal: Tensor, labels: Matrix, weights: Tensor, bag_weight: int, keep_dense: bool
 ) -> Table:
     """Code the data for trees whose rows weigh `bag_weight` in all. `weights` are the labels' own."""
-    assert labels.offsets is not None and labels.columns is not None
     density = int(features.cells.count_nonzero()) / (features.height * features.width)
     if density < _SPARSE_BELOW and not keep_dense:
         features = features.compressed()
@@ -60,8 +65,13 @@ def build_table(
         given = features.cells[..., chosen]
         cells[..., chosen] = given.nan_to_num(MISSING).int()
         categories = int(given.nan_to_num(0).max()) + 1 if given.numel() else 1
+    codes, order = features._replace(cells=cells), None
+    if cells.is_cpu and (codes.offsets is None or len(cells) <= _MOVED_CELLS):
+        order = _alike_together(labels)
+        codes, labels = _moved(codes, order), labels.take(order)
+    assert labels.offsets is not None and labels.columns is not None
     return Table(
-        features._replace(cells=cells),
+        codes,
         values,
         zeros,
         gaps,
@@ -72,7 +82,26 @@ def build_table(
         labels.offsets,
         labels.columns,
         _fixed_label_weights(weights, labels, bag_weight).to(cells.device),
+        order,
     )
+
+
+def _alike_together(labels: Matrix) -> Tensor:
+    """Move each row up to the first whose labels have the same hash. No result depends on the order."""
+    assert labels.offsets is not None and labels.columns is not None
+    hashes = derive(0, np.arange(labels.width))[labels.columns.numpy()]
+    sums = np.concatenate([[0], hashes.cumsum()])[labels.offsets.numpy()]
+    _, firsts, kinds = np.unique(np.diff(sums), return_index=True, return_inverse=True)
+    return torch.from_numpy(firsts[kinds].argsort(kind="stable"))
+
+
+def _moved(codes: Matrix, order: Tensor) -> Matrix:
+    """`codes.take(order)`. Dense codes are moved in place, a few columns at a time."""
+    if codes.offsets is not None:
+        return codes.take(order)
+    for columns in codes.cells.T.split(1 + (_MOVED_CELLS >> 4) // len(order)):
+        columns.copy_(columns.gather(1, order.expand_as(columns)))
+    return codes
 
 
 def check_categories(features: Matrix, nominal: Tensor) -> None:
