@@ -9,6 +9,7 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from pcanet_torch.tables import clean_name, suggestion
@@ -136,16 +137,17 @@ class _Reading:
 
     def _scan(self, start: int, stop: int) -> Piece:
         text = b"".join((self.file.text[start:stop], b"\n")).replace(b"\r", b"\n")
-        room = len(text)  # a cell or a label takes a byte at least; untouched pages cost nothing
-        values, weights = np.empty((2, room), np.float32)
-        columns, row_ends = np.empty(room, np.int32), np.empty(room, np.int64)
-        words, mentions = np.empty((room, 4), np.int64), np.empty((room, 3), np.int64)
+        rows, cells, mentioned = scan.bounds(text, ord(self.separator))
+        values, columns = np.empty(cells, np.float32), np.empty(cells, np.int32)
+        weights, row_ends = np.empty(rows, np.float32), np.empty(rows, np.int64)
+        # These are mostly left untouched, which costs nothing in torch's small pages. NumPy's are huge.
+        words, mentions = (torch.empty(mentioned, n, dtype=torch.int64, device="cpu").numpy() for n in (4, 3))
         scratch = np.full(scan.RECENT_WORDS, -1, np.int32), np.full(len(self.domains), -1, np.int32)
         settings = ord(self.separator), self.first_index, self.domains
         fault, position, cells, rows, sparse_rows, distinct, mentioned = scan.scan(
             text, *settings, values, columns, row_ends, weights, words, mentions, *scratch
         )
-        words, spelling = words[:distinct], np.empty(room, np.uint8)
+        words, spelling = words[:distinct], np.empty(len(text), np.uint8)
         spelt = decoded(self.file.path, spelling[: scan.spell(text, words, spelling)].data)
         unquoted = list(map(unquote if "'" in spelt or '"' in spelt else str.strip, spelt.split("\n")[:-1]))
         places = words[:, :3] + (0, 0, start)
@@ -154,10 +156,10 @@ class _Reading:
             raise _Fault(start + position, "", _FAULTS[fault].format(width=len(self.domains)))
         mentioned = scan.settle(mentions[:mentioned], words, meanings, values)
         return Piece(
-            values[:cells].copy(),
-            columns[:cells].copy() if sparse_rows else None,
-            row_ends[:rows].copy(),
-            weights[:rows].copy(),
+            values[:cells],
+            columns[:cells] if sparse_rows else None,
+            row_ends[:rows],
+            weights[:rows],
             mentions[:mentioned].copy(),
             unquoted,
             places,

@@ -20,6 +20,7 @@ _POWERS = np.array([float(f"1e{power}") for power in range(81)])
 _LARGEST = float(np.finfo(np.float32).max)
 _MOST_DIGITS = 18
 _PROBES, _HASH_MASK = 4, 2**31 - 1
+_COUNTED_AT_ONCE = 1 << 15
 RECENT_WORDS = 1 << 14
 
 
@@ -136,6 +137,25 @@ def _recent_word(
                 return int(recent[slot])
     recent[slot] = fresh
     return fresh
+
+
+@loop
+def _count(text: Any, byte: int) -> int:
+    total = 0
+    for start in range(0, len(text), _COUNTED_AT_ONCE):
+        count = np.uint16(0)  # narrow sums fill a vector
+        for at in range(start, min(start + _COUNTED_AT_ONCE, len(text))):
+            count = np.uint16(count + np.uint16(_byte(text, at) == np.uint8(byte)))
+        total += count.item()
+    return total
+
+
+@loop
+def bounds(text: Any, separator: int) -> tuple[int, int, int]:
+    """The most rows, cells and mentions that `scan` can find."""
+    rows = _count(text, _NEWLINE)
+    cells = rows + _count(text, separator)
+    return rows, cells, cells + _count(text, _JOIN)
 
 
 @loop
