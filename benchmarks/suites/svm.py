@@ -31,14 +31,14 @@ from ..harness import Bench
 Split = tuple[Tensor, np.ndarray]
 
 _SOLVERS = {"primal": "-s 2", "primal to 1e-4": "-s 2 -e 1e-4", "dual": "-s 1"}
-_CLOSE, _DUAL = ("primal", "primal to 1e-4"), ("dual",)
+_PRIMAL, _CLOSE, _BOTH = ("primal",), ("primal", "primal to 1e-4"), ("primal", "dual")
 
 
 class Fit(NamedTuple):
     source: Callable[[], list[Split]]
-    solvers: tuple[str, ...] = ("primal",)  # of liblinear-multicore; scikit-learn runs the first
+    solvers: tuple[str, ...] = _PRIMAL  # of liblinear-multicore
     C: float = 1
-    scikit_learn: bool = True  # False where it would run the same solver on one thread for many seconds
+    scikit_learn: str | None = "primal"  # None where it would repeat a solver on one thread for many seconds
 
 
 def run(bench: Bench) -> None:
@@ -61,11 +61,12 @@ def run(bench: Bench) -> None:
 
 
 def _fits(bench: Bench) -> dict[str, Fit]:
+    counts = partial(_generated_counts, bench.device)
     fits = {
         "iris, 120 × 4": Fit(partial(_bundled, load_iris)),
         "digits, 1,437 × 64": Fit(partial(_bundled, load_digits), _CLOSE),
-        "generated counts, 1,000 × 73,728, 20 classes": Fit(partial(_generated_counts, bench.device), _DUAL),
-        "generated words, 4,000 × 20,000, 0.4% non-zero": Fit(_words, ("dual", "primal")),
+        "generated counts, 1,000 × 73,728, 20 classes": Fit(counts, _BOTH, 1, "dual"),
+        "generated words, 4,000 × 20,000, 0.4% non-zero": Fit(_words, _BOTH, 1, "dual"),
     }
     for rows, columns, classes, signal, C in [
         (5_000, 128, 10, 0.3, 1),
@@ -79,16 +80,17 @@ def _fits(bench: Bench) -> dict[str, Fit]:
     ]:
         name = f"generated floats, {rows:,} × {columns:,}, {classes} classes" + (C != 1) * f", C = {C}"
         source = partial(_floats, rows, columns, classes, signal)
-        fits[name] = Fit(source, ("primal",) if rows > columns else ("dual", "primal"), C, rows < 500_000)
+        tall = Fit(source, _PRIMAL, C, "primal" if rows * classes < 1e6 else None)
+        fits[name] = tall if rows > columns else Fit(source, _BOTH, C, "dual")
     if bench.data:
         fits["MNIST pixels as bytes, 10,000 × 784"] = Fit(partial(_pixels, bench, False), _CLOSE)
         fits["MNIST pixels from 0 to 1, 10,000 × 784"] = Fit(partial(_pixels, bench, True), _CLOSE)
         fits["MNIST pixels from 0 to 1, 10,000 × 784, C = 0.01"] = Fit(partial(_pixels, bench, True), C=0.01)
-        for name in "swedish-leaves", "oxford-flowers", "kew-silhouettes":
-            source = partial(_plants, bench.data / name, bench.device)
-            fits[name] = Fit(source, _DUAL, scikit_learn=not name.startswith("kew"))
+        fits["swedish-leaves"] = Fit(partial(_plants, bench, "swedish-leaves"), scikit_learn="dual")
+        fits["oxford-flowers"] = Fit(partial(_plants, bench, "oxford-flowers"), _BOTH, scikit_learn=None)
+        fits["kew-silhouettes"] = Fit(partial(_plants, bench, "kew-silhouettes"), scikit_learn=None)
         net = PCANet.preset("mnist").to(bench.device)
-        fits["mnist"] = Fit(lambda: _counts(net, _mnist(bench)), _DUAL, scikit_learn=False)
+        fits["mnist"] = Fit(lambda: _counts(net, _mnist(bench)), ("dual",), scikit_learn=None)
     return fits
 
 
@@ -109,7 +111,7 @@ def _compare_fits(bench: Bench, case: str, fit: Fit) -> None:
         return {"objective": objective.item(), "accuracy": (predicted == test[1]).mean()}
 
     # Half a Gram matrix, where one covers all the rows. How many passes the others need depends on the data.
-    gram = rows**2 * columns if rows <= min(columns, 8000) else 0
+    gram = rows**2 * columns if rows <= min(columns, 8000) and features[0].bool().float().mean() > 0.02 else 0
     work = Work(**{"flops" if features.is_floating_point() else "byte_ops": gram}, bytes=features.nbytes)
     bench.compare(case, contenders, quality, repeats=3, work=work)
 
@@ -128,10 +130,11 @@ def _peers(fit: Fit, features: Tensor, labels: np.ndarray) -> dict[str, Callable
             options = f"{_SOLVERS[name]} -c {fit.C} -m {threads} -q"
             peers[f"liblinear-multicore, {name}"] = partial(_multicore, prepared, options, classes)
     if fit.scikit_learn or not peers:
-        dual = fit.solvers[0] == "dual"
+        solver = fit.scikit_learn or ("primal" if rows.shape[0] > rows.shape[1] else "dual")
+        dual = solver == "dual"
         given = rows if rows.nnz < 0.9 * features.numel() else features.double().numpy()
         peer = LinearSVC(C=fit.C, dual=dual, tol=0.1 if dual else 1e-4, fit_intercept=False, random_state=0)
-        peers[f"LinearSVC, {fit.solvers[0]}"] = lambda: peer.fit(given, labels)
+        peers[f"LinearSVC, {solver}"] = lambda: peer.fit(given, labels)
     return peers
 
 
@@ -224,13 +227,16 @@ def _counts(net: PCANet, splits: list[Split]) -> list[Split]:
     return [(net.counts(images), labels) for images, labels in splits]
 
 
-def _plants(folder: Path, device: torch.device) -> list[Split]:
+def _plants(bench: Bench, name: str) -> list[Split]:
+    assert bench.data
     prepare = PCANet.preset_transform("lifeclef2015")
     splits = []
     for part in "train", "test":
-        paths: list[Any] = list_images(folder / part)
+        paths: list[Any] = list_images(bench.data / name / part)
         images = torch.stack([load_image(path, size=(128, 128)) for path in paths])
-        splits.append((prepare(images.to(device)), np.array([Path(path).parent.name for path in paths])))
+        splits.append(
+            (prepare(images.to(bench.device)), np.array([Path(path).parent.name for path in paths]))
+        )
     return _counts(PCANet.preset("lifeclef2015"), splits)
 
 

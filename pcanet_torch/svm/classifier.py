@@ -208,6 +208,8 @@ def _is_tall(rows: int, columns: int) -> bool:
 def _solve(matrix: FeatureMatrix, problems: Problems) -> Solution:
     """Take the cheapest route first, and the surer ones only while the gap stays open."""
     if _is_tall(matrix.rows, matrix.columns):
+        if matrix.device.type == "cpu":
+            matrix.lay_out(spare_bytes(matrix.device))
         return solve_primal(matrix, problems)
     if matrix.columns > MOST_DIRECT_COLUMNS and is_sparse(matrix, len(problems.targets)):
         solution = solve_primal(

@@ -113,6 +113,7 @@ class NewtonSystems:
         signs = inside - before.index_select(0, problems)
         before.index_copy_(0, problems, inside)
 
+        @torch.inference_mode()  # the caller may be in it, and other threads could then not write
         def solve(batch: slice) -> Tensor:
             systems = scatters.index_select(0, problems[batch])
             _add_scatters(systems, matrix, signs[batch])
@@ -130,7 +131,7 @@ class NewtonSystems:
 def _affordable_steps(problems: int, inside: int, columns: int) -> int:
     """Return how many passes over the rows `inside` all the margins cost as much as factoring twice."""
     factoring = problems * columns**3 / 3 + 0.4 * inside * columns**2
-    return max(10, int(2 * factoring / (0.8 * inside * columns + 3e6)))
+    return max(16, int(2 * factoring / (8 * inside * columns + 3e7)))
 
 
 def _add_scatters(totals: Tensor, matrix: FeatureMatrix, signs: Tensor) -> None:

@@ -6,7 +6,7 @@ from torch.nn.functional import pad
 
 from .. import ranks
 from ..memory import empty
-from .products import all_outputs, masked_sums, pick, products, row_sums, tiles
+from .products import WORTH_A_TWIN, all_outputs, masked_sums, pick, products, row_sums, tiles
 
 
 class FeatureMatrix:
@@ -32,6 +32,8 @@ class FeatureMatrix:
         values = self.values
         narrow = values.is_floating_point() and values.itemsize <= 4
         dtype = torch.uint8 if self.holds_bytes else torch.float32 if narrow else torch.float64
+        if values.numel() < WORTH_A_TWIN:  # plain torch would widen them at every pass
+            dtype = torch.float64
         if (values.dtype != dtype or values.stride(1) != 1) and values.numel() * dtype.itemsize <= room:
             self.values = empty(values, values.shape, dtype).copy_(values)
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..progress import task
-from .hessians import MOST_ROUGH_STEPS, NewtonSystems, problems_at_once, spare_bytes
+from .hessians import MOST_ROUGH_STEPS, NewtonSystems, problems_at_once
 from .matrix import FeatureMatrix
 from .objective import Patience, Problems, Solution, first_cost, next_costs, objective, slacks, step_lengths
 
@@ -14,7 +14,6 @@ from .objective import Patience, Problems, Solution, first_cost, next_costs, obj
 def solve_primal(matrix: FeatureMatrix, problems: Problems, start: Tensor | None = None) -> Solution:
     """Solve from zero, or from the weights `start`."""
     targets = problems.targets
-    matrix.lay_out(spare_bytes(matrix.device))
     weights = targets.new_zeros(len(targets), matrix.columns, dtype=torch.float64)
     outputs = torch.zeros_like(targets, dtype=torch.float64)
     if start is not None:

@@ -1,4 +1,4 @@
-"""Products with a feature matrix that is never widened whole, and may lie on another device."""
+"""Products with a feature matrix that is widened a tile at a time, and may lie on another device."""
 
 from collections.abc import Iterator
 
@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear
 
-from ..backend import kernel
+from ..backend import exact_float32, kernel
 from ..memory import empty, piece_bytes
 
 _TILE_ROWS = 512  # on a CPU: enough to reuse the weights, few enough to stay in the cache
-_WORTH_A_TWIN = 1 << 18  # values; fewer do not repay loading the compiler
+WORTH_A_TWIN = 1 << 18  # values; fewer do not repay loading the compiler
 _WORTH_ONEDNN = 1 << 21  # multiply-adds; it builds a routine for each new shape
 
 
@@ -40,28 +40,29 @@ def pick(values: Tensor, rows: Tensor) -> Tensor:
 
 def multiply(left: Tensor, right: Tensor) -> Tensor:
     """Return `left @ right.T`. In float32 on a CPU oneDNN takes it, at up to twice the speed of MKL."""
-    large = left.numel() * right.shape[0] >= _WORTH_ONEDNN
-    if large and left.is_cpu and left.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+    large = left.numel() * right.shape[0] >= _WORTH_ONEDNN and left.dtype == torch.float32
+    if large and left.is_cpu and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled:
         return torch.ops.mkldnn._linear_pointwise(left.contiguous(), right.contiguous(), None, "none", [], "")
     return linear(left, right)
 
 
-@kernel(cpu="pcanet_torch.svm.products_numba:products", least=_WORTH_A_TWIN)
+@kernel(cpu="pcanet_torch.svm.products_numba:products", least=WORTH_A_TWIN)
 def products(values: Tensor, weights: Tensor) -> Tensor:
     """Return `values @ weights.T`. Tiles are multiplied in float32, and added to each other in float64."""
     total = empty(weights, (values.shape[0], weights.shape[0]), torch.float32)
-    for some, columns, tile in tiles(values, None, torch.float32, weights.device, weights.shape[0]):
-        if some.start == 0:
-            part = weights[:, columns].float()
-        if columns.start:
-            total = total.double()
-            total[some] += multiply(tile, part)
-        else:
-            total[some] = multiply(tile, part)
+    with exact_float32(weights.device):  # which need not be that of the values
+        for some, columns, tile in tiles(values, None, torch.float32, weights.device, weights.shape[0]):
+            if some.start == 0:
+                part = weights[:, columns].float()
+            if columns.start:
+                total = total.double()
+                total[some] += multiply(tile, part)
+            else:
+                total[some] = multiply(tile, part)
     return total
 
 
-@kernel(cpu="pcanet_torch.svm.products_numba:row_sums", least=_WORTH_A_TWIN)
+@kernel(cpu="pcanet_torch.svm.products_numba:row_sums", least=WORTH_A_TWIN)
 def row_sums(values: Tensor, factors: Tensor, rows: Tensor) -> Tensor:
     """Return `factors @ values[rows]`, in the factors' dtype."""
     total = empty(factors, (len(factors), values.shape[1]), factors.dtype).zero_()
@@ -70,7 +71,7 @@ def row_sums(values: Tensor, factors: Tensor, rows: Tensor) -> Tensor:
     return total
 
 
-@kernel(cpu="pcanet_torch.svm.passes_numba:all_outputs", least=_WORTH_A_TWIN)
+@kernel(cpu="pcanet_torch.svm.passes_numba:all_outputs", least=WORTH_A_TWIN)
 def all_outputs(values: Tensor, weights: Tensor) -> Tensor:
     """Return `weights @ values.T`. A further column of `weights` is an intercept."""
     width = values.shape[1]
@@ -80,7 +81,7 @@ def all_outputs(values: Tensor, weights: Tensor) -> Tensor:
     return total
 
 
-@kernel(cpu="pcanet_torch.svm.passes_numba:masked_sums", least=_WORTH_A_TWIN)
+@kernel(cpu="pcanet_torch.svm.passes_numba:masked_sums", least=WORTH_A_TWIN)
 def masked_sums(values: Tensor, factors: Tensor, along: Tensor | None) -> Tensor:
     """Return `factors @ values`, with the sums of the factors as a last column. Most factors may be zero.
 

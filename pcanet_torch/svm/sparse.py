@@ -32,15 +32,15 @@ class _Lists(NamedTuple):
 def _lists(rows: Tensor, columns: Tensor, values: Tensor, count: int) -> _Lists:
     rows, order = rows.sort(stable=True)
     starts = torch.searchsorted(rows, torch.arange(count, device=rows.device))
-    return _Lists(
-        columns[order], starts, {dtype: values[order].to(dtype) for dtype in (torch.float32, torch.float64)}
-    )
+    listed = values[order]
+    return _Lists(columns[order], starts, {torch.float32: listed.float(), torch.float64: listed})
 
 
 class SparseMatrix(FeatureMatrix):
+    """The same matrix as `dense`, with its non-zero values listed by row and by column."""
+
     def __init__(self, dense: FeatureMatrix) -> None:
         vars(self).update(vars(dense))
-
         width = self.values.shape[1]
         step = max(1, piece_bytes(self.device) // (16 * width))
 

@@ -116,6 +116,12 @@ def test_large_features_far_from_the_origin_converge(device):
     assert LinearSVM().to(device).fit(1e4 * features + 1e6, labels).n_iter_ < 100
 
 
+def test_threads_factor_under_inference_mode():
+    features, labels = counts(400, 300, signal=1)
+    with torch.inference_mode():
+        assert LinearSVM().fit(features, labels).converged_
+
+
 def test_byte_products_are_exact_past_int32(device):
     if not multiplies_bytes(device):
         pytest.skip("this processor has no int8 product")
