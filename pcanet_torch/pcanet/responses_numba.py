@@ -26,6 +26,7 @@ _WORK_PER_PIXEL = 150  # what copying, mixing and counting cost, in multiplicati
 
 _POINTS = np.array([0, 1, -1, 2, -2, 0.5])  # and infinity
 _PLANES = 7
+_RUN = 64  # taps that are added in one chain; over many channels, a longer one gathers too much rounding
 
 
 def _powers(count: int) -> Any:
@@ -127,18 +128,30 @@ def _filter_planes(
 ) -> None:
     """Fill `sums`, `(4, planes, WIDE)`, with four filters' results. A plane has `each` taps at most."""
     for plane in range(_PLANES):
-        first, second, third, fourth = zeros(WIDE), zeros(WIDE), zeros(WIDE), zeros(WIDE)
-        for tap in range(uint64(plane * each), uint64(min(plane * each + each, len(taps)))):
-            pixels = load(planes, position + taps[tap], WIDE)
-            first = multiply_add(pixels, quad[tap, 0], first)
-            second = multiply_add(pixels, quad[tap, 1], second)
-            if members > 2:
-                third = multiply_add(pixels, quad[tap, 2], third)
-                fourth = multiply_add(pixels, quad[tap, 3], fourth)
-        store(sums, plane * WIDE, first)
-        store(sums, (_PLANES + plane) * WIDE, second)
-        store(sums, (2 * _PLANES + plane) * WIDE, third)
-        store(sums, (3 * _PLANES + plane) * WIDE, fourth)
+        start = plane * each
+        stop = min(start + min(each, _RUN), len(taps))
+        for member, total in enumerate(_four_sums(planes, position, taps, start, stop, quad, members)):
+            store(sums, (member * _PLANES + plane) * WIDE, total)
+    for done in range(_RUN, each, _RUN):
+        for plane in range(_PLANES):
+            start = plane * each + done
+            stop = min(start + min(each - done, _RUN), len(taps))
+            for member, total in enumerate(_four_sums(planes, position, taps, start, stop, quad, members)):
+                place = (member * _PLANES + plane) * WIDE
+                store(sums, place, load(sums, place, WIDE) + total)
+
+
+@inlined
+def _four_sums(planes: Any, position: int, taps: Any, start: int, stop: int, quad: Any, members: int) -> Any:
+    first, second, third, fourth = zeros(WIDE), zeros(WIDE), zeros(WIDE), zeros(WIDE)
+    for tap in range(uint64(start), uint64(stop)):
+        pixels = load(planes, position + taps[tap], WIDE)
+        first = multiply_add(pixels, quad[tap, 0], first)
+        second = multiply_add(pixels, quad[tap, 1], second)
+        if members > 2:
+            third = multiply_add(pixels, quad[tap, 2], third)
+            fourth = multiply_add(pixels, quad[tap, 3], fourth)
+    return first, second, third, fourth
 
 
 @inlined

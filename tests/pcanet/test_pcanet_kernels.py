@@ -94,6 +94,13 @@ def test_flat_regions_beside_the_strongest_edges_set_no_bit(device, channels, si
         assert flat.abs().max() < THRESHOLD
 
 
+def test_many_like_channels_on_a_masked_background_match_float64(device):
+    mask = random_images(2, 1, 4, 4).round().repeat_interleave(10, 2).repeat_interleave(10, 3)
+    images = mask * (1 + 0.05 * random_images(2, 100, 40, 40))
+    net = PCANet(100, 4, 3, 8, per_channel=False).fit(images).to(device)
+    assert_nearly_all_equal(net.counts(images).cpu().numpy(), reference.counts(net, images))
+
+
 @settings(max_examples=25)
 @given(data=st.data())
 def test_numba_matches_the_definition_at_any_shape(data):
