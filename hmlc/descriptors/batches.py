@@ -93,14 +93,13 @@ def resized(batch: Batch, size: tuple[int, int]) -> Tensor:
 
 
 def constant(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    """Turn `make(*args)`, a small CPU tensor, into `f(*args, device)`, which builds it once per device.
+    """Turn `make(*args)`, a small tensor, into `f(*args, device)`, which builds it once per device.
 
     Tracers get a tensor of their own, because theirs and real ones must not meet.
     """
 
     def placed(*args: Any) -> Tensor:
-        with torch.device("cpu"):
-            return make(*args[:-1]).to(args[-1])
+        return make(*args[:-1]).to(args[-1])
 
     kept = functools.lru_cache(256)(placed)
     return lambda *args: (placed if torch.compiler.is_compiling() or is_in_torch_dispatch_mode() else kept)(

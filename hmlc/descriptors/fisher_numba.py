@@ -5,11 +5,11 @@ import torch
 from torch import Tensor
 
 from pcanet_torch.jit import compiled
-from pcanet_torch.simd import HALF, WIDE, aligned, load, store, zeros
+from pcanet_torch.simd import WIDE, aligned, load, store, zeros
 from pcanet_torch.threads import parallel_map
 
 from .fisher import LEAST_LOGIT
-from .vectors_numba import Array, copy_transposed, larger, multiply
+from .vectors_numba import Array, copy_transposed, larger, multiply, padded
 
 
 def mixture_sums(points: Tensor, axes: Tensor, slopes: Tensor) -> Tensor:
@@ -38,8 +38,11 @@ def _sums(
 ) -> None:
     (components, width), dimensions = slopes.shape, len(axes)
     tile, powers, shares = aligned(axes.shape[1], WIDE), aligned(width, WIDE), aligned(components, WIDE)
-    rounded_up = -(-width // HALF) * HALF
-    weighted, sums, totals = aligned(WIDE, rounded_up), aligned(components, rounded_up), aligned(1, WIDE)
+    weighted, sums, totals = (
+        aligned(WIDE, padded(width)),
+        aligned(components, padded(width)),
+        aligned(1, WIDE),
+    )
     tile[:], weighted[:], sums[:] = 0, 0, 0
     for first in range(start, stop, WIDE):
         if in_rows:

@@ -1,7 +1,7 @@
 """Descriptors that count a code per pixel: colours and local binary patterns."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -83,7 +83,7 @@ def _shares_shape(pixels: Tensor, code: str, bins: list[int], down: int, across:
 def pixel_shares(pixels: Tensor, code: str, bins: list[int], down: int, across: int) -> Tensor:
     """Each code's share of the pixels in each region of an even grid: (N, regions · codes)."""
     (photos, _, rows, columns), length, device = pixels.shape, math.prod(bins), pixels.device
-    codes = {"rgb": _rgb_codes, "hsv": _hsv_codes, "lbp": _pattern_codes}[code](pixels.int(), *bins)
+    codes = _CODES[code](pixels.int(), *bins)
     if down > 1:
         codes += _offsets(rows, down, across * length, device)[:, None]
     if across > 1:
@@ -132,6 +132,9 @@ def _pattern_codes(pixels: Tensor, _: int) -> Tensor:
             rise = (rises[bit - 1] + rises[(bit + 1) % 8]).mul_(BESIDE).add_(rise, alpha=DIAGONAL)
         patterns.add_(rise >> 31, alpha=1 << bit)
     return uniform_bins(pixels.device).index_select(0, patterns.flatten()).view_as(patterns)
+
+
+_CODES: dict[str, Callable[..., Tensor]] = {"rgb": _rgb_codes, "hsv": _hsv_codes, "lbp": _pattern_codes}
 
 
 @constant

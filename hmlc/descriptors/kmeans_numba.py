@@ -24,7 +24,7 @@ def nearest_bytes(points: Tensor, centers: Tensor) -> Tensor:
             else NotImplemented
         )
     signed = (centers ^ 128).view(torch.int8)
-    squares = signed.int().square_().sum(1, dtype=torch.int32).numpy()
+    squares = signed.short().mul_(signed).sum(1, dtype=torch.int32).numpy()
 
     def search(part: Tensor, products: Tensor, out: Array) -> None:
         torch._int_mm((part ^ 128).view(torch.int8), signed.T, out=products)
@@ -35,7 +35,8 @@ def nearest_bytes(points: Tensor, centers: Tensor) -> Tensor:
 
 def nearest_floats(points: Tensor, centers: Tensor) -> Tensor:
     """Of many centres, rule most out by a bound from 8-bit copies, and measure in float32 the others."""
-    origin, exact = centers.mean(0).numpy(), centers.contiguous().numpy()
+    exact = centers.contiguous().numpy()
+    origin = exact.mean(0)
     if not _suits_int8(centers, 1 << 15):
         return _measured(points, centers, origin)
     rounded, theirs = _round(exact, origin)
@@ -71,7 +72,7 @@ def _measured(points: Tensor, centers: Tensor, origin: Array) -> Tensor:
             part = np.ascontiguousarray(rows[first : min(first + at_once, stop)], np.float32)
             _measure_all(part, origin, slopes, nearest[first:])
 
-    parallel_ranges(work, len(rows), max(WIDE, (1 << 23) // (shifted.size + 512)))
+    parallel_ranges(work, len(rows), max(WIDE, (1 << 22) // (shifted.size + 512)))
     return torch.from_numpy(nearest)
 
 

@@ -92,6 +92,8 @@ def _grid(shape: torch.Size, step: int, scales: tuple[float, ...], device: torch
 
 
 def corner_points(batch: Batch, k: float = 0.06, threshold: float = 1e-10) -> Points:
+    if torch.compiler.is_dynamo_compiling():  # no graph can hold a number of corners that is not known
+        return torch.compiler.disable(corner_points)(batch, k, threshold)
     luma, points = batch.shared(plane, "luma", 0), {}
     levels = [blur(luma, scale) for scale in _SCALES[:2]]
     for scale, coarser in itertools.pairwise(_SCALES[1:]):

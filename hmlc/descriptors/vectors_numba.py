@@ -8,7 +8,7 @@ from numba import types
 from numba.extending import intrinsic
 
 from pcanet_torch.jit import compiled, inlined
-from pcanet_torch.simd import HALF, WIDE, Typed, address, load, multiply_add, repeated, store, zeros
+from pcanet_torch.simd import WIDE, Typed, address, load, multiply_add, repeated, store, zeros
 
 Array = np.ndarray[Any, Any]
 
@@ -94,17 +94,17 @@ def copy_transposed(source: Array, target: Array) -> None:
 
 @compiled
 def multiply(left: Array, right: Array, out: Array, add: bool) -> None:
-    """`out = left @ right`, or `+=`, for contiguous matrices. Rows of `right` are whole half vectors."""
+    """`out = left @ right`, or `+=`, for contiguous matrices. Rows of `right` are whole vectors."""
     (rows, depth), width = left.shape, right.shape[1]
-    for x in range(0, width, HALF):
+    for x in range(0, width, WIDE):
         for a in range(0, rows, 4):
             b, c, d = min(a + 1, rows - 1), min(a + 2, rows - 1), min(a + 3, rows - 1)
-            first = second = third = fourth = zeros(HALF)
+            first = second = third = fourth = zeros(WIDE)
             if add:
-                first, second = load(out, a * width + x, HALF), load(out, b * width + x, HALF)
-                third, fourth = load(out, c * width + x, HALF), load(out, d * width + x, HALF)
+                first, second = load(out, a * width + x, WIDE), load(out, b * width + x, WIDE)
+                third, fourth = load(out, c * width + x, WIDE), load(out, d * width + x, WIDE)
             for n in range(depth):
-                values = load(right, n * width + x, HALF)
+                values = load(right, n * width + x, WIDE)
                 first = multiply_add(values, left[a, n], first)
                 second = multiply_add(values, left[b, n], second)
                 third = multiply_add(values, left[c, n], third)

@@ -60,9 +60,13 @@ def test_no_child_outscores_a_parent_in_a_graph(balance, device):
     assert all((scores[:, child] <= scores[:, parent]).all() for parent, child in hierarchy.edges)
 
 
-def test_kernel_ridge_and_its_left_out_scores_match_scikit_learn(device):
+@pytest.mark.parametrize("exact", [True, False])
+def test_kernel_ridge_and_its_left_out_scores_match_scikit_learn(device, exact, monkeypatch):
     from sklearn.kernel_ridge import KernelRidge
 
+    monkeypatch.setattr(ridge, "_COLUMNS_AT_ONCE", 16)
+    if not exact:  # with every row a landmark, Nyström's method must give the same
+        monkeypatch.setattr(ridge.KernelRidge, "_fit_exactly", lambda s, y: s._fit_on_landmarks(s._wide, y))
     rows, labels = (random(40, 12) * 0.8).half().float(), random(40, 2, seed=1) < 0.4
     prior, model = labels.float().mean(0), ridge.KernelRidge().to(device)
     left_out = model.fit([rows.to(device)], torch.ones(1, device=device), labels.to(device)).cpu()
@@ -72,7 +76,8 @@ def test_kernel_ridge_and_its_left_out_scores_match_scikit_learn(device):
         return (torch.from_numpy(peer.predict(asked)) + prior).clamp(0, 1)
 
     close = {"atol": 0.01, "rtol": 0}
-    torch.testing.assert_close(left_out[:1], theirs(slice(1, None), rows[:1]), **close)
+    for row in 0, 20, 39:
+        torch.testing.assert_close(left_out[[row]], theirs(torch.arange(40) != row, rows[[row]]), **close)
     torch.testing.assert_close(model([rows.to(device) / 2]).cpu(), theirs(slice(None), rows / 2), **close)
 
 

@@ -28,8 +28,8 @@ def agreement(bench: Bench) -> None:
         )
     if bench.wants(case := "agreement of LBP with scikit-image") and find_spec("skimage"):
         images = gray(photos(8, 376, 500))
-        theirs = np.stack(peers.lbp(LBP(), images)["scikit-image"]())
-        moved = np.abs((LBP()(images).numpy() * 94 * 125).round() - theirs).sum() / 2
+        counts = np.stack(peers.lbp(LBP(), images)["scikit-image"]())
+        moved = np.abs((LBP()(images).numpy() * 94 * 125).round() - counts).sum() / 2
         bench.record(case, share_of_counts_that_differ=float(moved / images.numel()))
     if bench.wants(case := "agreement of GIST with LEAR's program") and bench.data:
         from pcanet_torch.images import load_image

@@ -5,9 +5,8 @@ A peer that works on one photo at a time gets a thread for each core, and the ph
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from functools import cache, wraps
 from importlib import import_module
 from importlib.util import find_spec
@@ -46,8 +45,8 @@ def _pool() -> ThreadPoolExecutor:
     return ThreadPoolExecutor(torch.get_num_threads())
 
 
-def _each(one: Callable[[Any], Any], items: Sequence[Any]) -> Callable[[], list[Any]]:
-    threads, items = torch.get_num_threads(), list(items)
+def _each(one: Callable[[Any], Any], photos: Iterable[Any]) -> Callable[[], list[Any]]:
+    threads, items = torch.get_num_threads(), list(photos)
     if cv2:
         cv2.setNumThreads(threads if len(items) == 1 else 1)
     if len(items) == 1:
@@ -199,9 +198,9 @@ def words(module: Any, images: Tensor) -> Contenders:
     return {"OpenCV and faiss": lambda: [counts(*found) for found in describe()]}
 
 
-@_needs("skimage")
+@_needs("cv2", "skimage")
 def fisher(module: Any, images: Tensor) -> Contenders:
-    """It has no local descriptors, so it starts with ours, which count in both times."""
+    """It has no local descriptors, so it starts with OpenCV's SIFT or with our other ones."""
     from skimage.feature import fisher_vector
     from sklearn.mixture import GaussianMixture
     from threadpoolctl import ThreadpoolController
@@ -214,15 +213,18 @@ def fisher(module: Any, images: Tensor) -> Contenders:
     )
     pools = ThreadpoolController()
 
-    def one(rows: Tensor) -> Any:
-        points = np.sqrt(rows.numpy(), dtype=np.float32) if module.local == "sift" else rows.numpy()
-        return fisher_vector(points @ axes, fitted, improved=True)
+    sifts = sift(SIFT("opponent"), images)["OpenCV"] if module.local == "sift" else None
+
+    def points() -> list[Any]:
+        if sifts:
+            planes = [np.concatenate(scales) for scales in sifts()]
+            return [np.sqrt(np.hstack(planes[n :: len(images)])) for n in range(len(images))]
+        parts = images.split(photos_at_once(images.shape[2], images.shape[3], images.device))
+        return [rows for part in parts for rows in LOCALS[module.local].extract(Batch(part)).numpy()]
 
     def describe() -> list[Any]:
-        parts = images.split(photos_at_once(images.shape[2], images.shape[3], images.device))
-        points = [rows for part in parts for rows in LOCALS[module.local].extract(Batch(part))]
-        with pools.limit(limits=1, user_api="blas") if len(images) > 1 else nullcontext():
-            return _each(one, points)()
+        with pools.limit(limits=1, user_api="blas"):  # more would fight torch's threads, and be slower
+            return _each(lambda rows: fisher_vector(rows @ axes, fitted, improved=True), points())()
 
     return {"scikit-image": describe}
 
