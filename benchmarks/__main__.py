@@ -11,7 +11,7 @@ import typer
 from . import suites
 from .harness import RESULTS, Bench
 from .plot import write_plot
-from .tables import write_page
+from .tables import write_pages
 
 SUITES = [module.name for module in pkgutil.iter_modules(suites.__path__)]
 
@@ -27,7 +27,7 @@ def main(
 ) -> None:
     """Time pcanet_torch and hmlc beside their peers."""
     if docs:
-        write_page(results)
+        write_pages(results)
         write_plot(results)
         return
     if unknown := set(names or ()) - set(SUITES):

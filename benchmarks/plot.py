@@ -5,7 +5,7 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from .tables import PAGE, lead
+from .tables import DOCS, lead
 
 
 def write_plot(results: Path) -> None:
@@ -25,6 +25,7 @@ def write_plot(results: Path) -> None:
         ]
         axes.plot(*zip(*dots, strict=True), "oD^s"[number % 4], markersize=5, alpha=0.7, label=machine)
     axes.axvline(1, color="black", linewidth=1)
+    axes.axvline(2, color="black", linewidth=1, linestyle=":")
     axes.set_xscale("log")
     axes.xaxis.set_major_formatter("{x:g}×")
     axes.set_xlabel("The fastest peer's time over ours, one dot a case")
@@ -32,4 +33,4 @@ def write_plot(results: Path) -> None:
     axes.grid(alpha=0.3)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
-    figure.savefig(PAGE.with_name("speed.png"), dpi=110)
+    figure.savefig(DOCS / "speed.png", dpi=110)

@@ -1,13 +1,19 @@
-"""The tables of docs/benchmarks.md, made from the results file."""
+"""The manual's tables, made from the results file: every row in figures.md, a summary in benchmarks.md."""
 
 import json
-from collections.abc import Mapping
+import statistics
+from collections.abc import Iterable, Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-PAGE = Path(__file__).parent.parent / "docs" / "benchmarks.md"
+DOCS = Path(__file__).parent.parent / "docs"
 _MARK = "<!-- `python -m benchmarks --docs` writes everything below. -->"
+_INTRODUCTION = """# Measured figures
+
+`python -m benchmarks --docs` writes this page from `benchmarks/results.json`. [Benchmarks](benchmarks.md) has the
+method, a summary, and the reasons where we lead by less than 2×."""
+_SUMMARY = ["Suite", "Cases with a peer", "Median lead", "Least", "Under 2×", "Median share of the ceiling"]
 _HEADER = [
     "Case",
     "Ours",
@@ -38,15 +44,15 @@ def describe(row: Mapping[str, Any]) -> list[str]:
         _timing(ours),
         "; ".join(f"{name} {_timing(timing)}" for name, timing in peers),
         "" if ratio is None else f"{ratio:.1f}×",
-        _share(row["floor"], ours["seconds"]) if "floor" in row else "",
+        f"{_number(100 * _share(row), 2)}% {row['floor']['bound']}" if "floor" in row else "",
         _duration(ours["first_call"]),
         f"{max(ours['peak_mb'], 0):,.0f} MB",
         _figures(row["figures"]),
     ]
 
 
-def _share(floor: Mapping[str, Any], seconds: float) -> str:
-    return f"{_number(100 * floor['seconds'] / seconds, 2)}% {floor['bound']}"
+def _share(row: Mapping[str, Any]) -> float:
+    return row["floor"]["seconds"] / next(iter(row["contenders"].values()))["seconds"]
 
 
 def _timing(timing: Mapping[str, Any]) -> str:
@@ -67,19 +73,55 @@ def _number(value: Any, digits: int) -> str:
     return f"{value:,.0f}" if abs(value) >= 10 ** (digits - 1) else f"{value:.{digits}g}"
 
 
-def write_page(results: Path) -> None:
+def write_pages(results: Path, docs: Path = DOCS) -> None:
     rows = json.loads(results.read_text())
-    lines = []
+    figures, summary = [_INTRODUCTION], []
     for hardware in dict.fromkeys(row["hardware"] for row in rows):
         own = [row for row in rows if row["hardware"] == hardware]
-        lines += ["", f"## {hardware}", "", "; ".join(dict.fromkeys(row["versions"] for row in own)) + "."]
-        for suite in sorted({row["suite"] for row in own}):
-            title = (import_module(f"benchmarks.suites.{suite}").__doc__ or "").splitlines()[0]
-            table = [
-                _HEADER,
-                ["---"] * len(_HEADER),
-                *(describe(row) for row in own if row["suite"] == suite),
-            ]
-            lines += ["", f"### `{suite}`", "", title, "", *(f"| {' | '.join(cells)} |" for cells in table)]
-    introduction = PAGE.read_text(encoding="utf-8").partition(_MARK)[0]
-    PAGE.write_text("\n".join([introduction + _MARK, *lines, ""]), encoding="utf-8")
+        suites = {
+            name: [row for row in own if row["suite"] == name]
+            for name in sorted({row["suite"] for row in own})
+        }
+        figures += [f"## {hardware}", "; ".join(dict.fromkeys(row["versions"] for row in own)) + "."]
+        for name, cases in suites.items():
+            title = (import_module(f"benchmarks.suites.{name}").__doc__ or "").splitlines()[0]
+            figures += [f"### `{name}`", title, _table(_HEADER, map(describe, cases))]
+        summary += [
+            f"### {hardware}",
+            *_ceilings(own),
+            _table(_SUMMARY, filter(None, map(_summary, suites.values()))),
+        ]
+    page = docs / "benchmarks.md"
+    written = page.read_text(encoding="utf-8").partition(_MARK)[0] + _MARK
+    page.write_text("\n\n".join([written, *summary]) + "\n", encoding="utf-8")
+    (docs / "figures.md").write_text("\n\n".join(figures) + "\n", encoding="utf-8")
+
+
+def _table(header: list[str], rows: Iterable[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in [header, ["---"] * len(header), *rows])
+
+
+def _ceilings(rows: list[Any]) -> list[str]:
+    """Return a sentence with the ceilings, which each run measures anew, if any row has them."""
+    if not (found := [row["floor"]["ceilings"] for row in rows if "floor" in row]):
+        return []
+    rate = {name: statistics.median(each[name] for each in found) / 1e9 for name in found[0]}
+    return [
+        f"Median ceilings: {rate['flops']:,.0f} GFLOP/s in float32, {rate['byte_ops']:,.0f} GOP/s in int8, "
+        f"{rate['bytes']:,.0f} GB/s."
+    ]
+
+
+def _summary(rows: list[Any]) -> list[str]:
+    """Return a suite's cells, or none if it has no peer."""
+    if not (leads := list(filter(None, map(lead, rows)))):
+        return []
+    shares = [_share(row) for row in rows if "floor" in row]
+    return [
+        f"`{rows[0]['suite']}`",
+        str(len(leads)),
+        f"{statistics.median(leads):.1f}×",
+        f"{min(leads):.1f}×",
+        str(sum(ratio < 2 for ratio in leads)),
+        f"{_number(100 * statistics.median(shares), 2)}%" if shares else "",
+    ]

@@ -1,0 +1,43 @@
+"""The benchmark runner keeps and reports what it measures. No test looks at a speed."""
+
+import json
+import sys
+
+import pytest
+import torch
+
+from benchmarks.harness import RESULTS, Bench
+from benchmarks.tables import DOCS, lead, write_pages
+
+
+def test_a_rerun_replaces_its_own_row_only(tmp_path):
+    bench = Bench("svm", torch.device("cpu"), None, "^kept", tmp_path / "results.json")
+    for case, answer in ("kept", 1), ("kept too", 2), ("left out", 3), ("kept", 4):
+        bench.compare(
+            case, {"ours": lambda answer=answer: answer}, lambda found: {"answer": found}, repeats=0
+        )
+    rows = json.loads(bench.results.read_text())
+    assert {row["case"]: row["contenders"]["ours"]["quality"]["answer"] for row in rows} == {
+        "kept": 4,
+        "kept too": 2,
+    }
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="peaks are read from /proc")
+def test_a_childs_peak_is_its_own(tmp_path):
+    bench = Bench("svm", torch.device("cpu"), None, "", tmp_path / "results.json")
+    child = "import time; held = b'x' * 60_000_000; time.sleep(1)"
+    bench.compare("child", {"ours": lambda: bench.python("-c", child)}, repeats=0)
+    assert 60 < json.loads(bench.results.read_text())[0]["contenders"]["ours"]["peak_mb"] < 120
+
+
+def test_the_lead_is_over_the_fastest_peer():
+    seconds = {"ours": 2, "ours, smaller": 1, "slow": 20, "fast": 6}
+    assert lead({"contenders": {name: {"seconds": value} for name, value in seconds.items()}}) == 3
+
+
+def test_the_manuals_tables_are_those_of_the_results_file(tmp_path):
+    pages = {name: (DOCS / name).read_text("utf-8") for name in ("benchmarks.md", "figures.md")}
+    (tmp_path / "benchmarks.md").write_text(pages["benchmarks.md"], "utf-8")
+    write_pages(RESULTS, tmp_path)
+    assert {name: (tmp_path / name).read_text("utf-8") for name in pages} == pages
