@@ -21,6 +21,8 @@ from .ceilings import Work, ceilings, floor, timed
 from .peaks import peak, reset_peak, run_watched
 from .tables import describe
 
+Quality = Callable[[Any], Mapping[str, float]]
+
 RESULTS = Path(__file__).with_name("results.json")
 _LEAST_SECONDS, _MOST_SECONDS = 0.1, 2.0  # of one contender's repeats
 
@@ -44,7 +46,7 @@ class Bench:
         self,
         case: str,
         contenders: Mapping[str, Callable[[], Any]],
-        quality: Callable[[Any], Mapping[str, float]] | None = None,
+        quality: Quality | None = None,
         repeats: int = 7,
         work: Work | None = None,
         **figures: Any,
@@ -59,21 +61,12 @@ class Bench:
         """
         if not self.wants(case):
             return
-        timings: dict[str, Any] = {}
-        for name, contender in contenders.items():
-            self._child_peak, before = 0, reset_peak(self.device)
-            first, result = timed(contender, self.device)
-            most = self._child_peak or peak(self.device) - before
-            scores = dict(quality(result)) if quality else {}
-            del result
-            times = self._repeat(contender, repeats) if repeats and not (timings and first > 5) else [first]
-            timings[name] = {
-                "seconds": statistics.median(times),
-                "spread": max(times) - min(times),
-                "first_call": first,
-                "peak_mb": most / 1e6,
-                "quality": scores,
-            }
+        # All the first calls come first, or ours alone would pay for memory that the machine has yet to map.
+        timings = {name: self._first_call(contender, quality) for name, contender in contenders.items()}
+        for place, (name, timing) in enumerate(timings.items()):
+            once = not repeats or (place and timing["first_call"] > 5)
+            times = [timing["first_call"]] if once else self._repeat(contenders[name], repeats)
+            timing |= {"seconds": statistics.median(times), "spread": max(times) - min(times)}
         row = {"contenders": timings, "figures": figures}
         if work:
             seconds, bound = floor(work, self.device)
@@ -89,6 +82,16 @@ class Bench:
         output, most = run_watched([sys.executable, *map(str, arguments)])
         self._child_peak = max(self._child_peak, most)
         return output
+
+    def _first_call(self, contender: Callable[[], Any], quality: Quality | None) -> dict[str, Any]:
+        self._child_peak, before = 0, reset_peak(self.device)
+        seconds, result = timed(contender, self.device)
+        most = self._child_peak or peak(self.device) - before
+        return {
+            "first_call": seconds,
+            "peak_mb": most / 1e6,
+            "quality": dict(quality(result)) if quality else {},
+        }
 
     def _repeat(self, contender: Callable[[], Any], repeats: int) -> list[float]:
         times: list[float] = []
