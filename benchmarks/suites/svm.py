@@ -83,7 +83,7 @@ def _fits(bench: Bench) -> dict[str, Fit]:
         tall = Fit(source, _PRIMAL, C, "primal" if rows * classes < 1e6 else None)
         fits[name] = tall if rows > columns else Fit(source, _BOTH, C, "dual")
     if bench.data:
-        fits["MNIST pixels as bytes, 10,000 × 784"] = Fit(partial(_pixels, bench, False), _CLOSE)
+        fits["MNIST pixels as bytes, 10,000 × 784"] = Fit(partial(_pixels, bench, False), _CLOSE, 1, None)
         fits["MNIST pixels from 0 to 1, 10,000 × 784"] = Fit(partial(_pixels, bench, True), _CLOSE)
         fits["MNIST pixels from 0 to 1, 10,000 × 784, C = 0.01"] = Fit(partial(_pixels, bench, True), C=0.01)
         fits["swedish-leaves"] = Fit(partial(_plants, bench, "swedish-leaves"), scikit_learn="dual")

@@ -25,9 +25,11 @@ _INSIDE = 0.01  # the share of the rows that it takes to be inside a margin
 
 
 def problems_at_once(matrix: FeatureMatrix) -> int:
-    """Return how many problems to solve together, so that their Hessians fit in memory."""
+    """Return how many problems to solve together, so that their Hessians and tables fit in memory."""
     side = matrix.columns if matrix.columns <= MOST_DIRECT_COLUMNS else 1
-    return max(1, spare_bytes(matrix.device) // (8 * side**2))
+    # Tables of a value per row are quicker while small. With long rows, sharing each pass matters more.
+    quick = max(piece_bytes(matrix.device) // (6 * matrix.rows), matrix.columns // 64)
+    return max(1, min(quick, spare_bytes(matrix.device) // (8 * side**2)))
 
 
 def spare_bytes(device: torch.device) -> int:

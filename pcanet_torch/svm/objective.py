@@ -35,7 +35,7 @@ def slacks(targets: Tensor, outputs: Tensor) -> Tensor:
 
 
 def objective(squared_norms: Tensor, slack: Tensor, C: float) -> Tensor:
-    return squared_norms / 2 + C * slack.clamp(min=0).square().sum(1) + torch.finfo(slack.dtype).tiny
+    return squared_norms / 2 + C * slack.clamp(min=0).square_().sum(1) + torch.finfo(slack.dtype).tiny
 
 
 def first_cost(mean_square: float, C: float) -> float:
@@ -49,7 +49,7 @@ def first_cost(mean_square: float, C: float) -> float:
 
 def next_costs(costs: Tensor, before: Tensor, after: Tensor, C: float) -> Tensor:
     """Raise the cost of each problem whose step hardly changed which rows are inside the margin."""
-    settled = 200 * (before != after).sum(1) <= before.sum(1)
+    settled = 200 * (before != after).count_nonzero(1) <= before.count_nonzero(1)
     return torch.where(settled, 10 * costs, costs).clamp(max=C)
 
 
