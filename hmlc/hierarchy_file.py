@@ -14,17 +14,17 @@ _EDGE_HEADERS = (("parent", "child"), ("parents", "children"), ("from", "to"), (
 _PATH_HEADERS = ("path", "paths", "label", "labels", "hierarchy")
 _HEADER_ENDING = re.compile("[ _-]?(id|name|label|class)$")
 _TITLE_ROWS = 20
-_RULE = re.compile(r"[-=_*~#+| ]{3,}")
-_TITLE_WORDS = re.compile(
-    r"\b(hierarch|taxonom|ontolog|vocabular|categor|concept|keyword|label|classes|tags|list\b|export)", re.I
+_RULE = re.compile("[-=_~# ]{4,}")  # not stars or plus signs, which may be grades
+# A phrase with a capital that is no path, and ends in a colon or says what the file is.
+_TITLE = re.compile(
+    r"(?=[A-Z]\S* )(?!.*/\D).*"
+    r"(:$|\b(?i:hierarchy|taxonomy|ontology|vocabulary|categories|concepts|keywords|labels|exported)\b)"
 )
-# What a title may have, and which is a sign of one if no label has it.
-_TRAITS = [re.compile(trait) for trait in (r"\S \S", r"^[A-ZÀ-Þ]", r"[:(#]", r"\b(19|20)\d\d\b")]
 
 
 def read_hierarchy(path: PathLike) -> Hierarchy:
     """See `Hierarchy.read`."""
-    rows = [row for row in read_rows(path) if not _is_remark(row.cells[0])]
+    rows = [row for row in read_rows(path) if not _is_remark(row.cells)]
     for position, row in enumerate(rows[:_TITLE_ROWS]):
         names = [_HEADER_ENDING.sub("", cell.casefold()) for cell in row.cells]
         for header in _EDGE_HEADERS:
@@ -48,8 +48,8 @@ def read_hierarchy(path: PathLike) -> Hierarchy:
     return _build(path, Hierarchy.from_edges, rows, _edge_at(0, 1))
 
 
-def _is_remark(cell: str) -> bool:
-    return cell.startswith(("# ", "```", "sep=")) or _RULE.fullmatch(cell) is not None
+def _is_remark(cells: list[str]) -> bool:
+    return cells[0].startswith(("# ", "```", "sep=")) or _RULE.fullmatch("".join(cells)) is not None
 
 
 def _path_header_rows(rows: list[Row]) -> int:
@@ -66,42 +66,21 @@ def _path_header_rows(rows: list[Row]) -> int:
 
 def _has_paths(rows: list[Row], tops: set[str]) -> bool:
     """Whether any row is a path, rather than a title with a slash in it."""
-    return any(_steps(row)[1:] and (" " not in row.cells[0] or _steps(row)[0] in tops) for row in rows)
+    paths = [row for row in rows if {"/", "\\"} & set(row.cells[0])]
+    return any(" " not in row.cells[0] for row in paths) or not tops.isdisjoint(_tops(paths))
 
 
 def _refuse_title(path: PathLike, rows: list[Row]) -> None:
-    """The first row may be a title if nothing else hangs on it. One sign of that is chance; two are not."""
-    gaps = [n for n in range(1, len(rows[:_TITLE_ROWS])) if rows[n].line > rows[n - 1].line + 1]
-    for end in dict.fromkeys([*gaps[:1], 1, 2, 3]):
-        head, body = [_steps(row) for row in rows[:end]], rows[end:]
-        if not body or _tops(rows[:end]) & _tops(body):
-            continue
-        names = {name for row in body for name in _steps(row)}
-        text, alone = ", ".join(rows[0].cells), all(len(steps) == 1 for steps in head)
-        apart = gaps[:1] == [end] and gaps[1:2] != [2 * end]  # unless every group of rows is set apart
-        if apart and alone and all(" " in steps[0] for steps in head):
-            signs = 2
-        else:
-            signs = sum(bool(trait.search(text)) and not any(map(trait.search, names)) for trait in _TRAITS)
-            signs += bool(_TITLE_WORDS.search(text)) and not any(map(_TITLE_WORDS.search, names))
-            signs += body[0].cells[0].casefold() in _PATH_HEADERS
-            if alone:
-                signs += apart + (names.isdisjoint(head[0]) and _all_linked(body))
-        if signs >= 2:
-            raise ValueError(
-                f"{path}, line {rows[0].line}: {text!r:.80} may be a title or a label; start a title's "
-                "lines with '# ', or put a header above the labels: the line path, or parent,child"
-            )
-
-
-def _all_linked(rows: list[Row]) -> bool:
-    """Whether every label has a parent or a child."""
-    single = {row.cells[0] for row in rows if len(_steps(row)) == 1}
-    return single <= _tops([row for row in rows if len(_steps(row)) > 1])
-
-
-def _steps(row: Row) -> list[str]:
-    return [step.strip() for step in "/".join(row.cells).replace("\\", "/").split("/")]
+    """Phrases above the first empty line, or one worded as a title, may be a title or childless labels."""
+    end = next((n for n in range(1, len(rows[:_TITLE_ROWS])) if rows[n].line > rows[n - 1].line + 1), 0)
+    phrases = end and all(len(row.cells) == 1 and " " in row.cells[0] for row in rows[:end])
+    if not phrases or "/" in rows[0].cells[0]:
+        end = int(len(rows) > 1 and _TITLE.match(rows[0].cells[0]) is not None)
+    if end and _tops(rows[:end]).isdisjoint(_tops(rows[end:])):
+        raise ValueError(
+            f"{path}, line {rows[0].line}: {rows[0].cells[0]!r:.80} may be a title or a label; start a "
+            "title's lines with '# ', or put a header above the labels: the line path, or parent,child"
+        )
 
 
 def _tops(rows: list[Row]) -> set[str]:
@@ -142,10 +121,16 @@ def _build(
 
 
 def _spelt_twice(hierarchy: Hierarchy) -> tuple[str, str] | None:
-    """A slip in a parent's name would cut a branch in two. Short codes may differ in case on purpose."""
-    leaves, first = set(hierarchy.leaves), dict[str, int]()
-    for label, name in enumerate(hierarchy.names):
-        other = first.setdefault(unicodedata.normalize("NFKC", name).casefold().rstrip("."), label)
+    """A slip in a parent's name would cut a branch in two. Short codes may differ in case on purpose.
+
+    So may a full stop or the form of a character, where each label has a place of its own.
+    """
+    names, parents, leaves = hierarchy.names, hierarchy.parents, set(hierarchy.leaves)
+    first: dict[str, int] = {}
+    for label, name in enumerate(names):
+        other = first.setdefault(unicodedata.normalize("NFKC", name).casefold().removesuffix("."), label)
         if other != label and not {other, label} <= leaves and len(name.rpartition("/")[2]) > 2:
-            return hierarchy.names[other], name
+            placed = parents[label] and parents[other] and parents[label] != parents[other]
+            if not placed or name.casefold() == names[other].casefold():
+                return names[other], name
     return None
