@@ -82,7 +82,7 @@ def _parent_names(edges: list[Any]) -> dict[str, Sequence[str]]:
         wrong = next(edge for edge in edges if isinstance(edge, str) or len(edge) != 2)
         raise ValueError(f"edges must be (parent, child) pairs, got {wrong!r}")
     above: dict[Any, Sequence[str]] = dict.fromkeys(chain.from_iterable(edges), ())
-    if None in above or clean_all(written := list(above)) != written:
+    if None in above or clean_all(written := list(above)) is not written:
         return _parent_names(
             [("" if parent is None else clean(parent), clean(child)) for parent, child in edges]
         )
@@ -106,8 +106,8 @@ def clean(name: object) -> str:
 
 
 def clean_all(names: list[str]) -> list[str]:
-    """`clean` for each name. One look at them all tells the usual case, in which none changes."""
-    if set(map(type, names)) == {str} and clean_name(joined := " ".join(filter(None, names))) == joined:
+    """`clean` for each name. If one look at them all shows that none changes, `names` is returned."""
+    if set(map(type, names)) <= {str} and clean_name(joined := " ".join(filter(None, names))) == joined:
         return names
     return list(map(clean, names))
 

@@ -13,19 +13,20 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from .ancestors import closed_keys
+
 if TYPE_CHECKING:
     from .hierarchy import Hierarchy
 
 Integers = NDArray[np.int64]
 
 MAX_DENSE_CELLS = 2**33
-_KEYS_AT_ONCE = 1 << 16
 
 
 def closed_rows(hierarchy: Hierarchy, labels: Any) -> tuple[Integers, Integers]:
     """The offsets and columns of `Hierarchy.label_rows`."""
     keys, rows = _keys(hierarchy, labels)
-    keys = np.concatenate([keys[:0], *map(np.sort, _with_ancestors(hierarchy, keys))])
+    keys = np.concatenate([keys[:0], *map(np.sort, closed_keys(keys, hierarchy._links))])
     return np.searchsorted(keys, np.arange(rows + 1) * len(hierarchy)), keys % len(hierarchy)
 
 
@@ -42,40 +43,17 @@ def indicators(hierarchy: Hierarchy, keys: Integers, rows: int) -> NDArray[np.bo
             "dense indicators: work on fewer rows at a time, or fit on names or a sparse matrix"
         )
     dense = np.zeros((rows, len(hierarchy)), dtype=np.bool_)
-    for closed in _with_ancestors(hierarchy, keys):
+    for closed in closed_keys(keys, hierarchy._links):
         dense.reshape(-1)[closed] = True
     return dense
-
-
-def frame_columns(hierarchy: Hierarchy, values: Any) -> list[int] | None:
-    """The label of each column of a DataFrame, or None for anything whose columns have no names."""
-    if not hasattr(values, "columns") or not all(isinstance(name, str) for name in values.columns):
-        return None
-    labels: dict[int, str] = {}
-    for name in values.columns:
-        if (label := hierarchy.index(name)) in labels:
-            raise ValueError(f"the columns {labels[label]!r} and {name!r} are one label: keep one of them")
-        labels[label] = name
-    return list(labels)
-
-
-def _with_ancestors(hierarchy: Hierarchy, keys: Integers) -> Iterator[Integers]:
-    """The distinct keys and their ancestors', in unsorted pieces of whole rows. Each overwrites the last."""
-    from .ancestors import climb
-
-    links, done = hierarchy._links, 0
-    last_row, closed = np.full(len(hierarchy), -1), np.empty(len(hierarchy) + _KEYS_AT_ONCE, np.int64)
-    while done < len(keys):
-        done, size = climb(keys, done, links.first_edge, links.parents, last_row, closed)
-        yield closed[:size]
 
 
 def _keys(hierarchy: Hierarchy, labels: Any) -> tuple[Integers, int]:
     """The keys with their rows in order, and the number of rows."""
     if isinstance(labels, str | dict) or not isinstance(labels, Iterable):
         raise TypeError(f"labels must hold names or indicators for each row, got {labels!r:.60}")
-    if named := frame_columns(hierarchy, labels):
-        columns = np.array(named)
+    if hasattr(labels, "columns") and all(isinstance(name, str) for name in labels.columns):
+        columns = np.fromiter(map(hierarchy.index, labels.columns), np.int64)
         keys, rows = _indicator_keys(np.asarray(labels, dtype=np.float32), len(columns))
         return keys // len(columns) * len(hierarchy) + columns[keys % len(columns)], rows
     if isinstance(labels, torch.Tensor) or hasattr(labels, "tocoo"):

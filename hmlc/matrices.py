@@ -1,4 +1,4 @@
-"""Truth, scores and predictions as (N, L) tensors. DataFrames are matched by name, not by position."""
+"""Truth, scores and predictions as (N, L) tensors. DataFrames are matched by name where they can be."""
 
 import math
 from collections.abc import Callable
@@ -10,7 +10,6 @@ from torch import Tensor
 from pcanet_torch.model import as_tensor
 
 from .hierarchy import Hierarchy
-from .labels import frame_columns
 
 
 def as_matrix(values: Any, name: str) -> Tensor:
@@ -55,13 +54,16 @@ def paired(
 
 
 def in_order(values: Any, hierarchy: Hierarchy) -> Any:
-    """A DataFrame with its columns in the order of `hierarchy.names`. What needs no change is returned."""
-    labels = frame_columns(hierarchy, values)
-    if labels is None or labels == list(range(len(hierarchy))):
+    """A DataFrame with its columns in the order of `hierarchy.names`, unless no label is out of place."""
+    names = list(getattr(values, "columns", ()))
+    labels = [hierarchy.index(name) if name in hierarchy else None for name in names]
+    if all(label in (column, None) for column, label in enumerate(labels)):
         return values
     if missing := set(range(len(hierarchy))).difference(labels):
         raise ValueError(f"the DataFrame has no column for the label {hierarchy.names[min(missing)]!r}")
-    return values[[name for _, name in sorted(zip(labels, values.columns, strict=True))]]
+    if len(names) > len(hierarchy):
+        raise ValueError(f"the DataFrame has {len(names)} columns for {len(hierarchy)} labels: keep one each")
+    return values[[name for _, name in sorted(zip(labels, names, strict=True))]]
 
 
 def check_width(matrix: Tensor, hierarchy: Hierarchy) -> None:
@@ -97,13 +99,16 @@ def _matched(truth: Any, other: Any, hierarchy: Hierarchy | None) -> Any:
     own, wanted = list(truth.columns), list(other.columns)
     if _is_permutation(own, wanted):
         return truth[wanted]
-    if own == wanted or hierarchy is not None or _is_count(own) or _is_count(wanted):
-        return truth
-    odd = min(set(own) ^ set(wanted) or (name for name in own if own.count(name) > 1), key=str, default="")
-    raise ValueError(
-        f"the truth and the prediction must name the same columns once each, but differ in {odd!r}: "
-        "rename them, or pass .to_numpy() to match them by position"
-    )
+    if hierarchy is None and not _is_count(own) and not _is_count(wanted):
+        own, wanted = ([str(name).rpartition("/")[2].casefold() for name in side] for side in (own, wanted))
+        shared = set(own) & set(wanted)
+        for pair in zip(own, wanted, strict=False):
+            if pair[0] != pair[1] and not shared.isdisjoint(pair):
+                raise ValueError(
+                    f"the truth has the column {pair[0]!r} where the prediction has {pair[1]!r}: give both "
+                    "the same names, once each, or pass .to_numpy() to match them by position"
+                )
+    return truth
 
 
 def _is_permutation(names: list[Any], others: list[Any]) -> bool:

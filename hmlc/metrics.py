@@ -111,10 +111,8 @@ def scores_at_k(truth: Any, scores: Any, k: int = 5) -> PrecisionRecall:
     given, width = top_labels(scores, k)[1], truth.shape[1]
     labels = given.masked_select(truth.gather(1, given)), given.view(-1), true_cells(truth) % width
     counts = torch.stack([listed.bincount(minlength=width) for listed in labels]).double()
-    sums = (counts[0] / counts[1:].clamp(min=1)).sum(
-        1
-    )  # of hits over the labels given, and over those wanted
-    return _with_f1(*(sums / counts[2].count_nonzero()).tolist())
+    shares = counts[0] / counts[1:].clamp(min=1)  # of hits among the labels given, and among those wanted
+    return _with_f1(*(shares.sum(1) / counts[2].count_nonzero()).tolist())
 
 
 def scored_labels(hierarchy: Hierarchy, leaves: bool = False) -> Tensor:

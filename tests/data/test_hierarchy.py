@@ -1,5 +1,6 @@
 import json
 import pickle
+import sys
 
 import networkx
 import numpy as np
@@ -81,6 +82,16 @@ def test_many_rows_are_closed_in_pieces():
     assert np.array_equal(SCENE.encode(leaves), np.stack([sea | sky, sea, sea, sky], 1))
 
 
+def test_a_few_labels_are_encoded_without_loading_numba(monkeypatch):
+    monkeypatch.delitem(sys.modules, "numba", raising=False)
+    monkeypatch.delattr("hmlc.ancestors.loop")
+    assert DIAMOND.decode(DIAMOND.encode([["d"], [], ["b", "a"]])) == [list(DIAMOND.names), [], ["a", "b"]]
+
+
+def test_names_from_an_array_become_plain_strings():
+    assert set(map(type, Hierarchy.from_edges(np.array([["a", "b"]])).names)) == {str}
+
+
 def test_a_whole_name_wins_over_a_bare_one():
     h = Hierarchy.from_paths(["1/2", "2/3", "4/3", "4/5"])
     assert h.names[h.index("2")] == "2"
@@ -156,15 +167,14 @@ def test_edge_files(tmp_path, text):
         ("a/b\n\na//c\n", "h.txt, line 3: .* empty part"),
         ("bird/owl\nBird/tit\n", "h.txt, line 2: 'Bird' is also written 'bird'"),
         ("bird,owl\nbird.,tit\n", "line 2: 'bird.' is also written 'bird'"),
-        ("Seaside\nlabel\nsea\nsky\n", "may be a title"),
+        ("a/bird/owl\na/\uff42ird/tit\n", "line 2: .* is also written 'a/bird'"),
         ("My concepts\nby Ann\n\na/b\n", "h.txt, line 1: 'My concepts' may be a title or a label"),
         ("black and white\n\na,b\n", "h.txt, line 1: .* may be a title or a label"),
         ("My concepts\na/b\n", "line 1: 'My concepts' may be a title"),
-        ("Corel\n\na\na/b\n", "line 1: 'Corel' may be a title"),
         ("Leaves of Kew\n=====\noak\nelm\n", "may be a title"),
         ("Exported 01/02/2024\na/b\n", "may be a title"),
         ("Our labels, May 2024\na,b\na,c\n", "may be a title"),
-        ("Animals and plants\nby Ann\na,b\n", "may be a title"),
+        ("Seen in Kew:\na,b\n", "may be a title"),
         ("a,b\nb,a\n", "h.txt: .* cycle"),
         ("\n", "h.txt: .* at least one"),
     ],
@@ -181,7 +191,12 @@ def test_bad_files(tmp_path, text, message):
         ("Labels\nsea\npath\n", ("sea", "path")),
         ("still life\nsea\n", ("still life", "sea")),
         ("still life\n\nstill life/fruit\n", ("still life", "still life/fruit")),
-        ("animal\nsea/wave\n", ("animal", "sea", "sea/wave")),
+        ("still life\nsea/wave\n", ("still life", "sea", "sea/wave")),
+        ("Paris 2024\nsea,wave\n", ("Paris 2024", "sea", "wave")),
+        ("people\n\nsea/wave\nsea\n", ("people", "sea", "sea/wave")),
+        ("Wine labels/red\nsea\n", ("Wine labels", "Wine labels/red", "sea")),
+        ("+\n+++\n-----\n*****\n", ("+", "+++", "*****")),
+        ("rite,Mass\nMass,low\nstate,Mass.\n", ("rite", "Mass", "low", "state", "Mass.")),
         ("a\n\nb\n\nc/d\n", ("a", "b", "c", "c/d")),
         ("Still life\nBlack bear\n", ("Still life", "Black bear")),
         ("path\nStill life\na/b\n", ("Still life", "a", "a/b")),

@@ -186,7 +186,12 @@ def test_frames_are_matched_by_name():
         assert figure(shuffled, scored) == figure(truth, scores)
     assert torch.equal(metrics.eer(shuffled, scored, None), metrics.eer(truth, scores, None))
     assert torch.equal(choose_thresholds(shuffled, scored, True), choose_thresholds(truth, scores, True))
-    assert metrics.auc(true, pd.DataFrame(scores)) == metrics.auc(truth, scores)
+    for names in None, ["p0", "p1", "p2"], ["a", "a/b", "other"]:
+        renamed = pd.DataFrame(scores, columns=names)
+        assert metrics.auc(true, renamed) == metrics.auc(truth, scores)
+        assert torch.equal(decide(renamed, h), decide(scores, h))
+    twice = pd.Series(["b, c", "c, b", "c"]).str.get_dummies(",")
+    assert torch.equal(h.encode(twice), h.encode(["b@c", "b@c", "c"]))
     scored = scored[["b", "c", "a"]]
     for figure in metrics.hierarchical_scores, metrics.ontology_score:
         assert (
@@ -198,9 +203,9 @@ def test_frames_are_matched_by_name():
     assert agreed == metrics.ontology_score(truth, scores > 0.5, h, agreement=[1, 0.5, 0])
     assert torch.equal(decide(scored, h), decide(scores, h))
     for call, message in (
-        (lambda: metrics.auc(true, scored.rename(columns={"c": "d"})), "differ in 'c'"),
+        (lambda: metrics.auc(true, scored.rename(columns={"c": "d"})), "'a' where the prediction has 'b'"),
         (lambda: decide(scored[["a", "c"]], h), "no column for the label 'a/b'"),
-        (lambda: decide(scored.assign(**{"a/b": 0}), h), "are one label"),
+        (lambda: decide(scored.assign(**{"a/b": 0}), h), "4 columns for 3 labels"),
         (lambda: decide(scored, h, [0.1, 0.2, 0.3]), "unclear which label"),
     ):
         with pytest.raises(ValueError, match=message):
