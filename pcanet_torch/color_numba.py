@@ -33,7 +33,7 @@ _ARCTANGENT = tuple(
 
 
 def hsy(images: Tensor) -> Tensor:
-    if type(images) is not Tensor or not images.numel():
+    if not images.numel():
         return NotImplemented
     pixels = (images if images.dtype == torch.uint8 else as_float(images)).contiguous()
     out = empty(images, images.shape, torch.float32)

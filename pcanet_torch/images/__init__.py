@@ -1,8 +1,8 @@
 """Finding, decoding and resizing pictures, for both packages."""
 
 from .ahead import Failure, read_ahead, unreadable
-from .decoding import FORMATS, load_image, open_image, to_tensor
-from .resizing import planes, resize, stretch
+from .decoding import FORMATS, load_image, open_image, planes, to_tensor
+from .resizing import stretch
 from .sources import ImageSource, image_name, is_image_name, list_images, walk_files
 
 __all__ = [
@@ -16,7 +16,6 @@ __all__ = [
     "open_image",
     "planes",
     "read_ahead",
-    "resize",
     "stretch",
     "to_tensor",
     "unreadable",

@@ -10,7 +10,6 @@ import torch
 from PIL import ExifTags, Image, UnidentifiedImageError
 from torch import Tensor
 
-from .resizing import planes
 from .sources import ImageSource
 
 MAX_PIXELS = 160_000_000
@@ -60,9 +59,17 @@ def open_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
         raise ValueError(f"{name or 'PIL image'}: {_reason(error)}") from error
 
 
+def planes(image: Image.Image, size: tuple[int, int] | None = None) -> np.ndarray:
+    """An image from `open_image` as (1 or 3, H, W) bytes, stretched to `size` (rows, columns) if given."""
+    if size and size[::-1] != image.size:
+        image = image.resize(size[::-1], Image.Resampling.BILINEAR)
+    bands = bytearray().join([image.tobytes("raw", band) for band in image.getbands()])
+    return np.frombuffer(bands, np.uint8).reshape(-1, image.height, image.width)
+
+
 def to_tensor(image: Image.Image, size: tuple[int, int] | None = None) -> Tensor:
-    """An image from `open_image` as (3, H, W) uint8, stretched to `size` (rows, columns) if that is given."""
-    pixels = planes(image, size[::-1] if size else image.size)
+    """Like `planes`, but a tensor, and always RGB."""
+    pixels = planes(image, size)
     return torch.from_numpy(pixels if len(pixels) == 3 else pixels.repeat(3, 0))
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from ..images import ImageSource, open_image, planes, resize
+from ..images import ImageSource, open_image, planes
 
 _SURVEY = 96  # the leaf is looked for in a copy with about this many pixels on its longer side
 _TOLERANCE = 24  # grey levels by which a plain background may vary
@@ -28,7 +28,7 @@ def find_leaf(image: Image.Image) -> Leaf | None:
     from scipy import ndimage
 
     small = image.reduce(max(1, max(image.size) // _SURVEY))
-    pixels = planes(small, small.size).astype(np.int16)
+    pixels = planes(small).astype(np.int16)
     background = np.median(_border(pixels), axis=1).astype(np.int16)
     distance = np.abs(pixels - background[:, None, None]).max(axis=0)
     if np.mean(_border(distance) <= _TOLERANCE) < _PLAIN_SHARE:
@@ -49,7 +49,7 @@ def frame_leaf(source: ImageSource, size: int, upright: bool = False) -> Image.I
     image = open_image(source, size)
     leaf = find_leaf(image)
     if leaf is None:
-        return resize(image, (size, size))
+        return image.resize((size, size), Image.Resampling.BILINEAR)
     if upright:
         turned = image.reduce(1 + max(image.size) // (8 * size))  # a long strip would turn into a vast square
         turned = turned.rotate(_tilt(leaf.mask), Image.Resampling.BICUBIC, True, fillcolor=leaf.background)
@@ -63,7 +63,7 @@ def frame_leaf(source: ImageSource, size: int, upright: bool = False) -> Image.I
     start = np.ceil(-corner * size / side).clip(0, size - 1).astype(int)
     stop = np.floor((image.size - corner) * size / side).clip(start + 1, size).astype(int)
     box = (corner + np.stack([start, stop]) * side / size).clip(0, image.size)
-    part = resize(image, tuple(stop - start), tuple(box.flat))
+    part = image.resize(tuple(stop - start), Image.Resampling.BILINEAR, tuple(box.flat))
     frame = Image.new(image.mode, (size, size), leaf.background)
     frame.paste(part, tuple(start))
     return frame

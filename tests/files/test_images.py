@@ -6,13 +6,11 @@ import time
 import zlib
 
 import numpy as np
-import PIL
 import pytest
 import torch
 from PIL import Image
 
-from pcanet_torch import use_backend
-from pcanet_torch.images import list_images, load_image, open_image, planes, read_ahead, stretch, unreadable
+from pcanet_torch.images import list_images, load_image, open_image, read_ahead, stretch, unreadable
 
 GREY = (np.add.outer(np.arange(24) * 3, np.arange(40) * 4) % 256).astype(np.uint8)
 COLOR = np.stack([GREY, GREY[::-1], 255 - GREY], axis=2)
@@ -89,22 +87,12 @@ def test_reduced_decoding_agrees_between_jpeg_and_png(tmp_path):
     assert np.abs(np.asarray(jpeg, int) - np.asarray(png, int)).mean() < 1.5
     assert load_image(large, longest=50).shape == (3, 30, 50)
     assert load_image(large, size=(7, 9)).shape == (3, 7, 9)
-    with pytest.raises(ValueError, match="1 or more"):
-        load_image(large, size=(0, 9))
 
 
-def test_resizing_gives_pillows_bytes():
-    draw = np.random.default_rng(0)
-    for case in range(300):
-        width, height, *size = (int(2**power) for power in draw.uniform(0, 8.5, 4))
-        image = Image.fromarray(draw.integers(0, 256, (height, width, 3)[: 2 + case % 2], np.uint8))
-        box = tuple(np.sort(draw.uniform(0, image.size, (2, 2)), 0).flat) if case % 3 else None
-        size = size if case % 5 else [width, size[1]] if case % 4 else [size[0], height]
-        with use_backend("torch"):
-            expected = planes(image, size, box)
-        # Where the height shrinks, which direction goes first depends on Pillow's release.
-        allowed = height > size[1] and int(PIL.__version__.partition(".")[0]) < 13
-        assert np.abs(planes(image, size, box) - expected.astype(int)).max() <= allowed, case
+@pytest.mark.parametrize("pixels", [GREY, COLOR])
+def test_a_resized_picture_has_pillows_bytes(pixels):
+    expected = Image.fromarray(pixels).resize((9, 31), Image.Resampling.BILINEAR).convert("RGB")
+    assert np.array_equal(load_image(pixels, size=(31, 9)).permute(1, 2, 0), expected)
 
 
 @pytest.mark.parametrize("shape", [(2, 3, 97, 211), (1, 1, 1, 5), (3, 1, 700, 40)])
