@@ -115,6 +115,7 @@ def test_numba_matches_the_definition_at_any_shape(data):
         sizes(range(1, 10)),
         data.draw(st.sampled_from([0, 0.3, 0.5])),
         data.draw(st.booleans()),
+        data.draw(st.none() | st.lists(st.integers(1, 6), min_size=1, max_size=3)),
     )
     images = random_images(2, net.in_channels, *sizes(range(9, 70)))
     moment = net.fit(images).stages[0].moment

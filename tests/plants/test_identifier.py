@@ -12,7 +12,7 @@ from plant_cases import LOBES, SMALL, leaf, photos, write_folders
 import pcanet_torch
 from pcanet_torch import LinearSVM, PCANet, PlantIdentifier
 from pcanet_torch.modelfile import ModelFile
-from pcanet_torch.plants import Photo, evaluate, storage
+from pcanet_torch.plants import Photo, evaluate, identifier, storage
 
 ORGANS = ("Leaf", "Flower")
 QUERIES = photos([7], ORGANS)
@@ -65,6 +65,24 @@ def test_unknown_and_untrained_organs_are_judged_from_the_picture(model, device)
     with pytest.warns(UserWarning, match=r"'Flowr' .*did you mean 'Flower'"):
         assert best(model.identify([photo.image for photo in QUERIES], organ="Flowr")) == truth
     assert model.identify(QUERIES[0].image, organ="stem") == [[("Salix alba", 1.0)]]
+
+
+def test_each_photo_of_a_mixed_list_is_scored_by_its_organ_or_by_all(model, device, monkeypatch):
+    model = copy.deepcopy(model).to(device)
+    model.models[-1].sharpness = 2.3  # sure of some photos, and in doubt about others
+    images = [photo.image for photo in QUERIES]
+    by_organ = torch.stack([model(images, organ) for organ in model.organs_], 1)
+    pictures = torch.from_numpy(np.stack([SMALL.picture(image, False) for image in images]))
+    shares = model.models[-1](pictures.to(device))
+    shares[shares < 0.01 * shares.amax(1, keepdim=True)] = 0
+    assert 1 < (shares > 0).sum() / len(images) < 3
+    mixed = (shares[:, :, None] * by_organ).sum(1) / shares.sum(1, keepdim=True)
+    expected = torch.cat([by_organ, mixed[:, None]], 1).flatten(0, 1)
+    listed = [Photo(image, organ=organ) for image in images for organ in (*model.organs_, "")]
+    monkeypatch.setattr(identifier, "batch_size", lambda device: 4)
+    scores, failures = model.scores([*listed[:5], Photo("missing.jpg"), *listed[5:]])
+    assert [failure.row for failure in failures] == [5] and not scores[5].any()
+    torch.testing.assert_close(torch.cat([scores[:5], scores[6:]]), expected)
 
 
 @pytest.mark.parametrize("fusion", ["borda", "mean"])
