@@ -25,8 +25,8 @@ class Ballots(NamedTuple):
 
     Attributes:
         words: The first `BITS` bits of each member's ballot, then the next of each, and so on.
-        columns: (columns, 6) for those on the ballot: their first bit, their place in the window, N, P, whether
-            they have gaps, and by how much their codes were moved towards 0.
+        columns: (columns, 6) for those on the ballot: their first bit, their place in the window, N, P,
+            whether they have gaps, and by how much their codes were moved towards 0.
         by_set, by_label, scores: Blocks. `by_label` is 0 between uses.
     """
 
@@ -45,7 +45,7 @@ def ballot_space(table: Table) -> Ballots:
 
 
 @inner
-def test_count(negatives: int, positives: int, gaps: int) -> int:
+def count_tests(negatives: int, positives: int, gaps: int) -> int:
     return (negatives + positives << gaps) + gaps
 
 
@@ -63,9 +63,9 @@ def votes(code: int, negatives: int, positives: int, gaps: int) -> int:
 
 @inner
 def enter(space: Ballots, rows: int, count: int, end: int, column: tuple[int, int, int, int, int]) -> int:
-    """Put a column after `count` others, which `end` at that bit. Return its first bit, or -1 without room."""
+    """Put a column after `count` others, which `end` at that bit. Return its first bit, or -1 if full."""
     place, negatives, positives, gaps, inset = column
-    if (end & BITS - 1) + test_count(negatives, positives, gaps) > BITS:
+    if (end & BITS - 1) + count_tests(negatives, positives, gaps) > BITS:
         end += -end & BITS - 1
     if end & BITS - 1 == 0:
         if ((end >> 6) + 1) * rows > len(space.words):
@@ -116,7 +116,7 @@ def count_ballots(
 
 
 @inner
-def test_at(space: Ballots, count: int, bit: int) -> tuple[int, int, bool]:
+def read_bit(space: Ballots, count: int, bit: int) -> tuple[int, int, bool]:
     """The place of a bit's column, the highest code that goes left, and whether missing values do."""
     while space.columns[count - 1, FIRST_BIT] > bit:
         count -= 1

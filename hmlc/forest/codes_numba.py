@@ -46,7 +46,7 @@ def _make_keys(bits: Array, keys: Array) -> None:
 
 @loop
 def _number(keys: Array, codes: Array, values: Array, zeros: Array, gaps: Array, varying: Array) -> int:
-    """Fill in the columns, with each one's values below 0 and in all as `zeros`. Return how many there are."""
+    """Fill in the columns. `zeros` gets how many values each has below 0, and in all. Return the total."""
     height, filled = codes.shape[1], 0
     for column in range(len(keys)):
         own, below, step = keys[column], 0, 0

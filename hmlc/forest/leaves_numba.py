@@ -1,10 +1,12 @@
 """The twin of `leaves.label_shares`."""
 
+from functools import partial
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from pcanet_torch.threads import parallel_ranges
+from pcanet_torch.threads import parallel_map, parallel_ranges
 
 from .loops_numba import BUCKETS, LOW, Array, Labels, at, kept, label_arrays, label_range, loop, sort_keys
 from .members_numba import WEIGHT, Node, load_node, node_space, unload_node
@@ -20,22 +22,36 @@ def label_shares(table: Table, bag: Tensor, leaves: Tensor) -> tuple[Tensor, Ten
     labels, slots, spans = kept(label_arrays, table), bag.numpy(), leaves.numpy()
     width, lengths = len(table.label_weights), np.empty(len(spans), np.int32)
 
-    def work(start: int, stop: int) -> Array:
-        cells = np.empty((2, _cell_count(labels, slots[spans[start, 0] : spans[stop - 1, 1]])), np.int32)
-        spaces = node_space(table), *np.empty((2, width), np.int64), np.empty(BUCKETS, np.int32)
-        return cells[:, : _shares(labels, slots, spans[start:stop], lengths[start:stop], cells, *spaces)]
+    # Each piece fills its own part of one list, and the gaps are closed afterwards.
+    parts = parallel_ranges(partial(_room, labels, slots, spans), len(spans), _LEAVES_PER_PIECE)
+    firsts = np.cumsum([0, *(room for _, _, room in parts)])
+    held, shares = np.empty(firsts[-1], np.int32), np.empty(firsts[-1], np.int32)
 
-    cells = torch.from_numpy(np.concatenate(parallel_ranges(work, len(spans), _LEAVES_PER_PIECE), axis=1))
-    return torch.from_numpy(lengths), cells[0], cells[1]
+    def work(part: int) -> int:
+        run, first = slice(*parts[part][:2]), firsts[part]
+        spaces = node_space(table), *np.empty((2, width), np.int64), np.empty(BUCKETS, np.int32)
+        return _shares(labels, slots, spans[run], lengths[run], held[first:], shares[first:], *spaces)
+
+    counts = parallel_map(work, range(len(parts)))
+    for cells in held, shares:
+        for first, count, end in zip(firsts, counts, np.cumsum(counts), strict=False):
+            cells[end - count : end] = cells[first : first + count]
+        cells.resize(sum(counts), refcheck=False)
+    return torch.from_numpy(lengths), torch.from_numpy(held), torch.from_numpy(shares)
 
 
 @loop
-def _cell_count(labels: Labels, slots: Array) -> int:
-    count = 0
-    for slot in range(len(slots)):
-        start, stop = label_range(labels.spans[np.uint32(slots[slot, 0])])
-        count += stop - start
-    return count
+def _room(labels: Labels, bag: Array, leaves: Array, start: int, stop: int) -> tuple[int, int, int]:
+    """Return `start`, `stop`, and the most labels that those leaves can list."""
+    room = 0
+    for leaf in range(start, stop):
+        cells, last = 0, -1
+        for slot in range(leaves[leaf, 0], leaves[leaf, 1]):
+            span = labels.spans[np.uint32(bag[at(slot), 0])]
+            first, end = label_range(span)
+            cells, last = cells + (end - first) * (span != last), span
+        room += min(cells, len(labels.weights))
+    return start, stop, room
 
 
 @loop
@@ -44,7 +60,8 @@ def _shares(
     bag: Array,
     leaves: Array,
     lengths: Array,
-    cells: Array,
+    held: Array,
+    shares: Array,
     node: Node,
     keys: Array,
     spare: Array,
@@ -64,6 +81,6 @@ def _shares(
         unsorted = totals.labels if totals.sets > 1 else 0
         ordered = sort_keys(keys, spare, unsorted, buckets)[0]
         for i in range(totals.labels):
-            cells[0, at(filled + i)], cells[1, at(filled + i)] = ordered[i] >> 32, ordered[i] & LOW
+            held[at(filled + i)], shares[at(filled + i)] = ordered[i] >> 32, ordered[i] & LOW
         lengths[leaf], filled = totals.labels, filled + totals.labels
     return filled

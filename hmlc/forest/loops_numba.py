@@ -122,19 +122,19 @@ def over_nodes(function: Callable[[int, Array], None], nodes: Array, steps_per_r
 
 @inner
 def next_node(queue: Array, index: int) -> int:
-    """The node that this thread takes after `index`, or after -1. `queue` counts runs, and has their log size."""
+    """This thread's node after `index`, or after -1. `queue` is the next run and log₂ of its size."""
     return index + 1 if index + 1 & (1 << queue[1]) - 1 else take_turn(queue) << queue[1]
 
 
 @inner
-def window_of(orders: Array, key: int, skipped: int) -> tuple[int, int]:
+def window_of(orders: Array, key: int, skipped: int) -> tuple[Any, Any]:
     """A node's shuffle, and where its window starts in it."""
     turns = np.int64(np.uint32(key) // np.uint32(len(orders)))
     return key - turns * len(orders), np.int64(at(turns + skipped) % at(orders.shape[1]))
 
 
 @inner
-def column_at(orders: Array, order: int, position: int) -> int:
+def column_at(orders: Array, order: int, position: int) -> Any:
     return np.int64(orders[at(order), at(position - orders.shape[1] * (position >= orders.shape[1]))])
 
 

@@ -22,7 +22,7 @@ class Node(NamedTuple):
         sets: (sets + 1, 4): a set's span of labels, and where its members, weight and pairs end. Row 0 is 0.
         set_of: Each member's set, counted from 1.
         pairs: set << 32 | label, for each label of each set.
-        tallies: (labels, 3): a label's weight in the node and its rows, both 0 between nodes, and its counter.
+        tallies: (labels, 3): a label's weight and rows in the node, both 0 between nodes, and its counter.
         seen: The labels of the node.
     """
 

@@ -7,6 +7,7 @@ from torch import Tensor
 from .codes import FAR, MISSING
 from .loops_numba import Array, Codes, at, code_arrays, derive, inner, kept, loop, next_node, over_nodes
 from .table import Table
+from .vectors_numba import keep_loops_rolled
 
 _BLOCK = 64
 
@@ -46,6 +47,7 @@ def _partition(
     found: Array,
     queue: Array,
 ) -> None:
+    keep_loops_rolled()
     node = next_node(queue, -1)
     while node < len(nodes):
         column, cut, missing_left = tests[node, 0], tests[node, 1], tests[node, 2] > 0
@@ -80,6 +82,7 @@ def _partition(
 @inner
 def _look_up(codes: Codes, slots: Array, column: int, found: Array) -> None:
     """Put the slots' codes in `found[0]`. Their binary searches go in step, to wait for memory together."""
+    keep_loops_rolled()
     cells, offsets, columns, height = codes
     if not len(offsets):
         for i in range(len(slots)):

@@ -12,7 +12,7 @@ from .matrix import Matrix
 from .projections import Projections
 from .trees import COLUMN, LEFT, MISSING_TO, RIGHT, SUBSET, WHOLE, Trees
 
-_CELLS_AT_ONCE = 1 << 23
+_CELLS_AT_ONCE = 1 << 21
 
 
 class Predictor(NamedTuple):
@@ -46,7 +46,7 @@ class Predictor(NamedTuple):
         if not torch.compiler.is_compiling():
             per_tree = 1 if compiler_for(self.trees.roots.device) else 16 + 8 * self.longest
             per_row = len(self.trees.roots) * per_tree + 8 * self.width + 2 * self.projections.width
-            most = max((_CELLS_AT_ONCE << (0 if features.cells.is_cpu else 5)) // per_row, 1)
+            most = max((_CELLS_AT_ONCE << (0 if features.cells.is_cpu else 7)) // per_row, 1)
             if features.height > most:
                 scores = features.cells.new_empty(features.height, self.width)
                 for start in range(0, features.height, most):

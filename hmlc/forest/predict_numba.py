@@ -29,7 +29,7 @@ def find_leaves(
 ) -> Tensor:
     leaves = np.empty((len(cells) if offsets is None else len(offsets) - 1, len(roots)), np.int32)
     features = cells.numpy().ravel(), *compressed_rows(offsets, columns), width
-    trees = [part.contiguous().numpy() for part in (roots, splits, thresholds, subsets)]
+    trees = [part.contiguous().numpy() for part in (roots, splits.flatten(), thresholds, subsets)]
 
     def work(start: int, stop: int) -> None:
         block = min(stop - start, _WALKS_AT_ONCE, stop if offsets is None else max(_SPREAD_CELLS // width, 1))
@@ -68,7 +68,7 @@ def _find(
     origins: Array,
     reached: Array,
 ) -> None:
-    """Rows go a `block` at a time, through as many trees as there is room for. Sparse ones are `spread` out."""
+    """Rows go a `block` at a time, through as many trees as fit. Sparse ones are `spread` out first."""
     together = len(walks) // block
     for first in range(start, stop, block):
         rows = min(block, stop - first)
@@ -112,13 +112,14 @@ def _step(
     kept = 0
     for i in range(len(walks)):
         number, split = at(walks[i]) >> at(32), at(walks[i] & LOW)
-        value = values[at(origins[number] + splits[split, COLUMN])]
+        row = split * at(SUBSET + 1)
+        value = values[at(origins[number] + splits[row + at(COLUMN)])]
         side = LEFT + (value > thresholds[split])
-        if len(subsets) and splits[split, SUBSET] >= 0:
+        if len(subsets) and splits[row + at(SUBSET)] >= 0:
             known = 0 <= value < 8 * subsets.shape[1] and value == int(value)
-            inside = known and subsets[splits[split, SUBSET], int(value) >> 3] >> (int(value) & 7) & 1
+            inside = known and subsets[splits[row + at(SUBSET)], int(value) >> 3] >> (int(value) & 7) & 1
             side = LEFT if inside else RIGHT
-        reached[number] = link = splits[split, at(MISSING_TO if value != value else side)]
+        reached[number] = link = splits[row + at(MISSING_TO if value != value else side)]
         walks[at(kept)] = np.int64(number) << 32 | link
         kept += link >= 0
     return kept

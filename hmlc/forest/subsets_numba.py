@@ -47,7 +47,7 @@ _NEVER = 1 << 30
 
 
 class _Space(NamedTuple):
-    """`cells` are label << 32 | weight, for each label of each group. `counts` and `side` are 0 between uses."""
+    """`cells` are label << 32 | weight, group after group. `counts` and `side` are 0 between uses."""
 
     values: Array
     ordered: Array
@@ -59,7 +59,8 @@ class _Space(NamedTuple):
 
 def _space(table: Table) -> _Space:
     return _Space(
-        *np.empty((2, table.codes.height), np.int64),
+        np.empty(table.codes.height, np.int64),
+        np.empty(table.codes.height, np.int64),
         np.empty((table.categories + 1, _JOINED + 1), np.int64),
         np.zeros(table.categories + 1, np.int64),
         np.empty(len(table.labels) + 1, np.int64),

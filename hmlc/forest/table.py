@@ -14,7 +14,7 @@ from .matrix import Matrix, add_by
 MAX_CATEGORIES = 1024
 
 _SPARSE_BELOW = 0.2  # dense input with a smaller share of non-zeros is walked as sparse
-_MOVED_CELLS = 1 << 22
+_MOVED_CELLS = 1 << 20  # more sparse cells than this stay in their order, which spares a copy
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,7 +99,7 @@ def _moved(codes: Matrix, order: Tensor) -> Matrix:
     """`codes.take(order)`. Dense codes are moved in place, a few columns at a time."""
     if codes.offsets is not None:
         return codes.take(order)
-    for columns in codes.cells.T.split(1 + (_MOVED_CELLS >> 4) // len(order)):
+    for columns in codes.cells.T.split(1 + _MOVED_CELLS // 4 // len(order)):
         columns.copy_(columns.gather(1, order.expand_as(columns)))
     return codes
 

@@ -1,6 +1,6 @@
 """Blocks of eight int64 or float64 for the numba twins, in LLVM's portable vector operations.
 
-Blocks take arithmetic, bit operators and comparisons, with a block or a number on the right. Arrays are
+Blocks take `+ - * / & >> != < >=`, with a block or a number on the right. Arrays are
 contiguous and indexed flat. Nothing is checked.
 """
 
@@ -57,10 +57,8 @@ def _define(symbol: Callable[..., Any], instruction: str) -> None:
         return getattr(builder, "f" * real + instruction)(*operands)
 
 
-for _name, _instruction in {
-    **{"add": "add", "iadd": "add", "sub": "sub", "mul": "mul", "truediv": "div"},
-    **{"and_": "and_", "iand": "and_", "rshift": "ashr", "ne": "!=", "lt": "<", "ge": ">="},
-}.items():
+_ARITHMETIC = {"add": "add", "sub": "sub", "mul": "mul", "truediv": "div", "and_": "and_", "rshift": "ashr"}
+for _name, _instruction in (_ARITHMETIC | {"ne": "!=", "lt": "<", "ge": ">="}).items():
     _define(getattr(operator, _name), _instruction)
 
 
@@ -68,7 +66,7 @@ for _name, _instruction in {
 def load(typing: Any, array: Any, index: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         block = context.get_value_type(signature.return_type)
-        return builder.load(address(context, builder, array, *args, block), align=8, typ=block)
+        return builder.load(address(context, builder, array, args[0], args[1], block), align=8, typ=block)
 
     return Block(array.dtype)(array, types.intp), emit
 
@@ -76,7 +74,7 @@ def load(typing: Any, array: Any, index: Any) -> Typed:
 @intrinsic
 def store(typing: Any, array: Any, index: Any, block: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        builder.store(args[2], address(context, builder, array, *args[:2], args[2].type), align=8)
+        builder.store(args[2], address(context, builder, array, args[0], args[1], args[2].type), align=8)
 
     return types.void(array, types.intp, Block(array.dtype)), emit
 
@@ -139,18 +137,24 @@ def running(typing: Any, block: Any, before: Any) -> Typed:
     return _LONGS(_LONGS, _LONGS), emit
 
 
+def _reduced(builder: Any, name: str, block: Any, **options: Any) -> Any:
+    kind = ir.FunctionType(block.type.element, [block.type])
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.vector.reduce.{name}")
+    return builder.call(function, [block], **options)
+
+
 @intrinsic
 def highest(typing: Any, block: Any) -> Typed:
     """The largest of some float64, none of which is NaN."""
+    name = f"fmax.v{LANES}f64"
+    return types.float64(_DOUBLES), lambda _, builder, __, args: _reduced(
+        builder, name, *args, fastmath=["nnan"]
+    )
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(ir.DoubleType(), [args[0].type])
-        function = cgutils.get_or_insert_function(
-            builder.module, kind, f"llvm.vector.reduce.fmax.v{LANES}f64"
-        )
-        return builder.call(function, args, fastmath=("nnan",))
 
-    return types.float64(_DOUBLES), emit
+@intrinsic
+def total(typing: Any, block: Any) -> Typed:
+    return types.int64(_LONGS), lambda _, builder, __, args: _reduced(builder, f"add.v{LANES}i64", *args)
 
 
 @intrinsic
@@ -159,7 +163,7 @@ def count_below(typing: Any, array: Any, start: Any, bound: Any) -> Typed:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         words = ir.VectorType(_WORD, 16)
-        block = builder.load(address(context, builder, array, *args[:2], words), align=4, typ=words)
+        block = builder.load(address(context, builder, array, args[0], args[1], words), align=4, typ=words)
         below = builder.icmp_signed("<", block, repeated(builder, args[2], 16))
         return builder.zext(builder.ctpop(builder.bitcast(below, ir.IntType(16))), ir.IntType(64))
 
@@ -171,7 +175,7 @@ def prefetch(typing: Any, array: Any, index: Any) -> Typed:
     """Start loading `array[index]`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        place = address(context, builder, array, *args, ir.IntType(8))
+        place = address(context, builder, array, args[0], args[1], ir.IntType(8))
         kind = ir.FunctionType(ir.VoidType(), [place.type, _WORD, _WORD, _WORD])
         function = builder.module.declare_intrinsic("llvm.prefetch", [place.type], kind)
         builder.call(function, [place, _WORD(0), _WORD(3), _WORD(1)])
@@ -189,3 +193,9 @@ def take_turn(typing: Any, counter: Any) -> Typed:
         return builder.atomic_rmw("add", place, one, "monotonic")
 
     return types.int64(counter), emit
+
+
+@intrinsic
+def keep_loops_rolled(typing: Any) -> Typed:
+    """Have the calling function optimised for size. Unrolling costs short loops more than it saves."""
+    return types.void(), lambda context, builder, *_: builder.function.attributes.add("optsize")

@@ -31,6 +31,7 @@ class Window(NamedTuple):
 
 
 def window_space(table: Table) -> Window:
+    """Dense codes need only `grouped`, for one column, and `occupied`, which then lists every place."""
     cells, width = len(table.codes.cells) + 1, table.codes.width
     entries, grouped, ends = (np.empty(size, np.int64) for size in (cells, cells, width + 2))
     places, place_of = np.empty(cells, np.uint32), np.empty(width, np.uint32)

@@ -1,5 +1,7 @@
 """One seed gives one forest: each twin against its definition, bit for bit."""
 
+from copy import deepcopy
+
 import pytest
 import torch
 from forest_cases import NOMINAL, TREE, assert_same_forest, problem
@@ -46,6 +48,47 @@ def test_deep_trees_on_many_rows_match_the_definition(device, seed):
         defined = HMLCForest(hierarchy, 2, **settings).fit(X, Y, nominal=NOMINAL)
     given = X.to(device).to_sparse() if seed % 2 else X.to(device)
     assert_same_forest(HMLCForest(hierarchy, 2, **settings).fit(given, Y, nominal=NOMINAL), defined)
+
+
+@pytest.mark.parametrize("labels", [3, 28, 55, 150])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_columns_of_few_values_and_every_number_of_labels_match_the_definition(labels, sparse):
+    """Ballots of several words, ties between them and sweeps, and each way of counting labels."""
+    generator = torch.Generator().manual_seed(labels)
+    X = torch.randn(60, 40, generator=generator)
+    Y = (torch.rand(30, labels, generator=generator) < 0.3).repeat(2, 1)
+    X[:, 4:] = (X[:, 4:] * torch.arange(1, 37) / 6).round()
+    X[:, ::3][X[:, ::3] > 1.5] = torch.nan
+    forest = HMLCForest(Hierarchy.flat(map(str, range(labels))), 1, max_features=30, w0=1)
+    with use_backend("torch"):
+        defined = deepcopy(forest.fit(X, Y))
+    assert_same_forest(forest.fit(X.to_sparse() if sparse else X, Y), defined)
+
+
+@pytest.mark.parametrize("splitter", ["best", "random"])
+@pytest.mark.parametrize("sparse", [False, True])
+def test_ballots_that_run_out_of_room_do_not_change_the_forest(monkeypatch, splitter, sparse):
+    generator = torch.Generator().manual_seed(0)
+    X, Y = torch.randint(-1, 3, (80, 400), generator=generator).float(), problem(80)[1]
+    forest = HMLCForest(TREE, 1, max_features=None, bootstrap=False, splitter=splitter)
+    whole = deepcopy(forest.fit(X, Y))
+    monkeypatch.setattr("hmlc.forest.ballots_numba._SPARE_WORDS", 0)
+    assert_same_forest(forest.fit(X.to_sparse() if sparse else X, Y), whole)
+
+
+def test_a_dense_column_is_ranked_as_the_definition_does_it():
+    nan, tiny = torch.nan, 1e-45
+    columns = [
+        [0, -0.0, 0],
+        [nan, -nan, nan],
+        [2, 2, 2],
+        [2, nan, 2],
+        [0, nan, 0],
+        [-1, -1, -3],
+        [tiny, -tiny, 5],
+    ]
+    cells = torch.tensor(columns)
+    torch.testing.assert_close(codes.rank_dense(cells), codes.rank_dense.__wrapped__(cells), rtol=0, atol=0)
 
 
 def test_the_accurate_preset_is_the_same_everywhere(device):

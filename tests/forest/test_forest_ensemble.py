@@ -125,8 +125,10 @@ def test_importances_find_the_columns_that_matter(device, projections):
         forest.permutation_importances(X.flip(0), Y.flip(0))
 
 
+@pytest.mark.parametrize("few_columns", [0, 8])
 @pytest.mark.parametrize("sparse", [False, True])
-def test_permutation_importances_are_those_of_shuffling_each_column(sparse):
+def test_permutation_importances_are_those_of_shuffling_each_column(monkeypatch, sparse, few_columns):
+    monkeypatch.setattr("hmlc.forest.importances._FEW_COLUMNS", few_columns)
     X, Y = problem(400)
     tree = HMLCForest(TREE, 1, max_features=4, min_samples_leaf=2).fit(X[:200], Y[:200], nominal=NOMINAL)
     X, Y = X[200:], Y[200:]
