@@ -8,15 +8,18 @@ import shutil
 import statistics
 import subprocess
 import tempfile
-import time
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from hmlc import HMLCForest, metrics, read_arff
 
+from ..ceilings import timed
 from ..harness import Bench
+from ..peaks import peak, reset_peak
 
 # Trees and the smallest leaf.
 SETS = {"cellcycle_FUN": (100, 5), "cellcycle_GO": (20, 5), "ImCLEF07A": (100, 1), "church_FUN": (100, 5)}
@@ -64,25 +67,27 @@ def run(bench: Bench) -> None:
         forest = HMLCForest(train.hierarchy, trees, max_features=tried, min_samples_leaf=leaf).to(
             bench.device
         )
-        times = []
-        for _ in range(4):
-            start = time.perf_counter()
-            forest.fit(train.X, train.Y, nominal=train.nominal).thresholds_.cpu()  # waits for a GPU
-            times.append(time.perf_counter() - start)
-        seconds = statistics.median(times[1:])
+        fit = partial(forest.fit, train.X, train.Y, nominal=train.nominal)
+        before = reset_peak(bench.device)
+        times = [timed(fit, bench.device)[0] for _ in range(4)]
+        most = peak(bench.device) - before
         shape = "Tree" if train.hierarchy.paths else "DAG"
         settings = _SETTINGS.format(
             shape=shape, leaf=leaf, trees=trees, tried=tried, threads=torch.get_num_threads()
         )
-        clus_seconds, clus_auprc = _run_clus(jars[0], settings, paths)
-        bench.record(
-            case,
-            seconds=seconds,
-            clus_seconds=clus_seconds,
-            times_faster=clus_seconds / seconds,
-            pooled_auprc=metrics.pooled_auprc(test.Y, forest(test.X)),
-            clus_pooled_auprc=clus_auprc,
-        )
+        seconds, auprc = _run_clus(jars[0], settings, paths)
+        # Clus takes a 0 for the end of a path, and so has only 79 of the 96 labels of ImCLEF07A.
+        kept = [label for label, path in enumerate(train.hierarchy.names) if "0" not in path.split("/")]
+        ours = _timing(times, metrics.pooled_auprc(test.Y[:, kept], forest(test.X)[:, kept]))
+        ours["peak_mb"] = most / 1e6
+        # `compare` would charge Clus with all that its process does.
+        bench._keep(case, {"contenders": {"hmlc": ours, "Clus": _timing([seconds], auprc)}, "figures": {}})
+
+
+def _timing(times: list[float], auprc: float) -> dict[str, Any]:
+    later = times[1:] or times
+    timing = {"seconds": statistics.median(later), "spread": max(later) - min(later), "first_call": times[0]}
+    return timing | {"quality": {"pooled AUPRC": auprc}}
 
 
 def _run_clus(jar: Path, settings: str, paths: list[Path]) -> tuple[float, float]:

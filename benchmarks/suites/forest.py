@@ -1,13 +1,14 @@
-"""Fitting forests on the HMC benchmarks, beside scikit-learn at equal settings."""
+"""Fitting forests on the HMC benchmarks, beside scikit-learn and XGBoost at equal settings."""
 
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from sklearn.ensemble import RandomForestRegressor
+from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
 
 from hmlc import HMLCForest, metrics, read_arff
 
@@ -42,40 +43,87 @@ def splits(bench: Bench, case: str, names: Any = SETS) -> Iterator[tuple[str, Sp
             yield name, Split(train, read_arff(files[2], like=train))
 
 
-def peer(forest: HMLCForest, X: Any, Y: Any) -> RandomForestRegressor:
-    """scikit-learn's forest with our criterion: squared error on labels times the root of their weight."""
-    return RandomForestRegressor(
+def _scales(forest: HMLCForest) -> Any:
+    """Squared error on labels times the root of their weight is our criterion."""
+    return np.sqrt(forest.hierarchy.weights(forest.w0).numpy())
+
+
+def scikit_learn(forest: HMLCForest, X: Any, Y: Any) -> Any:
+    return (ExtraTreesRegressor if forest.splitter == "random" else RandomForestRegressor)(
         forest.n_estimators,
         max_features=forest.max_features,
         min_samples_leaf=forest.min_samples_leaf,
+        bootstrap=forest.bootstrap,
         n_jobs=torch.get_num_threads(),
         random_state=0,
-    ).fit(X, np.asarray(Y) * np.sqrt(forest.hierarchy.weights(forest.w0).numpy()))
+    ).fit(X, np.asarray(Y) * _scales(forest))
 
 
-def _quality(split: Split, model: Any) -> dict[str, float]:
+def xgboost(forest: HMLCForest, X: Any, Y: Any) -> Any:
+    """One round of parallel multi-output trees, on as many distinct rows as a bootstrap draws.
+
+    A node's histogram has columns × bins × labels cells. Few bins and one node at a time are the fastest
+    settings that we found: with the defaults, one tree on 5,000 rows and 5 labels needs gigabytes.
+    """
+    from xgboost import XGBRegressor
+
+    return XGBRegressor(
+        multi_strategy="multi_output_tree",
+        n_estimators=1,
+        num_parallel_tree=forest.n_estimators,
+        learning_rate=1,
+        reg_lambda=0,
+        max_depth=0,
+        min_child_weight=forest.min_samples_leaf,
+        subsample=0.632,
+        colsample_bynode=forest.max_features,
+        max_bin=32,
+        grow_policy="lossguide",
+        max_cached_hist_node=1,
+        n_jobs=torch.get_num_threads(),
+    ).fit(X, np.asarray(Y) * _scales(forest))
+
+
+def peers(forest: HMLCForest, X: Any, Y: Any, with_xgboost: bool) -> dict[str, Callable[[], Any]]:
+    """The fits that stand beside that of `forest`. XGBoost is too slow to join in at every size."""
+    fits = {"scikit-learn": scikit_learn}
+    if with_xgboost and find_spec("xgboost"):
+        fits["XGBoost"] = xgboost
+    return {name: partial(fit, forest, X, Y) for name, fit in fits.items()}
+
+
+def scores_of(forest: HMLCForest, X: Any, model: Any) -> Any:
+    """The label probabilities of `model`, which is one of ours or a peer of `forest`."""
     if isinstance(model, HMLCForest):
-        size, scores = sum(part.nbytes for part in model.state_dict().values()), model(split.test.X)
-    else:
-        states = [tree.tree_.__getstate__() for tree in model.estimators_]
-        size = sum(state["nodes"].nbytes + state["values"].nbytes for state in states)
-        scores = model.predict(split.test.X.numpy()) / np.sqrt(split.train.hierarchy.weights().numpy())
-    return {"micro AP": split.micro_ap(scores), "model MB": size / 1e6}
+        return model(X).cpu()
+    return torch.from_numpy(model.predict(X) / _scales(forest))
 
 
-def _fit(bench: Bench) -> None:
-    """scikit-learn has no nominal columns, so both sides take the five of seq_FUN as numbers."""
-    for name, split in splits(bench, "fit {}"):
-        (trees, leaf), data = SETS[name], split.train
+def _megabytes(model: Any) -> float:
+    if isinstance(model, HMLCForest):
+        return sum(part.nbytes for part in model.state_dict().values()) / 1e6
+    if hasattr(model, "get_booster"):
+        return len(model.get_booster().save_raw()) / 1e6
+    states = (tree.tree_.__getstate__() for tree in model.estimators_)
+    return sum(state["nodes"].nbytes + state["values"].nbytes for state in states) / 1e6
+
+
+def _quality(split: Split, forest: HMLCForest, model: Any) -> dict[str, float]:
+    scores = scores_of(forest, split.test.X.numpy(), model)
+    return {"micro AP": split.micro_ap(scores), "model MB": _megabytes(model)}
+
+
+def _fit(bench: Bench, case: str, sets: dict[str, tuple[int, int]], with_xgboost: bool) -> None:
+    """The peers have no nominal columns, so all sides take the five of seq_FUN as numbers."""
+    for name, split in splits(bench, case, sets):
+        (trees, leaf), data = sets[name], split.train
         build = partial(HMLCForest, data.hierarchy, trees, min_samples_leaf=leaf)
-        contenders = {
-            "hmlc": partial(build().fit, data.X.to(bench.device), data.Y),
-            "scikit-learn": partial(peer, build(), data.X.numpy(), data.Y),
-        }
+        contenders: dict[str, Any] = {"hmlc": partial(build().fit, data.X.to(bench.device), data.Y)}
+        contenders |= peers(build(), data.X.numpy(), data.Y, with_xgboost)
         if bench.device.type != "cpu":
             build().fit(data.X[:50], data.Y[:50])  # so that compiling is not taken for a peer's time
             contenders["hmlc on the CPU"] = partial(build().fit, data.X, data.Y)
-        bench.compare(f"fit {name}", contenders, partial(_quality, split), repeats=3)
+        bench.compare(case.format(name), contenders, partial(_quality, split, build()), repeats=3)
 
 
 def _fit_accurate(bench: Bench, data: Any, seed: int) -> HMLCForest:
@@ -86,7 +134,7 @@ def _fit_accurate(bench: Bench, data: Any, seed: int) -> HMLCForest:
 def _over_seeds(bench: Bench, split: Split, first: HMLCForest) -> dict[str, float]:
     forests = first, *(_fit_accurate(bench, split.train, seed) for seed in (1, 2))
     mean = statistics.fmean(split.micro_ap(forest(split.test.X)) for forest in forests)
-    return {"micro AP, mean of 3 seeds": mean, "model MB": _quality(split, first)["model MB"]}
+    return {"micro AP, mean of 3 seeds": mean, "model MB": _megabytes(first)}
 
 
 def _accurate(bench: Bench) -> None:
@@ -96,5 +144,6 @@ def _accurate(bench: Bench) -> None:
 
 
 def run(bench: Bench) -> None:
-    _fit(bench)
+    _fit(bench, "fit {}", SETS, False)
+    _fit(bench, "fit 4 trees, {}", {"Enron": (4, 1), "ImCLEF07A": (4, 1)}, True)
     _accurate(bench)
