@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pcanet_torch.backend import kernel
+from pcanet_torch.color import is_traced
 from pcanet_torch.model import as_tensor
 
 from .hierarchy import Hierarchy
@@ -27,7 +28,7 @@ def cap_by_parents(scores: Tensor, hierarchy: Hierarchy, steps: Sequence[Tensor]
     A caller that must not wait for the device passes `steps_down` as tensors that are already there.
     """
     check_width(scores, hierarchy)
-    return (_capped_in_steps if torch.compiler.is_compiling() else capped)(scores, hierarchy, steps)
+    return (_capped_in_steps if is_traced(scores) else capped)(scores, hierarchy, steps)
 
 
 def _capped_in_steps(scores: Tensor, hierarchy: Hierarchy, steps: Sequence[Tensor] | None) -> Tensor:

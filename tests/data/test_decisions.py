@@ -42,6 +42,15 @@ def test_ties_go_to_the_earlier_label(backend, seed, k, width):
     np.testing.assert_array_equal(values.cpu(), np.take_along_axis(scores, expected, 1))
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit.trace.*")
+def test_a_trace_follows_new_scores():
+    h = Hierarchy.from_paths(["a/b/c", "d"])
+    first, second = torch.rand(2, 9, 4, generator=torch.Generator().manual_seed(0))
+    for step in lambda s: cap_by_parents(s, h), lambda s: top_labels(s, 2)[1], lambda s: decide(s, h):
+        assert torch.equal(torch.jit.trace(step, first, check_trace=False)(second), step(second))
+    assert torch.equal(torch.vmap(lambda s: cap_by_parents(s, h))(first[None])[0], cap_by_parents(first, h))
+
+
 def test_top_labels_among_some():
     among = torch.tensor([False, True, True, True])
     assert top_labels(torch.tensor([[0.9, 0.2, 0.1, 0.5]]), 2, among)[1].tolist() == [[3, 1]]
