@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from pcanet_torch import PCANet, PlantIdentifier, load, use_backend
+from pcanet_torch import PCANet, PlantIdentifier, load
 from pcanet_torch.images import open_image, read_ahead
 from pcanet_torch.plants import Photo, evaluate, read_photos
 
@@ -109,11 +109,7 @@ def _identify(
 
 def _plain_default(model: PlantIdentifier, weight: torch.Tensor, paths: list[Path]) -> list[str]:
     """The default recipe in Pillow and plain torch. The leaf is found as we find it."""
-
-    def picture(path: Path) -> np.ndarray:
-        with use_backend("torch"):
-            return model.recipe.picture(path, False)
-
+    picture = partial(model.recipe.picture, upright=False)
     answers = []
     for pictures in torch.from_numpy(np.stack(on_threads(picture, paths))).split(8):
         parts, features = pictures.split(model.recipe.picture_bytes, 1), []
