@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from pcanet_torch.backend import kernel
+from pcanet_torch.memory import empty
 
 from .matrix import Matrix, pieces
 
@@ -30,7 +31,7 @@ def rank_columns(features: Matrix) -> tuple[Tensor, Columns]:
     cells, _, columns, width = features
     if columns is None:
         lengths = torch.full((width,), features.height, device=cells.device)
-        codes = cells.new_empty(cells.T.shape, dtype=torch.int32)
+        codes = empty(cells, cells.T.shape, torch.int32)
     else:
         lengths, codes = columns.bincount(minlength=width), torch.empty_like(columns)
     runs = pieces(lengths + 1, _CELLS_AT_ONCE << (0 if cells.is_cpu else 7))

@@ -7,9 +7,9 @@ from torch import Tensor
 from .codes import FAR, MISSING
 from .loops_numba import Array, Codes, at, code_arrays, derive, inner, kept, loop, next_node, over_nodes
 from .table import Table
-from .vectors_numba import keep_loops_rolled
+from .vectors_numba import keep_loops_rolled, prefetch
 
-_BLOCK = 64
+_BLOCK, _AHEAD = 64, 4
 
 
 def partition(
@@ -54,6 +54,10 @@ def _partition(
         start = middle = nodes[node, 0]
         stop = nodes[node, 1] if column >= 0 else start
         low, high, missing, balance = -FAR, FAR, 0, 0
+        ahead = min(node + _AHEAD, len(nodes) - 1)
+        if not len(codes.offsets):  # small nodes would each wait for memory in turn
+            for i in range(nodes[ahead, 0], min(nodes[ahead, 1], nodes[ahead, 0] + 8)):
+                prefetch(codes.cells, tests[ahead, 0] * codes.height + bag[at(i), 0])
         by_subset = column >= 0 and nominal[at(column)]
         for first in range(start, stop, _BLOCK):
             count = min(_BLOCK, stop - first)

@@ -37,6 +37,7 @@ from .loops_numba import (
     inner,
     kept,
     label_arrays,
+    label_range,
     loop,
     next_node,
     over_nodes,
@@ -273,7 +274,7 @@ def _look_ahead(
         order, first = window_of(orders, key, skipped)
         for slot in range(start, stop):
             row = bag[at(slot), 0]
-            prefetch(labels.spans, row)
+            prefetch(labels.labels, label_range(labels.spans[at(row)])[0])
             for place in range(tried if (stop - start) * tried <= _AHEAD else 1):
                 prefetch(codes.cells, column_at(orders, order, first + place) * codes.height + row)
 
