@@ -151,7 +151,7 @@ def _fits(bench: Bench) -> None:
 
 
 def _wide(bench: Bench) -> None:
-    for density, trees_per_thread in (0.04, 5), (0.4, 2):
+    for density, trees_per_thread in (0.04, 5), (0.4, 1):
         if bench.device.type != "cpu":
             case = f"fit 100 trees on 8,000 × 32,000, {density:.0%} non-zero"
             if bench.wants(case):
