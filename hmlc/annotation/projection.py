@@ -54,6 +54,5 @@ class Projection(Model):
         centred = torch.where(self.root, rows.clamp(min=0).sqrt_(), rows).sub_(self.mean)
         # The axes capture more of the photos that they came from than of new ones. Keeping each
         # photo's full distance from the mean puts both on one scale.
-        return functional.normalize((centred @ self.axes).div_(self.spread)) * centred.norm(
-            dim=1, keepdim=True
-        ).div_(self.spread)
+        distances = centred.norm(dim=1, keepdim=True).div_(self.spread)
+        return functional.normalize((centred @ self.axes).div_(self.spread)) * distances

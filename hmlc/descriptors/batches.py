@@ -101,10 +101,16 @@ def constant(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
     def placed(*args: Any) -> Tensor:
         return make(*args[:-1]).to(args[-1])
 
-    kept = functools.lru_cache(256)(placed)
-    return lambda *args: (placed if torch.compiler.is_compiling() or is_in_torch_dispatch_mode() else kept)(
-        *args
-    )
+    @functools.lru_cache(256)
+    def kept(*args: Any) -> Tensor:
+        with torch.device("cpu"):  # whatever the default device is
+            return placed(*args)
+
+    def fetch(*args: Any) -> Tensor:
+        traced = torch.compiler.is_compiling() or is_in_torch_dispatch_mode()
+        return placed(*args) if traced else kept(*args)
+
+    return fetch
 
 
 def _rounded_shapes(images: Tensor) -> tuple[Tensor, Tensor]:

@@ -12,7 +12,7 @@ from .vectors_numba import Array
 
 def rounded_to_bytes(images: Tensor) -> tuple[Tensor, Tensor]:
     count, channels, rows, columns = images.shape
-    interleaved = channels == 3 and images.is_contiguous(memory_format=torch.channels_last)
+    interleaved = _is_interleaved(images)
     values = (images.permute(0, 2, 3, 1) if interleaved else images.contiguous()).numpy()
     levels, spoilt = np.empty(values.shape, np.uint8), np.zeros(count, np.bool_)
     arrays, each = (values.reshape(-1), levels.reshape(-1), spoilt), channels * rows * columns
@@ -22,13 +22,19 @@ def rounded_to_bytes(images: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def planar(pixels: Tensor) -> Tensor:
-    count, channels, rows, columns = pixels.shape
-    if channels != 3 or not pixels.is_contiguous(memory_format=torch.channels_last):
+    if not _is_interleaved(pixels):
         return NotImplemented
+    count, _, rows, columns = pixels.shape
     source, out = pixels.numpy().transpose(0, 2, 3, 1).reshape(-1), np.empty(pixels.shape, np.uint8)
     target, area = out.reshape(count, 3, rows * columns), rows * columns
     parallel_ranges(lambda start, stop: _separate(source, target, start, stop), count * area, 1 << 18)
     return torch.from_numpy(out)
+
+
+def _is_interleaved(images: Tensor) -> bool:
+    """Not without photos: NumPy does not keep the strides of an empty array."""
+    shape = images.shape
+    return shape[0] > 0 and shape[1] == 3 and images.is_contiguous(memory_format=torch.channels_last)
 
 
 @compiled

@@ -95,9 +95,8 @@ class FisherVector(Descriptor):
         local, tensors = LOCALS[self.local], (self.axes, self.means, self.variances, self.priors)
         mixture = self.priors.numel(), local.dimensions
         shapes = (local.width, local.dimensions), mixture, mixture, mixture[:1]
-        if self.priors.numel() and [(t.shape, t.dtype) for t in tensors] != [
-            (s, torch.float32) for s in shapes
-        ]:
+        sound = all(t.shape == s and t.dtype == torch.float32 for t, s in zip(tensors, shapes, strict=True))
+        if self.priors.numel() and not sound:
             raise ValueError(f"the axes and the mixture must be float32, of the shapes {shapes}")
 
     def _estimate(self, moments: Tensor) -> None:

@@ -38,11 +38,8 @@ def _sums(
 ) -> None:
     (components, width), dimensions = slopes.shape, len(axes)
     tile, powers, shares = aligned(axes.shape[1], WIDE), aligned(width, WIDE), aligned(components, WIDE)
-    weighted, sums, totals = (
-        aligned(WIDE, padded(width)),
-        aligned(components, padded(width)),
-        aligned(1, WIDE),
-    )
+    weighted, sums = aligned(WIDE, padded(width)), aligned(components, padded(width))
+    totals = aligned(1, WIDE)
     tile[:], weighted[:], sums[:] = 0, 0, 0
     for first in range(start, stop, WIDE):
         if in_rows:
@@ -63,10 +60,8 @@ def _sums(
             highest = larger(highest, load(shares, n * WIDE, WIDE))
         for n in range(components):
             # Taylor's series for the 32nd root of the exponential, then five squarings.
-            small = larger(load(shares, n * WIDE, WIDE) - highest, np.float32(LEAST_LOGIT)) * np.float32(
-                1 / 32
-            )
-            values = zeros(WIDE) + np.float32(1 / 40320)
+            logits = larger(load(shares, n * WIDE, WIDE) - highest, np.float32(LEAST_LOGIT))
+            small, values = logits * np.float32(1 / 32), zeros(WIDE) + np.float32(1 / 40320)
             for factorial in 5040, 720, 120, 24, 6, 2, 1, 1:
                 values = values * small + np.float32(1 / factorial)
             for _ in range(5):

@@ -17,12 +17,9 @@ from .vectors_numba import Array, copy_transposed, multiply, where_below
 
 def nearest_bytes(points: Tensor, centers: Tensor) -> Tensor:
     if not _suits_int8(centers, 1 << 12):
-        narrow = centers.shape[1] <= EXACT_WIDTH
-        return (
-            _measured(points, centers, np.full(centers.shape[1], 128, np.float32))
-            if narrow
-            else NotImplemented
-        )
+        if centers.shape[1] > EXACT_WIDTH:
+            return NotImplemented
+        return _measured(points, centers, np.full(centers.shape[1], 128, np.float32))
     signed = (centers ^ 128).view(torch.int8)
     squares = signed.short().mul_(signed).sum(1, dtype=torch.int32).numpy()
 
@@ -61,10 +58,8 @@ def _suits_int8(centers: Tensor, least: int) -> bool:
 
 def _measured(points: Tensor, centers: Tensor, origin: Array) -> Tensor:
     rows, shifted = points.numpy(), centers.contiguous().numpy() - origin
-    slopes, nearest = (
-        np.column_stack([-2 * shifted, np.square(shifted).sum(1)]),
-        np.empty(len(rows), np.int64),
-    )
+    slopes = np.column_stack([-2 * shifted, np.square(shifted).sum(1)])
+    nearest = np.empty(len(rows), np.int64)
     at_once = WIDE * (1 + (1 << 12) // len(origin))  # bytes are widened this many at a time
 
     def work(start: int, stop: int) -> None:

@@ -55,11 +55,8 @@ def _corners(
                 for x in range(0, columns, HALF):
                     at = n * xx.shape[1] + x
                     a, b, c = load(xx, at, HALF), load(yy, at, HALF), load(xy, at, HALF)
-                    store(
-                        strengths,
-                        (row + n & 7) * width + x,
-                        a * b - c * c - (a + b) * (a + b) * np.float32(k),
-                    )
+                    strength = a * b - c * c - (a + b) * (a + b) * np.float32(k)
+                    store(strengths, (row + n & 7) * width + x, strength)
             for y in range(max(row - 1, top), min(row + 3, bottom)):
                 for left in range(1, columns - 1, HALF):
                     centre = load(strengths, (y & 7) * width + left, HALF)

@@ -79,10 +79,8 @@ def _histograms(
                 lower_vote[x] = length[x] - upper_vote[x]
                 low = min(np.uint32(whole - bins if whole >= bins else whole), np.uint32(bins - 1))
                 places[x] = x * depth + 4 * low
-            lower, upper = (
-                load(tents, (y - row + radius) * 12 + 4, 8),
-                load(tents, (y - row + radius) * 12, 8),
-            )
+            tent = (y - row + radius) * 12
+            lower, upper = load(tents, tent + 4, 8), load(tents, tent, 8)
             for x in range(len(length)):
                 votes = multiply_add(upper, upper_vote[x], lower * lower_vote[x])
                 store(strip, places[x], load(strip, places[x], 8) + votes)

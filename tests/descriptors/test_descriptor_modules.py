@@ -10,9 +10,10 @@ from torch._subclasses import FakeTensorMode
 
 import hmlc
 from hmlc import descriptors as d
-from hmlc.descriptors.batches import Batch
+from hmlc.descriptors.batches import Batch, constant
 from hmlc.descriptors.fisher import mixture_sums
 from hmlc.descriptors.patches import LOCALS
+from hmlc.descriptors.points import level_corners
 from hmlc.descriptors.sift import COLORS
 
 KINDS = {
@@ -169,12 +170,28 @@ def test_the_mixture_twin_matches_its_definition(sizes, dtype):
 
 
 @pytest.mark.parametrize("kind", ["rgb", "lbp", "gist", "dense", "texture", "sift"])
-def test_tracing_leaves_no_fake_constant_behind(kind, crops):
+def test_fake_photos_give_rows_of_the_right_shape(kind, crops):
     module = KINDS[kind]().fit(crops)
     expected = module(crops)
     with FakeTensorMode(allow_non_fake_inputs=True):
         assert module(torch.empty(crops.shape)).shape == expected.shape
-    assert torch.equal(module(crops), expected)
+
+
+@pytest.mark.parametrize("mode", [FakeTensorMode, torch.inference_mode, partial(torch.device, "meta")])
+def test_a_constant_does_not_keep_the_mode_of_its_first_use(mode):
+    steps, cpu = constant(torch.arange), torch.device("cpu")
+    with mode():
+        assert steps(3, cpu).device == cpu
+    assert steps(3, cpu).numpy().tolist() == [0, 1, 2] and steps(3, cpu) is steps(3, cpu)
+
+
+def test_corners_and_clusters_stay_on_their_device(monkeypatch):
+    """The meta device takes the steps that CUDA does, and refuses to mix with the CPU as CUDA does."""
+    monkeypatch.setattr("torch.fx.experimental._config.meta_nonzero_assume_all_nonzero", True)
+    planes = torch.empty(2, 9, 11, device="meta")
+    assert level_corners.__wrapped__(planes, planes, planes, planes[0, 0, :3], 1.2, 0.06, 1e-10).is_meta
+    centers = d.KMeans(3, max_iter=2).fit(planes[0].byte()).centers
+    assert centers.is_meta and centers.shape == (3, 11) and centers.dtype == torch.uint8
 
 
 def test_a_mixture_of_the_wrong_shape_is_refused(crops):
@@ -202,5 +219,6 @@ def test_bad_input_is_named(crops):
 
 def test_empty_inputs_and_single_numbers(crops):
     assert d.SIFT()(crops[:0], d.HarrisLaplace()(crops[:0])).shape == (0, 128)
+    assert d.SIFT()((crops / 255).to(memory_format=torch.channels_last)[:0]).shape == (0, 128)
     assert d.describe_all([], crops) == []
     assert d.HSVHistogram(4, grid=1)(crops).shape == (8, 64)
