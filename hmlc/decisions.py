@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from pcanet_torch.backend import kernel
-from pcanet_torch.color import is_traced
 from pcanet_torch.model import as_tensor
 
 from .hierarchy import Hierarchy
@@ -28,10 +27,11 @@ def cap_by_parents(scores: Tensor, hierarchy: Hierarchy, steps: Sequence[Tensor]
     A caller that must not wait for the device passes `steps_down` as tensors that are already there.
     """
     check_width(scores, hierarchy)
-    return (_capped_in_steps if is_traced(scores) else capped)(scores, hierarchy, steps)
+    return capped(scores, hierarchy, steps)
 
 
-def _capped_in_steps(scores: Tensor, hierarchy: Hierarchy, steps: Sequence[Tensor] | None) -> Tensor:
+@kernel(cpu="hmlc.decisions_numba:capped", traceable=True)
+def capped(scores: Tensor, hierarchy: Hierarchy, steps: Sequence[Tensor] | None) -> Tensor:
     by_label = scores.T.clone(memory_format=torch.contiguous_format)
     for step in _steps_on(hierarchy, scores.device) if steps is None else steps:
         parents, children = step.unbind()
@@ -41,10 +41,7 @@ def _capped_in_steps(scores: Tensor, hierarchy: Hierarchy, steps: Sequence[Tenso
     return by_label.T.contiguous()
 
 
-capped = kernel(cpu="hmlc.decisions_numba:capped")(_capped_in_steps)
-
-
-@kernel(cpu="hmlc.decisions_numba:with_ancestors")
+@kernel(cpu="hmlc.decisions_numba:with_ancestors", traceable=True)
 def with_ancestors(chosen: Tensor, hierarchy: Hierarchy) -> Tensor:
     """(N, L) bool indicators with the ancestors of each label set."""
     votes = chosen.T.to(torch.float32, memory_format=torch.contiguous_format)
@@ -68,7 +65,7 @@ def top_labels(scores: Tensor, k: int, among: Tensor | None = None) -> tuple[Ten
     return scores.gather(1, columns), columns
 
 
-@kernel(cpu="hmlc.decisions_numba:best_columns")
+@kernel(cpu="hmlc.decisions_numba:best_columns", traceable=True)
 def best_columns(scores: Tensor, k: int) -> Tensor:
     """`topk` breaks ties as it likes, so it only finds the cut. NaN counts as infinity."""
     scores, width = scores.nan_to_num(torch.inf, torch.inf, -torch.inf), scores.shape[1]

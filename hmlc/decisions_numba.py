@@ -8,7 +8,6 @@ import torch
 from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
 
-from pcanet_torch.color import is_traced
 from pcanet_torch.jit import compiled
 from pcanet_torch.threads import parallel_ranges
 
@@ -22,7 +21,7 @@ _INFINITY = 0x7F800000
 
 def with_ancestors(chosen: Tensor, hierarchy: Hierarchy) -> Tensor:
     """Few labels are chosen, so climbing from those beats a pass over every edge."""
-    return NotImplemented if is_traced(chosen) else hierarchy.encode(chosen)
+    return hierarchy.encode(chosen)
 
 
 def capped(scores: Tensor, hierarchy: Hierarchy, steps: Sequence[Tensor] | None) -> Tensor:
@@ -49,7 +48,7 @@ def _cap(scores: Any, parents: Any, children: Any) -> None:
 
 
 def best_columns(scores: Tensor, k: int) -> Tensor:
-    if scores.dtype != torch.float32 or k > _MOST_INSERTED or is_traced(scores):
+    if scores.dtype != torch.float32 or k > _MOST_INSERTED:
         return NotImplemented
     bits, columns = scores.detach().contiguous().numpy().view(np.int32), np.empty((len(scores), k), np.int64)
     least = 1 + _CELLS_PER_THREAD // (1 + bits.shape[1])

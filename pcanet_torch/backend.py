@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from typing import Any, ParamSpec, TypeVar
 
 import torch
+from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from . import threads  # noqa: F401 (it has to see a fork, which may come before any twin is imported)
 
@@ -65,6 +66,17 @@ def multiplies_bytes(device: torch.device) -> bool:
     return bool((torch._int_mm(largest, largest.T) == 1024 * 127**2).all())  # oneDNN can be told to skip VNNI
 
 
+def is_traced(tensor: torch.Tensor) -> bool:
+    """Whether a compiler, a tracer or `vmap` follows the operations on `tensor`. None can follow a twin."""
+    return (
+        torch.compiler.is_compiling()
+        or torch.jit.is_tracing()
+        or type(tensor) is not torch.Tensor
+        or is_in_torch_dispatch_mode()
+        or torch._C._are_functorch_transforms_active()
+    )
+
+
 @functools.cache
 def import_twin(address: str) -> Callable[..., Any]:
     module, name = address.split(":")
@@ -72,14 +84,15 @@ def import_twin(address: str) -> Callable[..., Any]:
 
 
 def kernel(
-    cpu: str | None = None, cuda: str | None = None, least: int = 0
+    cpu: str | None = None, cuda: str | None = None, least: int = 0, traceable: bool = False
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Give a definition fused twins, each named as "package.module:function" and imported on first use.
 
     The `.device` of the first argument decides which runs. A twin has the definition's signature, and
     returns `NotImplemented` at a shape that it does not cover. The definition runs in exact float32,
     and stays within reach as `__wrapped__`. It also takes CPU tensors of fewer than `least` values, for
-    kernels whose small jobs are over sooner than numba is imported.
+    kernels whose small jobs are over sooner than numba is imported. A kernel that users reach outside any
+    `operator` is `traceable`: compilers, tracers and `vmap` are shown its definition.
     """
     twins = {"numba": cpu, "triton": cuda, None: None}
 
@@ -88,6 +101,8 @@ def kernel(
 
         @functools.wraps(definition)
         def dispatch(*args: Any, **kwargs: Any) -> R:
+            if traceable and is_traced(args[0]):
+                return definition(*args, **kwargs)
             device = args[0].device
             compiler = compiler_for(device)
             if (twin := twins[compiler]) and not (least and compiler == "numba" and args[0].numel() < least):

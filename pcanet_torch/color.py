@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
 from .backend import kernel
 from .model import as_tensor
@@ -19,17 +18,6 @@ def as_float(images: Tensor) -> Tensor:
     """Return images as float32. uint8 and uint16 are scaled to [0, 1]; other types keep their values."""
     unsigned = images.dtype in (torch.uint8, torch.uint16)
     return images.float() / torch.iinfo(images.dtype).max if unsigned else images.float()
-
-
-def is_traced(images: Tensor) -> bool:
-    """Whether a compiler, a tracer or `vmap` follows the operations on `images`. None can follow a twin."""
-    return (
-        torch.compiler.is_compiling()
-        or torch.jit.is_tracing()
-        or type(images) is not Tensor
-        or is_in_torch_dispatch_mode()
-        or torch._C._are_functorch_transforms_active()
-    )
 
 
 def luminance(red: Tensor, green: Tensor, blue: Tensor) -> Tensor:
@@ -47,10 +35,11 @@ def rgb_to_hsy(images: Any) -> Tensor:
     images = as_tensor(images)
     if images.ndim < 3 or images.shape[-3] != 3:
         raise ValueError(f"expected RGB images of shape (..., 3, H, W), got {tuple(images.shape)}")
-    return _hsy(images) if is_traced(images) else _fused_hsy(images)
+    return hsy(images)
 
 
-def _hsy(images: Tensor) -> Tensor:
+@kernel(cpu="pcanet_torch.color_numba:hsy", traceable=True)
+def hsy(images: Tensor) -> Tensor:
     red, green, blue = as_float(images).contiguous().unbind(-3)
     brightest = red.maximum(green).maximum(blue)
     saturation = brightest - red.minimum(green).minimum(blue)
@@ -61,6 +50,3 @@ def _hsy(images: Tensor) -> Tensor:
     turn = torch.atan2(math.sqrt(3) / 2 * across, red - (green + blue) / 2) / math.tau
     hue = (turn - turn.floor()) * (saturation > rounding)
     return torch.stack([hue, saturation, luminance(red, green, blue)], -3)
-
-
-_fused_hsy = kernel(cpu="pcanet_torch.color_numba:hsy")(_hsy)

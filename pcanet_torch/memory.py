@@ -48,3 +48,8 @@ def join(parts: list[Tensor]) -> Tensor:
     for rows in reversed(joined.split(sizes)):
         rows.copy_(parts.pop())
     return joined
+
+
+def as_bytes(tensor: Tensor) -> Tensor:
+    """Return a flat uint8 view of a contiguous tensor. `view(-1)` keeps a single element's odd stride."""
+    return tensor.as_strided((tensor.numel(),), (1,)).view(torch.uint8)

@@ -14,6 +14,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from .files import PathLike, atomic_write
+from .memory import as_bytes
 from .model import Model, json_value
 
 FORMAT_VERSION = 1
@@ -118,7 +119,7 @@ class ModelFile:
 
 def _checksum(tensor: Tensor) -> int:
     layout = zlib.crc32(f"{tensor.dtype}{list(tensor.shape)}".encode())
-    return zlib.crc32(tensor.view(-1).view(torch.uint8).numpy().data, layout) if tensor.numel() else layout
+    return zlib.crc32(as_bytes(tensor).numpy().data, layout) if tensor.numel() else layout
 
 
 def _unshared(tensors: dict[str, Tensor]) -> dict[str, Tensor]:

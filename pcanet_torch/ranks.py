@@ -9,6 +9,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from .memory import as_bytes
+
 T = TypeVar("T")
 
 _group: ContextVar[Any] = ContextVar("group", default=None)
@@ -67,7 +69,7 @@ def from_rank(source: int, tensor: Tensor) -> Tensor:
     if size() > 1:
         tensor = tensor.contiguous()
         if tensor.numel():  # sent as bytes, because gloo and NCCL each lack some integer types
-            dist.broadcast(tensor.view(-1).view(torch.uint8), group=_group.get(), group_src=source)
+            dist.broadcast(as_bytes(tensor), group=_group.get(), group_src=source)
     return tensor
 
 

@@ -96,7 +96,7 @@ def load(typing: Any, array: Any, index: Any, lanes: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         half = array.dtype == types.int16
         stored = ir.VectorType(ir.HalfType() if half else context.get_data_type(array.dtype), vector.lanes)
-        values = builder.load(address(context, builder, array, *args[:2], stored), align=1, typ=stored)
+        values = builder.load(address(context, builder, array, args[0], args[1], stored), align=1, typ=stored)
         if array.dtype == types.float32:
             return values
         return (builder.fpext if half else builder.uitofp)(values, context.get_value_type(vector))
@@ -111,7 +111,7 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Typed:
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         stored = ir.VectorType(context.get_data_type(array.dtype), vector.lanes)
         values = args[2] if array.dtype == types.float32 else builder.fptosi(args[2], stored)
-        builder.store(values, address(context, builder, array, *args[:2], stored), align=1)
+        builder.store(values, address(context, builder, array, args[0], args[1], stored), align=1)
 
     return types.void(array, types.intp, vector), emit
 

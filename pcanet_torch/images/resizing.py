@@ -4,16 +4,10 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from ..backend import kernel
-from ..color import as_float, is_traced
+from ..color import as_float
 
 
+@kernel(cpu="pcanet_torch.images.resizing_numba:stretch", traceable=True)
 def stretch(images: Tensor, size: tuple[int, int]) -> Tensor:
     """Stretch `(N, C, H, W)` images to (rows, columns), as float32 on the scale of `as_float`."""
-    return _stretch(images, size) if is_traced(images) else _fused_stretch(images, size)
-
-
-def _stretch(images: Tensor, size: tuple[int, int]) -> Tensor:
     return interpolate(as_float(images), size, mode="bilinear", antialias=True)
-
-
-_fused_stretch = kernel(cpu="pcanet_torch.images.resizing_numba:stretch")(_stretch)

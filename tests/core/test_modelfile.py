@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
+import hmlc
 from pcanet_torch import PCANet, load, modelfile
 from pcanet_torch.files import atomic_write, check_writable
 
@@ -31,6 +32,13 @@ def test_round_trip(net, path):
     loaded = load(path)
     assert loaded.settings() == net.settings() and torch.equal(loaded(IMAGES), net(IMAGES))
     assert list(path.parent.iterdir()) == [path]
+
+
+def test_a_forest_with_a_projection_of_one_feature_is_saved(tmp_path):
+    rows, labels = torch.arange(40.0)[:, None], [["low"]] * 20 + [["high"]] * 20
+    forest = hmlc.HMLCForest.preset("accurate", hmlc.Hierarchy.from_paths(["low", "high"])).fit(rows, labels)
+    forest.save(tmp_path / "forest")
+    assert torch.equal(hmlc.load(tmp_path / "forest")(rows), forest(rows))
 
 
 def test_an_unfitted_model_stays_unfitted(path):
