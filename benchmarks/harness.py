@@ -28,6 +28,14 @@ _LEAST_SECONDS, _MOST_SECONDS = 0.1, 2.0  # of one contender's repeats
 
 
 @dataclass
+class SelfTimed:
+    """What a contender returns to be charged only the `seconds` that it measured itself."""
+
+    seconds: float
+    result: Any = None
+
+
+@dataclass
 class Bench:
     """What a suite is handed: where to run, where the real data is, and how to report."""
 
@@ -57,7 +65,7 @@ class Bench:
         until a tenth of a second is. With `repeats=0`, or where a peer's first call took over five
         seconds, that call is the figure. `quality` turns a contender's result into figures such as
         accuracy, and `work` gives our share of the machine's ceiling. A contender whose name starts
-        with "ours" is no peer.
+        with "ours" is no peer, and one that returns `SelfTimed` is not timed from outside.
         """
         if not self.wants(case):
             return
@@ -83,9 +91,13 @@ class Bench:
         self._child_peak = max(self._child_peak, most)
         return output
 
+    def _timed(self, contender: Callable[[], Any]) -> tuple[float, Any]:
+        seconds, result = timed(contender, self.device)
+        return (result.seconds, result.result) if isinstance(result, SelfTimed) else (seconds, result)
+
     def _first_call(self, contender: Callable[[], Any], quality: Quality | None) -> dict[str, Any]:
         self._child_peak, before = 0, reset_peak(self.device)
-        seconds, result = timed(contender, self.device)
+        seconds, result = self._timed(contender)
         most = self._child_peak or peak(self.device) - before
         return {
             "first_call": seconds,
@@ -97,7 +109,7 @@ class Bench:
         times: list[float] = []
         spent = 0.0
         while spent < (_MOST_SECONDS if len(times) < repeats else _LEAST_SECONDS):
-            times.append(timed(contender, self.device)[0])
+            times.append(self._timed(contender)[0])
             spent += times[-1]
         return times
 

@@ -5,21 +5,17 @@ Clus is charged only the induction time that it reports: not starting Java, read
 
 import re
 import shutil
-import statistics
 import subprocess
 import tempfile
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from hmlc import HMLCForest, metrics, read_arff
 
-from ..ceilings import timed
-from ..harness import Bench
-from ..peaks import peak, reset_peak
+from ..harness import Bench, SelfTimed
 
 # Trees and the smallest leaf.
 SETS = {"cellcycle_FUN": (100, 5), "cellcycle_GO": (20, 5), "ImCLEF07A": (100, 1), "church_FUN": (100, 5)}
@@ -58,39 +54,35 @@ def run(bench: Bench) -> None:
         print("clus: skipped; it needs --data, Java and `pip install pyclus`")
         return
     for name, (trees, leaf) in SETS.items():
-        if not bench.wants(case := f"fit, {name}, {trees} trees"):
-            continue
-        paths = sorted((bench.data / "hmc").glob(f"{name}.*.arff"))  # test, train and perhaps valid
-        train = read_arff(paths[1:])
-        test = read_arff(paths[0], like=train)
-        tried = max(1, train.X.shape[1] // 10)
-        forest = HMLCForest(train.hierarchy, trees, max_features=tried, min_samples_leaf=leaf).to(
-            bench.device
-        )
-        fit = partial(forest.fit, train.X, train.Y, nominal=train.nominal)
-        before = reset_peak(bench.device)
-        times = [timed(fit, bench.device)[0] for _ in range(4)]
-        most = peak(bench.device) - before
-        shape = "Tree" if train.hierarchy.paths else "DAG"
-        settings = _SETTINGS.format(
-            shape=shape, leaf=leaf, trees=trees, tried=tried, threads=torch.get_num_threads()
-        )
-        seconds, auprc = _run_clus(jars[0], settings, paths)
-        # Clus takes a 0 for the end of a path, and so has only 79 of the 96 labels of ImCLEF07A.
-        kept = [label for label, path in enumerate(train.hierarchy.names) if "0" not in path.split("/")]
-        ours = _timing(times, metrics.pooled_auprc(test.Y[:, kept], forest(test.X)[:, kept]))
-        ours["peak_mb"] = most / 1e6
-        # `compare` would charge Clus with all that its process does.
-        bench._keep(case, {"contenders": {"hmlc": ours, "Clus": _timing([seconds], auprc)}, "figures": {}})
+        if bench.wants(case := f"fit, {name}, {trees} trees"):
+            paths = sorted((bench.data / "hmc").glob(f"{name}.*.arff"))  # test, train and perhaps valid
+            _compare(bench, case, jars[0], paths, trees, leaf)
 
 
-def _timing(times: list[float], auprc: float) -> dict[str, Any]:
-    later = times[1:] or times
-    timing = {"seconds": statistics.median(later), "spread": max(later) - min(later), "first_call": times[0]}
-    return timing | {"quality": {"pooled AUPRC": auprc}}
+def _compare(bench: Bench, case: str, jar: Path, paths: list[Path], trees: int, leaf: int) -> None:
+    train = read_arff(paths[1:])
+    test = read_arff(paths[0], like=train)
+    tried = max(1, train.X.shape[1] // 10)
+    forest = HMLCForest(train.hierarchy, trees, max_features=tried, min_samples_leaf=leaf).to(bench.device)
+    shape = "Tree" if train.hierarchy.paths else "DAG"
+    threads = torch.get_num_threads()
+    settings = _SETTINGS.format(shape=shape, leaf=leaf, trees=trees, tried=tried, threads=threads)
+    # Clus takes a 0 for the end of a path, and so has only 79 of the 96 labels of ImCLEF07A.
+    kept = [label for label, path in enumerate(train.hierarchy.names) if "0" not in path.split("/")]
+
+    def quality(result: HMLCForest | float) -> dict[str, float]:
+        if isinstance(result, HMLCForest):
+            result = metrics.pooled_auprc(test.Y[:, kept], result(test.X)[:, kept])
+        return {"pooled AUPRC": result}
+
+    contenders = {
+        "hmlc": partial(forest.fit, train.X, train.Y, nominal=train.nominal),
+        "Clus": partial(_run_clus, jar, settings, paths),
+    }
+    bench.compare(case, contenders, quality, repeats=3)
 
 
-def _run_clus(jar: Path, settings: str, paths: list[Path]) -> tuple[float, float]:
+def _run_clus(jar: Path, settings: str, paths: list[Path]) -> SelfTimed:
     """Clus's induction time and its pooled AUPRC over all classes."""
     test, first, *others = (path.read_text() for path in paths)
     opens = [
@@ -107,4 +99,4 @@ def _run_clus(jar: Path, settings: str, paths: list[Path]) -> tuple[float, float
     seconds, auprc = (
         re.findall(rf"{title}:\s+(\S+)", output)[-1] for title in ("Induction Time", "Pooled AUPRC")
     )
-    return float(seconds), float(auprc)
+    return SelfTimed(float(seconds), float(auprc))
