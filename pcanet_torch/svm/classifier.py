@@ -211,13 +211,13 @@ def _solve(matrix: FeatureMatrix, problems: Problems) -> Solution:
         if matrix.device.type == "cpu":
             matrix.lay_out(spare_bytes(matrix.device))
         return solve_primal(matrix, problems)
-    if matrix.columns > MOST_DIRECT_COLUMNS and is_sparse(matrix, len(problems.targets)):
+    exact = matrix.holds_bytes and all(ranks.gather(multiplies_bytes(matrix.device)))
+    if matrix.columns > MOST_DIRECT_COLUMNS and is_sparse(matrix, len(problems.targets), exact):
         solution = solve_primal(
             SparseMatrix(matrix), problems._replace(max_iter=min(problems.max_iter, _MOST_SPARSE_STEPS))
         )
         if solution.gap <= problems.tol:
             return solution
-    exact = matrix.holds_bytes and all(ranks.gather(multiplies_bytes(matrix.device)))
     solution = solve_dual(matrix, problems, torch.uint8 if exact else torch.float32)
     if solution.gap <= problems.tol or (solution.steps >= problems.max_iter and exact):
         return solution

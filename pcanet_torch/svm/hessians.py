@@ -1,7 +1,6 @@
 """The primal solver's Newton systems: (I + 2C·XᵀX)·d = right, over each problem's rows inside the margin."""
 
-from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -71,22 +70,24 @@ class NewtonSystems:
                 self.rough_steps -= 1
                 return direction
             self.rough_steps = 0
-        direction = self._factor(problems, inside, right, costs)
+        direction = ranks.from_rank(0, self._factor(problems, inside, right, costs))
         return torch.where(direction.isnan(), right, direction)
 
     def _iterate(self, inside: Tensor, right: Tensor, costs: Tensor) -> tuple[Tensor, bool]:
-        # Where no other method is left to take over, the steps are many and in float64.
-        dtype = torch.float32 if self.narrow or self.sparse else torch.float64
+        if self.narrow:
+            inverse = self._preconditioner(float(costs.median()))
+            dtype, most = torch.float32, _affordable_steps(inside, self.matrix.columns)
+        else:  # a Gram matrix can take over from sparse passes. Nothing is left to take over from others
+            dtype, most = (torch.float32, 50) if self.sparse else (torch.float64, 250)
         doubled = 2 * costs[:, None].to(dtype)
 
         def curve(vectors: Tensor) -> Tensor:
             return vectors.addcmul(doubled, self.matrix.masked_sum(inside, vectors))
 
-        precondition: Callable[[Tensor], Tensor] = torch.clone
-        most = 50 if self.sparse else 250
-        if self.narrow:
-            precondition = partial(multiply, right=self._preconditioner(float(costs.median())))
-            most = _affordable_steps(len(inside), int(inside.count_nonzero()), self.matrix.columns)
+        def precondition(vectors: Tensor) -> Tensor:
+            # Ranks with other threads or processors round differently, and each step would magnify that.
+            return ranks.from_rank(0, multiply(vectors, inverse)) if self.narrow else vectors.clone()
+
         direction, ended = conjugate_gradients(curve, precondition, right.to(dtype), _SHARE, most)
         return direction.double(), ended
 
@@ -99,7 +100,9 @@ class NewtonSystems:
         if self.inverse is None or self.inverse[0] != cost:
             typical = self._moments * (2 * cost * _INSIDE * self.matrix.rows)
             typical.diagonal().mul_(1.0001).add_(1)  # positive definite in spite of rounding
-            self.inverse = cost, torch.cholesky_inverse(torch.linalg.cholesky_ex(typical.mT).L).mT
+            lower = torch.linalg.cholesky_ex(typical.mT).L
+            lower.diagonal().clamp_(min=1)  # as it is unless factoring failed, when a zero would raise
+            self.inverse = cost, torch.cholesky_inverse(lower).mT
         return self.inverse[1]
 
     def _factor(self, problems: Tensor, inside: Tensor, right: Tensor, costs: Tensor) -> Tensor:
@@ -130,10 +133,11 @@ class NewtonSystems:
         return torch.cat(parallel_map(solve, batches) if side_by_side else list(map(solve, batches)))
 
 
-def _affordable_steps(problems: int, inside: int, columns: int) -> int:
+def _affordable_steps(inside: Tensor, columns: int) -> int:
     """Return how many passes over the rows `inside` all the margins cost as much as factoring twice."""
-    factoring = problems * columns**3 / 3 + 0.4 * inside * columns**2
-    return max(16, int(2 * factoring / (8 * inside * columns + 3e7)))
+    rows = int(inside.count_nonzero())
+    factoring = len(inside) * columns**3 / 3 + 0.4 * rows * columns**2
+    return max(16, int(2 * factoring / (8 * rows * columns + 3e7)))
 
 
 def _add_scatters(totals: Tensor, matrix: FeatureMatrix, signs: Tensor) -> None:

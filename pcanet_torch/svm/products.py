@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
 
-from ..backend import exact_float32, kernel
+from ..backend import kernel
 from ..memory import empty, piece_bytes
 
 _TILE_ROWS = 512  # on a CPU: enough to reuse the weights, few enough to stay in the cache
 WORTH_A_TWIN = 1 << 18  # values; fewer do not repay loading the compiler
 _WORTH_ONEDNN = 1 << 21  # multiply-adds; it builds a routine for each new shape
+# What torch.compile calls. The public way to oneDNN, `to_mkldnn`, copies both the input and the output.
+_onednn_linear = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
 
 
 def tiles(
@@ -41,24 +42,23 @@ def pick(values: Tensor, rows: Tensor) -> Tensor:
 def multiply(left: Tensor, right: Tensor) -> Tensor:
     """Return `left @ right.T`. In float32 on a CPU oneDNN takes it, at up to twice the speed of MKL."""
     large = left.numel() * right.shape[0] >= _WORTH_ONEDNN and left.dtype == torch.float32
-    if large and left.is_cpu and torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled:
-        return torch.ops.mkldnn._linear_pointwise(left.contiguous(), right.contiguous(), None, "none", [], "")
-    return linear(left, right)
+    if large and left.is_cpu and _onednn_linear and torch.backends.mkldnn.enabled:
+        return _onednn_linear(left.contiguous(), right.contiguous(), None, "none", [], "")
+    return torch.mm(left, right.T, out=left.new_empty(0))  # with `out`, no device's autocast applies
 
 
 @kernel(cpu="pcanet_torch.svm.products_numba:products", least=WORTH_A_TWIN)
 def products(values: Tensor, weights: Tensor) -> Tensor:
     """Return `values @ weights.T`. Tiles are multiplied in float32, and added to each other in float64."""
     total = empty(weights, (values.shape[0], weights.shape[0]), torch.float32)
-    with exact_float32(weights.device):  # which need not be that of the values
-        for some, columns, tile in tiles(values, None, torch.float32, weights.device, weights.shape[0]):
-            if some.start == 0:
-                part = weights[:, columns].float()
-            if columns.start:
-                total = total.double()
-                total[some] += multiply(tile, part)
-            else:
-                total[some] = multiply(tile, part)
+    for some, columns, tile in tiles(values, None, torch.float32, weights.device, weights.shape[0]):
+        if some.start == 0:
+            part = weights[:, columns].float()
+        if columns.start:
+            total = total.double()
+            total[some] += multiply(tile, part)
+        else:
+            total[some] = multiply(tile, part)
     return total
 
 

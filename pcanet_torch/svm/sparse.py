@@ -10,10 +10,13 @@ from torch.nn.functional import embedding_bag
 from .. import ranks
 from ..memory import piece_bytes
 from ..threads import parallel_map
+from .dual import MOST_ROWS
+from .gram import tile_bytes
 from .matrix import FeatureMatrix
 
 _DENSEST = 0.02
-_PASS_PRICE = 10_000  # a fit's passes, per value and problem, in multiply-adds of a Gram matrix
+_PASS_PRICE = 20_000  # a fit's passes, per value and problem, in multiply-adds of a Gram matrix
+_BYTES = 100  # that a fit takes per non-zero value, and per weight
 
 
 class _Lists(NamedTuple):
@@ -64,12 +67,17 @@ class SparseMatrix(FeatureMatrix):
         return self.by_column.apply(factors if along is None else self.by_row.apply(along) * factors)
 
 
-def is_sparse(matrix: FeatureMatrix, problems: int) -> bool:
-    """Whether passes over the non-zero values are likely to cost less than a Gram matrix."""
+def is_sparse(matrix: FeatureMatrix, problems: int, exact: bool) -> bool:
+    """Whether passes over the non-zero values are likely to take less time and memory than a Gram matrix.
+
+    An `exact` one, from int8 products, takes a quarter of the time.
+    """
     if matrix.device.type != "cpu" or not matrix.values.is_cpu or ranks.size() > 1:
         return False
-    affordable = matrix.rows * min(matrix.rows, 8000) / (_PASS_PRICE * max(problems, 8)) - 4  # per column
-    if affordable <= 0:
-        return False
-    density = float(matrix.own_rows(matrix.sample(32), torch.bool).float().mean())
-    return density < min(_DENSEST, affordable / matrix.rows)
+    # Each bounds the non-zero values per column. The weights cost time and memory even where there are none.
+    rows, price = matrix.rows, _PASS_PRICE * (4 if exact else 1) * max(problems, 8)
+    room = 8 * min(rows, MOST_ROWS) ** 2 + 2 * tile_bytes(matrix.device)
+    most = min(
+        _DENSEST * rows, rows * min(rows, 8000) / price - 6, room / (_BYTES * matrix.columns) - problems
+    )
+    return most > 0 and rows * float(matrix.own_rows(matrix.sample(32), torch.bool).float().mean()) < most

@@ -100,6 +100,23 @@ def test_mostly_zero_features_need_a_gram_matrix_only_if_passes_fail(monkeypatch
     assert_as_good_as_liblinear(svm, features, labels)
 
 
+@pytest.mark.parametrize(
+    ("columns", "exact", "chosen"), [(20_000, False, True), (20_000, True, False), (500_000, False, False)]
+)
+def test_passes_over_non_zeros_are_chosen_only_if_quicker_and_no_larger(columns, exact, chosen):
+    row = (torch.arange(columns) % 250 == 0).byte()
+    matrix = FeatureMatrix(row.expand(4000, -1), row.device, False)
+    assert sparse.is_sparse(matrix, 20, exact) == chosen
+
+
+def test_a_preconditioner_that_cannot_be_factored_does_not_end_the_fit(monkeypatch):
+    monkeypatch.setattr(hessians, "_SMALL", 0)
+    monkeypatch.setattr(hessians, "_INSIDE", 1 / 600)
+    monkeypatch.setattr(hessians.NewtonSystems, "_moments", torch.eye(4) / -1.0001)  # a pivot of zero
+    features, labels = counts(300, 4, signal=1)
+    assert_as_good_as_liblinear(LinearSVM().fit(features, labels), features, labels)
+
+
 @pytest.mark.parametrize("scale", [25, 25.3])
 def test_one_row_under_two_labels_leaves_the_others_right(device, scale):
     features, labels = counts(60, 5000)
@@ -207,6 +224,14 @@ def test_products_with_bytes_match_float64(rows, columns, problems):
         torch.testing.assert_close(found, expected, rtol=0, atol=2e-6 * expected.abs().max())
 
 
+@pytest.mark.parametrize("rows", [3, 700])
+def test_products_stay_in_float32_under_the_autocast_of_the_weights_device(device, rows):
+    values, weights = torch.randn(rows + 9, 500, generator=torch.Generator().manual_seed(0)).split([rows, 9])
+    with torch.autocast(device.type):  # the kernel's wrapper knows only the device of the values
+        found = products.__wrapped__(values, weights.to(device))
+    torch.testing.assert_close(found.cpu().double(), values.double() @ weights.double().T, rtol=0, atol=2e-4)
+
+
 @pytest.mark.parametrize("backend", ["auto", "torch"])
 @pytest.mark.parametrize(("dtype", "intercept"), [(torch.uint8, True), (torch.float32, False)])
 def test_masked_passes_match_float64(monkeypatch, backend, dtype, intercept):
@@ -222,6 +247,7 @@ def test_masked_passes_match_float64(monkeypatch, backend, dtype, intercept):
     with use_backend(backend):
         torch.testing.assert_close(all_outputs(values, weights), outputs)
         torch.testing.assert_close(masked_sums(values, factors, None), factors @ rows)
+        assert masked_sums(values, factors[:0], None).shape == (0, 132)  # a rank may be left no problem
         found, expected = masked_sums(values, factors > 0, weights.float()), outputs * (factors > 0) @ rows
     torch.testing.assert_close(found.double(), expected, rtol=0, atol=1e-5 * expected.abs().max())
 
