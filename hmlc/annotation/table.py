@@ -4,9 +4,12 @@ import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor
 
 from pcanet_torch.files import PathLike
@@ -14,6 +17,7 @@ from pcanet_torch.images import is_image_name
 from pcanet_torch.tables import Row, Table, clean_name, read_table
 
 from ..hierarchy import Hierarchy
+from ..labels import indicators
 
 _WORDS = {"true": True, "yes": True, "x": True, "false": False, "no": False, "": False}
 
@@ -33,7 +37,11 @@ def read_photos(files: PathLike | Sequence[PathLike], hierarchy: Hierarchy | Non
     of names joined by "@", or a 0/1 column for each label. Without a `hierarchy` the labels are flat. A
     photo that is listed twice gets the labels of both rows.
     """
-    photos: dict[str, tuple[Path, list[str]]] = {}
+    paths: list[Path] = []
+    places: dict[str, int] = {}
+    # Each use of a label, and its photo. A list for each photo would keep the garbage collector busy.
+    uses: list[str] = []
+    owners: list[int] = []
     first_use: dict[str, str] = {}
     for file in [files] if isinstance(files, str | os.PathLike) else files:
         if os.path.isdir(file) or is_image_name(os.fspath(file)):
@@ -42,15 +50,18 @@ def read_photos(files: PathLike | Sequence[PathLike], hierarchy: Hierarchy | Non
         image = table.column("image") or 0
         for row, names in _tagged_rows(table, image, first_use):
             path = table.image_path(row, image)
-            photos.setdefault(os.path.abspath(path), (path, []))[1].extend(names)
+            if (place := places.setdefault(os.path.abspath(path), len(paths))) == len(paths):
+                paths.append(path)
+            uses += names
+            owners += [place] * len(names)
             for name in names:
                 if name not in first_use:
                     first_use[name] = table.where(row)
     if hierarchy is None:
         hierarchy = _flat(first_use, files)
-    meant = _matched(first_use, hierarchy)
-    labels = hierarchy.encode([[meant[name] for name in names] for _, names in photos.values()])
-    return Photos([path for path, _ in photos.values()], labels, hierarchy)
+    columns = np.fromiter(map(_matched(first_use, hierarchy).get, uses), np.int64)
+    keys = np.array(owners, np.int64) * len(hierarchy) + columns
+    return Photos(paths, torch.from_numpy(indicators(hierarchy, keys, len(paths))), hierarchy)
 
 
 def _tagged_rows(table: Table, image: int, first_use: dict[str, str]) -> Iterator[tuple[Row, list[str]]]:
@@ -70,14 +81,17 @@ def _tagged_rows(table: Table, image: int, first_use: dict[str, str]) -> Iterato
         if not name or columns.setdefault(name, column) != column:
             raise ValueError(f"{table.path}: column {column + 1} needs a name of its own, got {name!r}")
         first_use.setdefault(name, f"{table.path}, column {column + 1}")
+    names, marked = list(columns), cache(_mark)
     for row in table.rows:
-        marks = {name: _mark(row.cells[column]) for name, column in columns.items()}
-        for name in [name for name, mark in marks.items() if mark is None][:1]:
+        cells = row.cells[:image] + row.cells[image + 1 :]
+        marks = list(map(marked, cells))
+        if None in marks:
+            wrong = marks.index(None)
             raise ValueError(
-                f"{table.where(row)}: column {name!r} holds {row.cells[columns[name]][:40]!r}, not 0 or 1; "
+                f"{table.where(row)}: column {names[wrong]!r} holds {cells[wrong][:40]!r}, not 0 or 1; "
                 "a column of names joined by '@' must be headed 'labels'"
             )
-        yield row, [name for name, mark in marks.items() if mark]
+        yield row, list(compress(names, marks))
 
 
 def _mark(cell: str) -> bool | None:
@@ -88,8 +102,8 @@ def _mark(cell: str) -> bool | None:
         return _WORDS.get(cell.lower())
 
 
-def _matched(first_use: dict[str, str], hierarchy: Hierarchy) -> dict[str, str]:
-    """The label that each name means. Letter case counts only where it tells two labels apart."""
+def _matched(first_use: dict[str, str], hierarchy: Hierarchy) -> dict[str, int]:
+    """The column that each name means. Letter case counts only where it tells two labels apart."""
     spellings = defaultdict(set)
     for known in (*hierarchy.names, *hierarchy.short_names):
         spellings[known.casefold()].add(known)
@@ -97,7 +111,7 @@ def _matched(first_use: dict[str, str], hierarchy: Hierarchy) -> dict[str, str]:
     for name, where in first_use.items():
         alike = spellings[name.casefold()]
         try:
-            meant[name] = hierarchy.names[hierarchy.index(min(alike) if len(alike) == 1 else name)]
+            meant[name] = hierarchy.index(min(alike) if len(alike) == 1 else name)
         except ValueError as error:
             raise ValueError(f"{where}: {error}") from None
     return meant
