@@ -44,7 +44,8 @@ def multiply(left: Tensor, right: Tensor) -> Tensor:
     large = left.numel() * right.shape[0] >= _WORTH_ONEDNN and left.dtype == torch.float32
     if large and left.is_cpu and _onednn_linear and torch.backends.mkldnn.enabled:
         return _onednn_linear(left.contiguous(), right.contiguous(), None, "none", [], "")
-    return torch.mm(left, right.T, out=left.new_empty(0))  # with `out`, no device's autocast applies
+    out = left.new_empty(left.shape[0], right.shape[0])  # autocast leaves calls with `out` alone
+    return torch.mm(left, right.T, out=out)
 
 
 @kernel(cpu="pcanet_torch.svm.products_numba:products", least=WORTH_A_TWIN)
