@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .threads import parallel_map
+
 _HUGE_PAGES_FROM = 4 << 20
 
 
@@ -29,6 +31,21 @@ def in_pieces(work: Callable[[slice], None], total: int, bytes_each: int, device
             if step == 1:
                 raise
             step //= 2
+
+
+def side_by_side(work: Callable[[slice], None], total: int, bytes_each: int, device: torch.device) -> None:
+    """`in_pieces` for the CPU, with a piece to each thread where there are enough small ones.
+
+    A piece's intermediates then stay with one core, and no thread waits for the others between steps.
+    """
+    threads = torch.get_num_threads()
+    pieces = 4 * total * bytes_each // piece_bytes(device) // threads * threads
+    if pieces < 2 * threads or total < 4 * threads or bytes_each > piece_bytes(device):
+        return in_pieces(work, total, bytes_each, device)
+    pieces = min(pieces, total)
+    # Inference mode belongs to a thread, and tensors that were made in it can be written only in it.
+    run = torch.inference_mode()(work)
+    parallel_map(run, [slice(total * i // pieces, total * (i + 1) // pieces) for i in range(pieces)])
 
 
 def empty(like: Tensor, shape: Sequence[int], dtype: torch.dtype) -> Tensor:

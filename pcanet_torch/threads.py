@@ -20,6 +20,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _PIECES_PER_THREAD = 4
+_nested = contextvars.ContextVar("nested", default=False)
 
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _openmp_parallel: Any = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
@@ -32,6 +33,10 @@ def _leave_openmp() -> None:
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_leave_openmp)  # it would wait for threads that a fork does not copy
+
+
+def _threads() -> int:
+    return 1 if _nested.get() else torch.get_num_threads()
 
 
 def _on_threads(workers: list[Iterator[None]]) -> None:
@@ -49,15 +54,16 @@ def _on_threads(workers: list[Iterator[None]]) -> None:
 def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Return `[function(item) for item in items]`, computed on `torch.get_num_threads()` threads.
 
-    Calls may nest. After an error or Ctrl-C no further item is started.
+    A call inside another runs on the thread that makes it. After an error or Ctrl-C no further item is started.
     """
-    threads = torch.get_num_threads()
+    threads = _threads()
     if threads == 1 or len(items) < 2:
         return [function(item) for item in items]
     results: list[Any] = [None] * len(items)
     errors: list[BaseException] = []
     positions = itertools.count()
     context = contextvars.copy_context()
+    context.run(_nested.set, True)
 
     def work() -> Iterator[None]:
         try:
@@ -78,9 +84,9 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
 
 def parallel_ranges(function: Callable[[int, int], R], total: int, least: int = 1) -> list[R]:
     """Call `function(start, stop)` on pieces of `range(total)`, each of `least` items or more, in threads."""
-    threads = torch.get_num_threads()
+    threads = _threads()
     pieces = min(total // max(least, 1), _PIECES_PER_THREAD * threads)
-    if pieces < 2:
+    if pieces < 2 or _nested.get():
         return [function(0, total)]
     pieces -= pieces % threads if pieces > threads else 0
     return parallel_map(lambda i: function(total * i // pieces, total * (i + 1) // pieces), range(pieces))

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..backend import compiler_for, operator
 from ..color import as_float
-from ..memory import empty, in_pieces
+from ..memory import empty, in_pieces, side_by_side
 from .pyramid import cells_of_blocks, pool
 from .responses import filter_maps, hash_and_count
 
@@ -55,7 +55,6 @@ def write_features(
     layout = groups, math.prod(filters[:-1]), *block_grid(size, block, stride), 2 ** filters[-1]
     # The kernel counts into `out` itself unless there is pooling or a cast to follow.
     direct = not pyramid and out.dtype in (torch.float32, count_type(block))
-
     cells = [cells_of_blocks(size, block, stride, layout[2:4], level) for level in pyramid]
 
     def write(images: Tensor, out: Tensor) -> None:
@@ -85,9 +84,11 @@ def write_features(
     held = 4 * layout[0] * layout[1] * size[0] * size[1] + (
         0 if direct else math.prod(layout) + 4 * out.shape[1]
     )
-    if compiler_for(out.device) is None:
+    compiler = compiler_for(out.device)
+    if compiler is None:
         held = held * (filters[-1] + 4) + 12 * math.prod(layout[:-1]) * block[0] * block[1]
-    in_pieces(lambda piece: write(images[piece], out[piece]), len(images), held, out.device)
+    walk = side_by_side if compiler == "numba" else in_pieces
+    walk(lambda piece: write(images[piece], out[piece]), len(images), held, out.device)
 
 
 def _blank_features(

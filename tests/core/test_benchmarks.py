@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from benchmarks.harness import RESULTS, Bench
+from benchmarks.harness import RESULTS, Bench, SelfTimed
 from benchmarks.tables import DOCS, lead, write_pages
 
 
@@ -29,6 +29,13 @@ def test_a_childs_peak_is_its_own(tmp_path):
     child = "import time; held = b'x' * 60_000_000; time.sleep(1)"
     bench.compare("child", {"ours": lambda: bench.python("-c", child)}, repeats=0)
     assert 60 < json.loads(bench.results.read_text())[0]["contenders"]["ours"]["peak_mb"] < 120
+
+
+def test_a_contender_may_time_itself(tmp_path):
+    bench = Bench("clus", torch.device("cpu"), None, "", tmp_path / "results.json")
+    bench.compare("own clock", {"peer": lambda: SelfTimed(1.5, 7)}, lambda found: {"answer": found})
+    timing = json.loads(bench.results.read_text())[0]["contenders"]["peer"]
+    assert (timing["first_call"], timing["seconds"], timing["quality"]) == (1.5, 1.5, {"answer": 7})
 
 
 def test_the_lead_is_over_the_fastest_peer():

@@ -7,7 +7,7 @@ import sys
 import torch
 
 from pcanet_torch import LinearSVM, PCANet, across_ranks
-from pcanet_torch.svm import dual
+from pcanet_torch.svm import dual, hessians
 
 
 def fit_everything(shard):
@@ -39,9 +39,12 @@ def test_two_ranks_fit_what_one_process_does(tmp_path):
 if __name__ == "__main__":
     torch.distributed.init_process_group("gloo")
     rank = torch.distributed.get_rank()
+    if rank:  # as on another processor
+        hessians.multiply = lambda left, right: left @ right.T * (1 + 1e-3 * torch.arange(len(right)).sin())
     with across_ranks():
         runs = [fit_everything([slice(cut), slice(cut, None)][rank]) for cut in (25, 0)]
         dual.first_working_size = lambda rows, problems: 40
+        hessians._SMALL = 0
         runs.append(fit_everything([slice(50), slice(50, None)][rank]))
     torch.save(runs, f"{sys.argv[1]}/rank{rank}.pt")
     torch.distributed.destroy_process_group()

@@ -67,6 +67,16 @@ def test_low_rank_data_gives_filters_that_ignore_flat_regions(backend):
     assert (middle[:, 0] == 16).all()
 
 
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_a_batch_that_threads_share_out_gives_each_images_own_row(mode):
+    images = torch.rand(61, 3, 32, 32, generator=torch.Generator().manual_seed(0))
+    net = PCANet.preset("cifar10").fit(images)
+    with mode():
+        together = net(images)
+        assert together.is_inference() == (mode is torch.inference_mode)
+    torch.testing.assert_close(together, torch.cat([net(image[None]) for image in images]))
+
+
 @pytest.mark.parametrize("pyramid", [None, (2, 1)])
 def test_normalisation(device, images, pyramid):
     counts = small(pyramid=pyramid).fit(images.to(device)).counts(images).float()
