@@ -105,6 +105,10 @@ class LinearSVM(Model):
             solution = _solve(
                 matrix, Problems(targets.to(self.device), len(solved), self.C, self.tol, self.max_iter)
             )
+        if not math.isfinite(solution.weights.sum()):
+            raise ValueError(
+                f"the weights overflow at C={self.C:g}: lower C, and bring the features nearer to 1"
+            )
         self._keep(_both_signs(solution.weights[: len(solved)]), features.shape[1])
         self.classes_, self.gap_, self.n_iter_, self.held_out_ = classes, solution.gap, solution.steps, None
         if folds is not None:

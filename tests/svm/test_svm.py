@@ -258,3 +258,9 @@ def test_stops_early_and_says_so_when_rounding_bars_the_way():
     features[1] = features[0]
     with pytest.warns(RuntimeWarning, match="Rounding stops it"):
         assert LinearSVM(C=1e6).fit(features, labels).n_iter_ < 200
+
+
+def test_weights_that_overflow_are_refused():
+    features = 1e-25 * torch.randn(20, 300, generator=torch.Generator().manual_seed(0))
+    with pytest.raises(ValueError, match="overflow"):
+        LinearSVM(C=1e50).fit(features, torch.arange(20) % 3)
