@@ -1,8 +1,10 @@
 """CSV files of tagged photos."""
 
+import gc
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from itertools import compress
 from pathlib import Path
@@ -30,6 +32,19 @@ class Photos(NamedTuple):
     hierarchy: Hierarchy
 
 
+@contextmanager
+def _without_collection() -> Iterator[None]:
+    """Rows and paths form no cycles, but so many would set off several searches of all torch's objects."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_without_collection()
 def read_photos(files: PathLike | Sequence[PathLike], hierarchy: Hierarchy | None = None) -> Photos:
     """Read one CSV file or several. The photos themselves are not opened.
 
@@ -39,9 +54,8 @@ def read_photos(files: PathLike | Sequence[PathLike], hierarchy: Hierarchy | Non
     """
     paths: list[Path] = []
     places: dict[str, int] = {}
-    # Each use of a label, and its photo. A list for each photo would keep the garbage collector busy.
-    uses: list[str] = []
-    owners: list[int] = []
+    uses: list[str] = []  # each use of a label
+    owners: list[int] = []  # and the place of its photo
     first_use: dict[str, str] = {}
     for file in [files] if isinstance(files, str | os.PathLike) else files:
         if os.path.isdir(file) or is_image_name(os.fspath(file)):

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 import torch
 from PIL import Image
@@ -25,6 +27,15 @@ def test_forms_of_one_table(tmp_path, hierarchy, text):
     photos = table(tmp_path, text, hierarchy)
     assert photos.paths == [tmp_path / "a.jpg", tmp_path / "b.jpg"]
     assert torch.equal(photos.Y, hierarchy.encode([["red", "striped"], []]))
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_the_collector_is_left_as_it_was_found(tmp_path, request, enabled):
+    request.addfinalizer(gc.enable)
+    (gc.enable if enabled else gc.disable)()
+    with pytest.raises(ValueError, match="has a label"):
+        table(tmp_path, "image,labels\na.jpg,\n")
+    assert gc.isenabled() == enabled
 
 
 def test_flat_labels_stay_text(tmp_path):
