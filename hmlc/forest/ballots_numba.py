@@ -41,7 +41,8 @@ def ballot_space(table: Table) -> Ballots:
     rows, by_label = table.codes.height, blocks(LANES * len(table.label_weights))
     by_label[:] = 0
     columns, scores = np.empty((table.codes.width, 6), np.int64), blocks(LANES).view(np.float64)
-    return Ballots(blocks(4 * rows + _SPARE_WORDS), columns, blocks(LANES * (rows + 1)), by_label, scores)
+    words = blocks(4 * rows + _SPARE_WORDS)[:-LANES]  # `enter` clears up to a block past the last ballot
+    return Ballots(words, columns, blocks(LANES * (rows + 1)), by_label, scores)
 
 
 @inner
@@ -89,9 +90,8 @@ def count_ballots(
     store(by_set, 0, full(0))
     for bit in range(0, end, LANES):
         words, sums = space.words[(bit >> 6) * totals.rows :], full(0)
-        for member in range(
-            totals.rows
-        ):  # rows << 32 | weight, from the first member to the last of each set
+        # Sum rows << 32 | weight, from the first member to the last of each set.
+        for member in range(totals.rows):
             sums = where(flags(words[member] >> (bit & BITS - 1)), sums + (1 << 32 | slots[member, 1]), sums)
             store(by_set, LANES * np.int64(node.set_of[member]), sums)
         allowed = (sums >> 32 >= min_leaf) & (sums >> 32 < totals.rows - min_leaf + 1)

@@ -2,6 +2,7 @@
 
 from copy import deepcopy
 
+import numpy as np
 import pytest
 import torch
 from forest_cases import NOMINAL, TREE, assert_same_forest, problem
@@ -74,6 +75,32 @@ def test_ballots_that_run_out_of_room_do_not_change_the_forest(monkeypatch, spli
     whole = deepcopy(forest.fit(X, Y))
     monkeypatch.setattr("hmlc.forest.ballots_numba._SPARE_WORDS", 0)
     assert_same_forest(forest.fit(X.to_sparse() if sparse else X, Y), whole)
+
+
+def test_full_ballots_write_nothing_past_their_space(monkeypatch):
+    """The last ballots of the root end with the array that `blocks` returns, in the middle of a block."""
+    rows, guards = 81, []
+
+    def guarded(size):
+        room = np.full(size + 16, -1)
+        guards.append(room[-8:])
+        return room[:-8]
+
+    monkeypatch.setattr("hmlc.forest.ballots_numba.blocks", guarded)
+    monkeypatch.setattr("hmlc.forest.ballots_numba._SPARE_WORDS", rows - 8)
+    X = torch.randint(2, (rows, 400), generator=torch.Generator().manual_seed(0))
+    HMLCForest(TREE, 1, max_features=None, bootstrap=False, max_depth=1).fit(X, problem(rows)[1])
+    assert set(np.concatenate(guards)) == {-1}
+
+
+@pytest.mark.parametrize("bootstrap", [False, True])
+def test_rows_that_stay_in_their_order_give_the_same_forest(monkeypatch, bootstrap):
+    """They do on a GPU, and in large sparse tables."""
+    X, Y = problem(200)
+    forest = HMLCForest(TREE, 2, max_features=4, bootstrap=bootstrap)
+    moved = deepcopy(forest.fit(X, Y, X[:, 0].abs(), nominal=NOMINAL))
+    monkeypatch.setattr("hmlc.forest.table._MOVED_CELLS", 0)
+    assert_same_forest(forest.fit(X.to_sparse(), Y, X[:, 0].abs(), nominal=NOMINAL), moved)
 
 
 def test_a_dense_column_is_ranked_as_the_definition_does_it():
