@@ -40,7 +40,7 @@ def permutation_importances(
     leaves = forest.leaves(features)[rows, trees]
     before = errors(rows, leaves)
     rises = before.new_zeros(features.width)
-    if forest.projections.width or features.width <= _FEW_COLUMNS:  # every column moves every projection
+    if forest.projections.width or features.width <= _FEW_COLUMNS:  # detours cannot follow projections
         X, pairs = features.to_dense().clone(), rows * counted.shape[1] + trees
         for column in track(range(features.width), "Shuffling columns"):
             own = X[:, column].clone()
@@ -89,23 +89,30 @@ def _detours(
 
 def _squared_errors(trees: Trees, examples: Examples, label_weights: Tensor) -> Errors:
     """Return the function that gives Σ w·(y - p)² for rows and leaves, times the rows' own weights."""
-    labels, shares = examples.labels, trees.leaf_shares.double() / WHOLE
+    labels, starts = examples.labels, trees.leaf_offsets
     assert labels.offsets is not None and labels.columns is not None
-    holders = torch.repeat_interleave(labels.offsets.diff())
-    unpredicted = add_by(holders, label_weights[labels.columns], labels.height)
-    weighted = label_weights.index_select(0, trees.leaf_labels) * shares
+    offsets, columns, held, listed = labels.offsets, labels.columns, labels.offsets.diff(), starts.diff()
+    unpredicted = add_by(torch.repeat_interleave(held), label_weights[columns], labels.height)
+    shares = trees.leaf_shares.double() / WHOLE
+    weighted = Matrix(label_weights[trees.leaf_labels] * shares, starts, trees.leaf_labels, labels.width)
+    owners, places = spread(starts[:-1], starts[1:])
+    squares = add_by(owners, (weighted.cells * shares).take(places), len(listed))
     most = min(_WALKS_AT_ONCE, 1 + _CELLS_AT_ONCE // labels.width)
 
     def errors(rows: Tensor, leaves: Tensor) -> Tensor:
         if len(rows) > most:
             return torch.cat(list(map(errors, rows.split(most), leaves.split(most))))
-        distinct, which = rows.unique_consecutive(return_inverse=True)
-        walks, places = spread(*(trees.leaf_offsets.index_select(0, leaves + end) for end in (0, 1)))
-        cells = (which * labels.width).take(walks) + trees.leaf_labels.take(places)
-        terms = weighted.take(places) * (
-            shares.take(places) - 2 * labels.take(distinct).to_dense().take(cells)
-        )
-        total = unpredicted.take(rows) + add_by(walks, terms, len(rows))
+        leaves = leaves.long()
+        # Search leaves with many labels for those of the row, and read the others whole.
+        if listed.take(leaves).sum() > held.take(rows).sum() * labels.width.bit_length():
+            walks, places = spread(offsets[rows], offsets[rows + 1])
+            hits = weighted.at(leaves[walks], columns[places])
+        else:
+            distinct, which = rows.unique_consecutive(return_inverse=True)
+            walks, places = spread(starts.take(leaves), starts.take(leaves + 1))
+            cells = (which * labels.width).take(walks) + trees.leaf_labels.take(places)
+            hits = weighted.cells.take(places) * labels.take(distinct).to_dense().take(cells)
+        total = unpredicted.take(rows) + squares.take(leaves) - 2 * add_by(walks, hits, len(rows))
         return total if examples.weights is None else total * examples.weights[rows]
 
     return errors

@@ -126,12 +126,14 @@ def test_importances_find_the_columns_that_matter(device, projections):
 
 
 @pytest.mark.parametrize("few_columns", [0, 8])
-@pytest.mark.parametrize("sparse", [False, True])
-def test_permutation_importances_are_those_of_shuffling_each_column(monkeypatch, sparse, few_columns):
+@pytest.mark.parametrize(("sparse", "leaf"), [(False, 2), (True, 2), (False, 60)])
+def test_permutation_importances_are_those_of_shuffling_each_column(monkeypatch, sparse, leaf, few_columns):
     monkeypatch.setattr("hmlc.forest.importances._FEW_COLUMNS", few_columns)
     X, Y = problem(400)
-    tree = HMLCForest(TREE, 1, max_features=4, min_samples_leaf=2).fit(X[:200], Y[:200], nominal=NOMINAL)
+    tree = HMLCForest(TREE, 1, max_features=4, min_samples_leaf=leaf).fit(X[:200], Y[:200], nominal=NOMINAL)
     X, Y = X[200:], Y[200:]
+    if leaf > 2:  # the leaves have so many more labels than the rows that they are searched
+        Y[20:] = False
 
     def error(column):
         shuffled = X.clone()
