@@ -19,7 +19,7 @@ from pcanet_torch.threads import parallel_map
 
 from . import draws
 from .table import Table
-from .vectors_numba import LANES, count_below, take_turn
+from .vectors_numba import LANES, count_below, keep_loops_rolled, take_turn
 
 Array = NDArray[Any]
 R = TypeVar("R")
@@ -139,18 +139,27 @@ def column_at(orders: Array, order: int, position: int) -> Any:
 
 
 @inner
-def code_at(codes: Codes, row: int, column: int) -> int:
-    """`Matrix.at`. Compressed rows take a binary search without branches."""
+def look_up(codes: Codes, slots: Array, column: int, found: Array) -> None:
+    """Put the slots' codes in `found[0]`. Their binary searches go in step, to wait for memory together."""
+    keep_loops_rolled()
     cells, offsets, columns, height = codes
     if not len(offsets):
-        return cells[at(column * height + row)]
-    first = offsets[row]
-    length = offsets[row + 1] - first
-    while length > 1:
-        half = length >> 1
-        first += half & (columns[at(first + half)] - column - 1) >> 32
-        length -= half
-    return cells[at(first)] if length and columns[at(first)] == column else 0
+        for i in range(len(slots)):
+            found[0, i] = cells[at(column * height) + np.uint32(slots[i, 0])]
+        return
+    firsts, lengths, longest = found[0], found[1], 0
+    for i in range(len(slots)):
+        row = at(slots[i, 0])
+        lengths[i] = offsets[row + at(1)] - offsets[row]
+        firsts[i], longest = offsets[row] if lengths[i] else 0, max(longest, lengths[i])
+    while longest > 1:
+        for i in range(len(slots)):
+            half = lengths[i] >> 1
+            firsts[i] += half & (columns[at(firsts[i] + half)] - column - 1) >> 32
+            lengths[i] -= half
+        longest -= longest >> 1
+    for i in range(len(slots)):
+        found[0, i] = cells[at(firsts[i])] if lengths[i] and columns[at(firsts[i])] == column else 0
 
 
 @inner

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from .codes import FAR, MISSING
-from .loops_numba import Array, Codes, at, code_arrays, derive, inner, kept, loop, next_node, over_nodes
+from .loops_numba import Array, Codes, at, code_arrays, derive, kept, look_up, loop, next_node, over_nodes
 from .table import Table
 from .vectors_numba import keep_loops_rolled, prefetch
 
@@ -61,7 +61,7 @@ def _partition(
         by_subset = column >= 0 and nominal[at(column)]
         for first in range(start, stop, _BLOCK):
             count = min(_BLOCK, stop - first)
-            _look_up(codes, bag[first : first + count], column, found)
+            look_up(codes, bag[first : first + count], column, found)
             for i in range(count):
                 slot, code = pairs[at(first + i)], found[0, i]
                 absent, left = code == MISSING, code <= cut
@@ -81,27 +81,3 @@ def _partition(
             children[node, side, 2] = derive(nodes[node, 2], side)
         sides[node, 0], sides[node, 1], sides[node, 2], sides[node, 3] = low, high, missing, balance
         node = next_node(queue, node)
-
-
-@inner
-def _look_up(codes: Codes, slots: Array, column: int, found: Array) -> None:
-    """Put the slots' codes in `found[0]`. Their binary searches go in step, to wait for memory together."""
-    keep_loops_rolled()
-    cells, offsets, columns, height = codes
-    if not len(offsets):
-        for i in range(len(slots)):
-            found[0, i] = cells[at(column * height) + np.uint32(slots[i, 0])]
-        return
-    firsts, lengths, longest = found[0], found[1], 0
-    for i in range(len(slots)):
-        row = at(slots[i, 0])
-        lengths[i] = offsets[row + at(1)] - offsets[row]
-        firsts[i], longest = offsets[row] if lengths[i] else 0, max(longest, lengths[i])
-    while longest > 1:
-        for i in range(len(slots)):
-            half = lengths[i] >> 1
-            firsts[i] += half & (columns[at(firsts[i] + half)] - column - 1) >> 32
-            lengths[i] -= half
-        longest -= longest >> 1
-    for i in range(len(slots)):
-        found[0, i] = cells[at(firsts[i])] if lengths[i] and columns[at(firsts[i])] == column else 0

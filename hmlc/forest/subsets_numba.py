@@ -15,12 +15,12 @@ from .loops_numba import (
     Labels,
     at,
     code_arrays,
-    code_at,
     column_at,
     derive,
     inner,
     kept,
     label_arrays,
+    look_up,
     loop,
     next_node,
     over_nodes,
@@ -49,6 +49,7 @@ _NEVER = 1 << 30
 class _Space(NamedTuple):
     """`cells` are label << 32 | weight, group after group. `counts` and `side` are 0 between uses."""
 
+    found: Array
     values: Array
     ordered: Array
     groups: Array
@@ -59,6 +60,7 @@ class _Space(NamedTuple):
 
 def _space(table: Table) -> _Space:
     return _Space(
+        np.empty((2, table.codes.height), np.int64),
         np.empty(table.codes.height, np.int64),
         np.empty(table.codes.height, np.int64),
         np.empty((table.categories + 1, _JOINED + 1), np.int64),
@@ -102,7 +104,7 @@ def _search(
     space: _Space,
     queue: Array,
 ) -> None:
-    values, ordered, groups = space[:3]
+    found, values, ordered, groups = space[:4]
     index, gap = next_node(queue, -1), left.shape[1]
     while index < len(nodes):
         slots, key = bag[nodes[index, 0] : nodes[index, 1]], nodes[index, 2]
@@ -116,9 +118,9 @@ def _search(
                 totals = load_node(labels, slots, node)
             if is_pure(totals) or scores[index] >= totals.perfect:
                 break
+            look_up(codes, slots, column, found)
             for member in range(totals.rows):
-                code = code_at(codes, slots[member, 0], column)
-                values[member] = gap if code == MISSING else code
+                values[member] = gap if found[0, member] == MISSING else found[0, member]
             if random:
                 _halve(values, totals.rows, gap, derive(key, column + 2))
             present = _order_by_value(values, totals.rows, space.counts, ordered, groups)
@@ -135,7 +137,7 @@ def _search(
                 for group in range(present - seen_missing):
                     goes_left, end = (groups[group, _JOINED] <= last) != missing_inside, groups[group, _END]
                     for i in range(end - groups[group, _ROWS] if random else end - 1, end):
-                        left[index, code_at(codes, slots[ordered[i], 0], column)] = goes_left
+                        left[index, found[0, ordered[i]]] = goes_left
         unload_node(node, totals)
         index = next_node(queue, index)
 
