@@ -93,10 +93,14 @@ def peers(forest: HMLCForest, X: Any, Y: Any, with_xgboost: bool) -> dict[str, C
 
 
 def scores_of(forest: HMLCForest, X: Any, model: Any) -> Any:
-    """The label probabilities of `model`, which is one of ours or a peer of `forest`."""
-    if isinstance(model, HMLCForest):
-        return model(X).cpu()
-    return torch.from_numpy(model.predict(X) / _scales(forest))
+    """The label probabilities of `model`, which is one of ours or a peer of `forest`.
+
+    Few trees give many tied scores. Rounding errors would break the ties, XGBoost's by the labels'
+    frequencies, which it starts from. That alone raises its average precision on Enron by 0.04.
+    """
+    ours = isinstance(model, HMLCForest)
+    scores = model(X).cpu() if ours else torch.from_numpy(model.predict(X) / _scales(forest))
+    return scores.round(decimals=5)
 
 
 def _megabytes(model: Any) -> float:
