@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import tempfile
+from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -75,7 +76,7 @@ def _compare(bench: Bench, case: str, jar: Path, paths: list[Path], trees: int, 
             result = metrics.pooled_auprc(test.Y[:, kept], result(test.X)[:, kept])
         return {"pooled AUPRC": result}
 
-    contenders = {
+    contenders: dict[str, Callable[[], object]] = {
         "hmlc": partial(forest.fit, train.X, train.Y, nominal=train.nominal),
         "Clus": partial(_run_clus, jar, settings, paths),
     }
