@@ -69,12 +69,15 @@ class Bench:
         """
         if not self.wants(case):
             return
+        threads = torch.get_num_threads()
         # All the first calls come first, or ours alone would pay for memory that the machine has yet to map.
         timings = {name: self._first_call(contender, quality) for name, contender in contenders.items()}
         for place, (name, timing) in enumerate(timings.items()):
             once = not repeats or (place and timing["first_call"] > 5)
             times = [timing["first_call"]] if once else self._repeat(contenders[name], repeats)
             timing |= {"seconds": statistics.median(times), "spread": max(times) - min(times)}
+        if torch.get_num_threads() != threads:
+            raise RuntimeError(f"a contender in {case!r} changed the number of threads")
         row = {"contenders": timings, "figures": figures}
         if work:
             seconds, bound = floor(work, self.device)

@@ -141,7 +141,9 @@ def _peers(fit: Fit, features: Tensor, labels: np.ndarray) -> dict[str, Callable
 def _multicore(problem: Any, options: str, classes: np.ndarray) -> Any:
     from liblinear.liblinearutil import train
 
+    threads = torch.get_num_threads()
     model = train(problem, options)
+    torch.set_num_threads(threads)  # it shares torch's OpenMP, and leaves its own count behind
     order = np.array(model.get_labels())
     weights = np.ctypeslib.as_array(model.w, (problem.n, len(order) if len(order) > 2 else 1)).T
     # The weights of two classes are those of the one that came first.
