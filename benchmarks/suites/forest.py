@@ -64,6 +64,7 @@ def xgboost(forest: HMLCForest, X: Any, Y: Any) -> Any:
 
     A node's histogram has columns × bins × labels cells. Few bins and one node at a time are the fastest
     settings that we found: with the defaults, one tree on 5,000 rows and 5 labels needs gigabytes.
+    In such trees, XGBoost 3.2 holds `min_child_weight` against the node that is split, not its children.
     """
     from xgboost import XGBRegressor
 
@@ -74,7 +75,7 @@ def xgboost(forest: HMLCForest, X: Any, Y: Any) -> Any:
         learning_rate=1,
         reg_lambda=0,
         max_depth=0,
-        min_child_weight=forest.min_samples_leaf,
+        min_child_weight=2 * int(forest.settings()["min_samples_leaf"]) - 1,
         subsample=0.632,
         colsample_bynode=forest.max_features,
         max_bin=32,
