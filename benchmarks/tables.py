@@ -11,8 +11,8 @@ DOCS = Path(__file__).parent.parent / "docs"
 _MARK = "<!-- `python -m benchmarks --docs` writes everything below. -->"
 _INTRODUCTION = """# Measured figures
 
-`python -m benchmarks --docs` writes this page from `benchmarks/results.json`. [Benchmarks](benchmarks.md) has the
-method, a summary, and the reasons where we lead by less than 2×."""
+`python -m benchmarks --docs` writes this page from `benchmarks/results.json`. [Benchmarks](benchmarks.md) has
+the method, a summary, and the reasons where we lead by less than 2×."""
 _SUMMARY = ["Suite", "Cases with a peer", "Median lead", "Least", "Under 2×", "Median share of the ceiling"]
 _HEADER = [
     "Case",

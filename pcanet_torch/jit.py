@@ -16,5 +16,5 @@ def compiled(function: Any = None, **options: Any) -> Any:
 
 
 def inlined(function: Any) -> Any:
-    """Compile a step of a loop into its caller. It may not allocate, and so counts no references to arrays."""
+    """Compile a step of a loop into its caller. It may not allocate, so it counts no array references."""
     return compiled(function, forceinline=True, error_model="numpy", _nrt=False)

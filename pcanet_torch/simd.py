@@ -57,7 +57,7 @@ def repeated(builder: Any, value: Any, lanes: int) -> Any:
 
 
 def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, target: Any) -> Any:
-    """Emit a pointer to the LLVM type `target`, at a flat index of a contiguous array of numba type `kind`."""
+    """Emit a pointer to the LLVM type `target`, at a flat index of a contiguous array of type `kind`."""
     first = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
     return builder.bitcast(first, target.as_pointer())
 

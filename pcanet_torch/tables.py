@@ -5,12 +5,14 @@ Every cell stays text, and every row remembers its line so that messages can nam
 
 import csv
 import difflib
+import gc
 import io
 import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
@@ -20,6 +22,18 @@ from .images import is_image_name
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 _SEPARATORS = "\t;,|"
 _SAMPLE = 200_000  # characters from which the separator is chosen
+
+
+@contextmanager
+def without_collection() -> Iterator[None]:
+    """Rows and paths form no cycles, but so many would set off several searches of all torch's objects."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 class Row(NamedTuple):

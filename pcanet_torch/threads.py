@@ -54,7 +54,7 @@ def _on_threads(workers: list[Iterator[None]]) -> None:
 def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     """Return `[function(item) for item in items]`, computed on `torch.get_num_threads()` threads.
 
-    A call inside another runs on the thread that makes it. After an error or Ctrl-C no further item is started.
+    A call inside another runs on its own thread alone. After an error or Ctrl-C no further item is started.
     """
     threads = _threads()
     if threads == 1 or len(items) < 2:

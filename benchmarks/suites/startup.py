@@ -1,7 +1,7 @@
 """What a new process pays before its first answer, and saving and loading a large model."""
 
-import statistics
 import os
+import statistics
 import tempfile
 from functools import partial
 from pathlib import Path

@@ -1,10 +1,8 @@
 """CSV files of tagged photos."""
 
-import gc
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import cache
 from itertools import compress
 from pathlib import Path
@@ -16,7 +14,7 @@ from torch import Tensor
 
 from pcanet_torch.files import PathLike
 from pcanet_torch.images import is_image_name
-from pcanet_torch.tables import Row, Table, clean_name, read_table
+from pcanet_torch.tables import Row, Table, clean_name, read_table, without_collection
 
 from ..hierarchy import Hierarchy
 from ..labels import indicators
@@ -32,19 +30,7 @@ class Photos(NamedTuple):
     hierarchy: Hierarchy
 
 
-@contextmanager
-def _without_collection() -> Iterator[None]:
-    """Rows and paths form no cycles, but so many would set off several searches of all torch's objects."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-@_without_collection()
+@without_collection()
 def read_photos(files: PathLike | Sequence[PathLike], hierarchy: Hierarchy | None = None) -> Photos:
     """Read one CSV file or several. The photos themselves are not opened.
 

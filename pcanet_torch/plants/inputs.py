@@ -8,13 +8,14 @@ from typing import Any
 
 from ..files import PathLike
 from ..images import Failure, is_image_name, list_images, walk_files
-from ..tables import TABLE_SUFFIXES, clean_name, read_table
+from ..tables import TABLE_SUFFIXES, clean_name, read_table, without_collection
 from .lifeclef import facts_beside, read_lifeclef
 from .photos import Photo, consistent
 
 _SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
 
 
+@without_collection()
 def read_photos(data: PathLike) -> list[Photo]:
     """Read labelled photos from a folder of species folders, a CSV file or a LifeCLEF folder."""
     path = Path(data)

@@ -34,6 +34,7 @@ MOST_ROUGH_ROWS = 1 << 13  # of one that may be copied to float32
 
 # Whole steps usually end in a dozen, but can cycle. Problems left after these start again with searched ones.
 _BOLD_STEPS = 30
+_MOST_ROUGH_FITS = 14  # they can stall, and must leave enough whole steps for exact ones
 _LEAST_ROUGH_STEPS = 40
 _NEAR = 0.03  # rows this close to a margin stay in the working set
 
@@ -122,7 +123,7 @@ def _newton(gram: Tensor, solved: Tensor, problems: Problems) -> tuple[Tensor, i
     unsolved = torch.arange(len(solved), device=gram.device)
     targets, coefficients, outputs = problems.targets, solved, _times(solved, gram)
     costs = gram.new_full((len(solved),), C)
-    patience, rough = Patience(costs), _RoughFits(gram, C)
+    patience, rough = Patience(costs), _RoughFits(gram, C, solved)
     with task("Solving the SVM", len(solved)) as advance:
         for step in range(problems.max_iter):
             # Half the tolerance is left for the rows outside the working set.
@@ -176,12 +177,14 @@ def _next_guess(coefficients: Tensor, targets: Tensor, slack: Tensor) -> Tensor:
 class _RoughFits:
     """`_fit_rows` by conjugate gradients in float32, where factoring is dear and until they once fail to end.
 
-    They start from the last coefficients, so their errors shrink from step to step.
+    They start from the last coefficients, so their errors shrink from step to step. A working set that
+    has been solved once is near its answer, and exact fits end it sooner.
     """
 
-    def __init__(self, gram: Tensor, C: float) -> None:
+    def __init__(self, gram: Tensor, C: float, start: Tensor) -> None:
         self.gram, self.ridge = gram, 0.5 / C
-        self.hopeful = gram.is_cpu and len(gram) <= MOST_ROUGH_ROWS
+        hopeful = gram.is_cpu and len(gram) <= MOST_ROUGH_ROWS and not start.any()
+        self.left = _MOST_ROUGH_FITS if hopeful else 0
 
     @cached_property
     def system(self) -> Tensor:
@@ -190,21 +193,22 @@ class _RoughFits:
         return system
 
     def fit(self, targets: Tensor, inside: Tensor, coefficients: Tensor, outputs: Tensor) -> Tensor | None:
-        affordable = _affordable_steps(inside) if self.hopeful else 0
+        affordable = _affordable_steps(inside) if self.left else 0
         if affordable < _LEAST_ROUGH_STEPS:
             return None
         start, mask, system = coefficients * inside, inside.float(), self.system
         lacking = (targets - outputs - self.ridge * coefficients).float()
         lacking += multiply((coefficients - start).float(), system)
         diagonal = system.diagonal().clone()
-        change, self.hopeful = conjugate_gradients(
+        change, ended = conjugate_gradients(
             lambda rows: multiply(rows, system) * mask,
             lambda rows: rows / diagonal,
             lacking * mask,
             0.03,
             affordable,
         )
-        return start + change if self.hopeful else None
+        self.left = self.left - 1 if ended else 0
+        return start + change if ended else None
 
 
 def _affordable_steps(inside: Tensor) -> int:
