@@ -1,6 +1,5 @@
 """PCANet as a torch user would write it: the baseline for features and filters."""
 
-import inspect
 import time
 from collections.abc import Callable, Sequence
 from itertools import product
@@ -15,7 +14,6 @@ from pcanet_torch.memory import empty
 from pcanet_torch.pcanet.pyramid import cells_of_blocks, pool
 
 _CACHED = 3 << 20  # values
-_plain_pool = inspect.unwrap(pool)
 
 
 def plain_responses(
@@ -56,7 +54,7 @@ def plain_features(net: PCANet, images: Tensor, out: Tensor, channels_last: bool
         if net.pyramid:
             grid = images.shape[2:], net.block_size, net.stride, counts.shape[2:4]
             cells = [cells_of_blocks(*grid, level) for level in net.pyramid]
-            own.copy_(_plain_pool(counts[:, None], cells, list(net.pyramid)).flatten(1))
+            own.copy_(pool(counts[:, None], cells, list(net.pyramid)).flatten(1))
     if net.normalize == "l2":
         out /= out.norm(dim=1, keepdim=True)
     elif net.normalize == "sqrt":

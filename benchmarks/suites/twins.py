@@ -53,8 +53,9 @@ def _noting(calls: Calls) -> Iterator[None]:
 
 
 def _replay(function: Callable[..., Any], calls: list[Any]) -> None:
-    for args, kwargs in calls:
-        function(*args, **kwargs)
+    with torch.inference_mode():  # some outputs were made in it
+        for args, kwargs in calls:
+            function(*args, **kwargs)
 
 
 def _replay_plainly(definition: Callable[..., Any], calls: list[Any], device: torch.device) -> None:

@@ -6,8 +6,6 @@ from functools import reduce
 import torch
 from torch import Tensor
 
-from ..backend import kernel
-
 
 def cells_of_blocks(
     size: Sequence[int], block: Sequence[int], stride: Sequence[int], grid: Sequence[int], level: int
@@ -19,11 +17,10 @@ def cells_of_blocks(
     ]
 
 
-@kernel(cpu="pcanet_torch.pcanet.pyramid_numba:pool")
 def pool(counts: Tensor, cells: list[list[list[int]]], pyramid: list[int]) -> Tensor:
     """Take each bin's maximum over a cell's blocks, given each level's `cells_of_blocks`.
 
-    `counts` is contiguous `(images, groups, maps, rows, columns, bins)`; the result has cells in place of
+    `counts` is `(images, groups, maps, rows, columns, bins)`; the result has cells in place of
     rows and columns. A cell with no block gives zeros.
     """
     pooled: dict[int, Tensor] = {}
