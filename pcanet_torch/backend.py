@@ -20,7 +20,7 @@ R = TypeVar("R")
 _BACKENDS = ("auto", "torch", "triton")
 _AS_IT_IS = nullcontext()
 _backend: ContextVar[str] = ContextVar("backend", default="auto")
-# Each twin's definition, by the twin's address. Tests and benchmarks go through them all.
+# Each twin's definition, by the twin's address. The `twins` benchmark goes through them all.
 definitions: dict[str, Callable[..., Any]] = {}
 _library = torch.library.Library("pcanet_torch", "FRAGMENT")
 
