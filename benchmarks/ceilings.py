@@ -8,7 +8,8 @@ from functools import cache
 import torch
 from torch.nn.functional import conv2d
 
-from pcanet_torch.backend import exact_float32, multiplies_bytes
+from pcanet_torch._core.backend import exact_float32
+from pcanet_torch._core.private import multiplies_bytes
 
 
 @dataclass(frozen=True)

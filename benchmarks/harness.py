@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from pcanet_torch.files import atomic_write
+from pcanet_torch._io.files import atomic_write
 
 from .ceilings import Work, ceilings, floor, timed
 from .peaks import peak, reset_peak, run_watched

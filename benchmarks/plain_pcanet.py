@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.functional import conv2d
 
 from pcanet_torch import PCANet
-from pcanet_torch.memory import empty
+from pcanet_torch._core.memory import empty
 from pcanet_torch.pcanet.pyramid import cells_of_blocks, pool
 
 _CACHED = 3 << 20  # values

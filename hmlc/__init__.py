@@ -2,32 +2,41 @@
 
 from typing import TYPE_CHECKING
 
-from pcanet_torch.lazy import lazy_exports
+from pcanet_torch import __version__ as __version__
+from pcanet_torch._core.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from pcanet_torch.backend import use_backend as use_backend
-    from pcanet_torch.progress import show_progress as show_progress
-    from pcanet_torch.ranks import across_ranks as across_ranks
+    from pcanet_torch._core.backend import use_backend as use_backend
+    from pcanet_torch._core.progress import show_progress as show_progress
+    from pcanet_torch._core.ranks import across_ranks as across_ranks
 
+    from . import annotation as annotation
+    from . import decisions as decisions
+    from . import descriptors as descriptors
+    from . import estimators as estimators
     from . import metrics as metrics
     from .annotation.annotator import ImageAnnotator as ImageAnnotator
-    from .arff.reader import read_arff as read_arff
+    from .data.arff.reader import read_arff as read_arff
     from .forest import HMLCForest as HMLCForest
-    from .hierarchy import Hierarchy as Hierarchy
+    from .hierarchy.hierarchy import Hierarchy as Hierarchy
+    from .hierarchy.rules import LabelRules as LabelRules
     from .loading import load as load
-    from .rules import LabelRules as LabelRules
 
 _HOMES = {
     "HMLCForest": ".forest",
-    "Hierarchy": ".hierarchy",
+    "Hierarchy": ".hierarchy.hierarchy",
     "ImageAnnotator": ".annotation.annotator",
-    "LabelRules": ".rules",
-    "across_ranks": "pcanet_torch.ranks",
+    "LabelRules": ".hierarchy.rules",
+    "across_ranks": "pcanet_torch._core.ranks",
+    "annotation": ".annotation",
+    "decisions": ".decisions",
+    "descriptors": ".descriptors",
+    "estimators": ".estimators",
     "load": ".loading",
     "metrics": ".metrics",
-    "read_arff": ".arff.reader",
-    "show_progress": "pcanet_torch.progress",
-    "use_backend": "pcanet_torch.backend",
+    "read_arff": ".data.arff.reader",
+    "show_progress": "pcanet_torch._core.progress",
+    "use_backend": "pcanet_torch._core.backend",
 }
 __all__ = list(_HOMES)
 __getattr__, __dir__ = lazy_exports(__name__, _HOMES)

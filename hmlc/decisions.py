@@ -10,13 +10,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pcanet_torch.backend import kernel
-from pcanet_torch.model import as_tensor
+from pcanet_torch._core.arrays import as_tensor
+from pcanet_torch._core.backend import kernel
 
-from .hierarchy import Hierarchy
-from .matrices import as_scores, check_width, has_nan, in_order, paired, true_cells
+from .hierarchy.hierarchy import Hierarchy
+from .hierarchy.matrices import as_scores, check_width, has_nan, in_order, paired, true_cells
+from .hierarchy.rules import LabelRules, rule_columns
 from .ranking import Ranking, rank
-from .rules import LabelRules, rule_columns
 
 _POSITIVES_FOR_OWN_THRESHOLD = 5
 
@@ -30,7 +30,7 @@ def cap_by_parents(scores: Tensor, hierarchy: Hierarchy, steps: Sequence[Tensor]
     return capped(scores, hierarchy, steps)
 
 
-@kernel(cpu="hmlc.decisions_numba:capped", traceable=True)
+@kernel(cpu="decisions_numba", traceable=True)
 def capped(scores: Tensor, hierarchy: Hierarchy, steps: Sequence[Tensor] | None) -> Tensor:
     by_label = scores.T.clone(memory_format=torch.contiguous_format)
     for step in _steps_on(hierarchy, scores.device) if steps is None else steps:
@@ -41,7 +41,7 @@ def capped(scores: Tensor, hierarchy: Hierarchy, steps: Sequence[Tensor] | None)
     return by_label.T.contiguous()
 
 
-@kernel(cpu="hmlc.decisions_numba:with_ancestors", traceable=True)
+@kernel(cpu="decisions_numba", traceable=True)
 def with_ancestors(chosen: Tensor, hierarchy: Hierarchy) -> Tensor:
     """(N, L) bool indicators with the ancestors of each label set."""
     votes = chosen.T.to(torch.float32, memory_format=torch.contiguous_format)
@@ -65,7 +65,7 @@ def top_labels(scores: Tensor, k: int, among: Tensor | None = None) -> tuple[Ten
     return scores.gather(1, columns), columns
 
 
-@kernel(cpu="hmlc.decisions_numba:best_columns", traceable=True)
+@kernel(cpu="decisions_numba", traceable=True)
 def best_columns(scores: Tensor, k: int) -> Tensor:
     """`topk` breaks ties as it likes, so it only finds the cut. NaN counts as infinity."""
     scores, width = scores.nan_to_num(torch.inf, torch.inf, -torch.inf), scores.shape[1]

@@ -19,8 +19,8 @@ from pcanet_torch.estimators import module_settings, on_host
 
 from . import metrics
 from .forest import HMLCForest
-from .hierarchy import Hierarchy
-from .rules import LabelRules
+from .hierarchy.hierarchy import Hierarchy
+from .hierarchy.rules import LabelRules
 
 __all__ = ["HMLCForestClassifier", "scorer"]
 
@@ -96,7 +96,7 @@ class HMLCForestClassifier(ClassifierMixin, BaseEstimator):
     @classmethod
     def preset(cls, name: str, hierarchy: Hierarchy | None = None, **overrides: Any) -> Self:
         """An estimator with the parameters of `HMLCForest.preset`."""
-        settings = HMLCForest.preset(name, Hierarchy.flat(["any"])).settings()
+        settings = HMLCForest.preset(name, Hierarchy.flat(["any"]))._settings()
         settings.update(overrides, hierarchy=hierarchy)
         return cls(**settings)
 

@@ -4,8 +4,8 @@ from typing import Any
 
 import torch
 
-from pcanet_torch.files import PathLike
-from pcanet_torch.modelfile import load_from
+from pcanet_torch._core.model import load_from
+from pcanet_torch._io.files import PathLike
 
 
 def load(path: PathLike, device: torch.device | str = "cpu") -> Any:

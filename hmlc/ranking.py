@@ -5,9 +5,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pcanet_torch.backend import kernel
+from pcanet_torch._core.backend import kernel
 
-from .matrices import refuse_nan
+from .hierarchy.matrices import refuse_nan
 
 
 class Ranking(NamedTuple):
@@ -43,7 +43,7 @@ def rank(truth: Tensor, scores: Tensor, pooled: bool = False) -> Ranking:
     return rank_columns(truth, scores)
 
 
-@kernel(cpu="hmlc.ranking_numba:rank_columns")
+@kernel(cpu="ranking_numba")
 def rank_columns(truth: Tensor, scores: Tensor) -> Ranking:
     length = scores.shape[0]
     ranked, order = scores.T.contiguous().sort()

@@ -2,27 +2,29 @@
 
 from typing import TYPE_CHECKING
 
-from .lazy import lazy_exports
+from ._core.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from .backend import use_backend as use_backend
+    from ._core.backend import use_backend as use_backend
+    from ._core.model import load as load
+    from ._core.progress import show_progress as show_progress
+    from ._core.ranks import across_ranks as across_ranks
     from .color import rgb_to_hsy as rgb_to_hsy
-    from .modelfile import load as load
     from .pcanet.network import PCANet as PCANet
     from .plants.identifier import PlantIdentifier as PlantIdentifier
-    from .progress import show_progress as show_progress
-    from .ranks import across_ranks as across_ranks
     from .svm.classifier import LinearSVM as LinearSVM
+
+__version__ = "0.3.0"
 
 _HOMES = {
     "LinearSVM": ".svm.classifier",
     "PCANet": ".pcanet.network",
     "PlantIdentifier": ".plants.identifier",
-    "across_ranks": ".ranks",
-    "load": ".modelfile",
+    "across_ranks": "._core.ranks",
+    "load": "._core.model",
     "rgb_to_hsy": ".color",
-    "show_progress": ".progress",
-    "use_backend": ".backend",
+    "show_progress": "._core.progress",
+    "use_backend": "._core.backend",
 }
 __all__ = list(_HOMES)
 __getattr__, __dir__ = lazy_exports(__name__, _HOMES)

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .backend import kernel
-from .model import as_tensor
+from ._core.arrays import as_tensor
+from ._core.backend import kernel
 
 # Well under one step of a 16-bit image, and well over what resizing in float32 does to a grey.
 GREY = 4e-6
@@ -38,7 +38,7 @@ def rgb_to_hsy(images: Any) -> Tensor:
     return hsy(images)
 
 
-@kernel(cpu="pcanet_torch.color_numba:hsy", traceable=True)
+@kernel(cpu="color_numba", traceable=True)
 def hsy(images: Tensor) -> Tensor:
     red, green, blue = as_float(images).contiguous().unbind(-3)
     brightest = red.maximum(green).maximum(blue)

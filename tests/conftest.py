@@ -11,10 +11,13 @@ import torch
 from hypothesis import HealthCheck, settings
 
 from pcanet_torch import use_backend
+from pcanet_torch._io.files import cache_home
 
 CUDA = torch.cuda.is_available()
 if not CUDA:
     os.environ["TRITON_INTERPRET"] = "1"  # read when a kernel is defined, so it comes before any import
+# Some tests move the cache folder, and the kernels should not be compiled again for them.
+os.environ.setdefault("NUMBA_CACHE_DIR", str(cache_home()))
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)

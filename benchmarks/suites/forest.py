@@ -75,7 +75,7 @@ def xgboost(forest: HMLCForest, X: Any, Y: Any) -> Any:
         learning_rate=1,
         reg_lambda=0,
         max_depth=0,
-        min_child_weight=2 * int(forest.settings()["min_samples_leaf"]) - 1,
+        min_child_weight=2 * int(forest._settings()["min_samples_leaf"]) - 1,
         subsample=0.632,
         colsample_bynode=forest.max_features,
         max_bin=32,

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from pcanet_torch import PCANet, rgb_to_hsy
-from pcanet_torch.images import load_image, read_ahead
+from pcanet_torch._io.images import load_image, read_ahead
 
 from ..ceilings import Work
 from ..generated import textures

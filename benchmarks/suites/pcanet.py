@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pcanet_torch import PCANet
-from pcanet_torch.backend import exact_float32
+from pcanet_torch._core.backend import exact_float32
 
 from ..ceilings import Work
 from ..generated import textures
@@ -20,9 +20,9 @@ SHAPES: dict[str, tuple[int, int, tuple[int, int, int], dict[str, Any]]] = {
     "plant setting": (128, 4096, (3, 128, 128), {}),
     "plant setting, one image": (1, 1, (3, 128, 128), {}),
     "plant setting, ten times the images": (1280, 10_000, (3, 128, 128), {}),
-    "mnist preset, one image": (1, 1, (1, 28, 28), PCANet.preset("mnist").settings()),
-    "mnist preset": (2048, 32768, (1, 28, 28), PCANet.preset("mnist").settings()),
-    "cifar10 preset": (512, 8192, (3, 32, 32), PCANet.preset("cifar10").settings()),
+    "mnist preset, one image": (1, 1, (1, 28, 28), PCANet.preset("mnist")._settings()),
+    "mnist preset": (2048, 32768, (1, 28, 28), PCANet.preset("mnist")._settings()),
+    "cifar10 preset": (512, 8192, (3, 32, 32), PCANet.preset("cifar10")._settings()),
     "3×3 kernels, 4 bits": (256, 4096, (3, 96, 96), {"filters": (4, 4), "kernel_size": 3, "block_size": 16}),
     "5×5 kernels, 10 bits, large blocks": (
         32,
@@ -63,7 +63,7 @@ def run(bench: Bench) -> None:
         if not (bench.wants(f"features, {name}") or bench.wants(f"filters, {name}")):
             continue
         images = textures(on_cpu if bench.device.type == "cpu" else on_gpu, *shape, bench.device)
-        net = PCANet.from_settings(settings | {"in_channels": shape[0]}).fit(images[:64])
+        net = PCANet._from_settings(settings | {"in_channels": shape[0]}).fit(images[:64])
         with exact_float32(bench.device):
             if bench.wants(case := f"features, {name}"):
                 _features(bench, case, net, images)

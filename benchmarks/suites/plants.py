@@ -16,7 +16,7 @@ import torch
 from PIL import Image
 
 from pcanet_torch import PCANet, PlantIdentifier, load
-from pcanet_torch.images import open_image, read_ahead
+from pcanet_torch._io.images import open_image, read_ahead
 from pcanet_torch.plants import Photo, evaluate, read_photos
 
 from ..ceilings import Work

@@ -20,8 +20,8 @@ from sklearn.svm import LinearSVC
 from torch import Tensor
 
 from pcanet_torch import LinearSVM, PCANet
+from pcanet_torch._io.images import list_images, load_image
 from pcanet_torch.estimators import LinearSVMClassifier, PCANetTransformer
-from pcanet_torch.images import list_images, load_image
 from pcanet_torch.svm.products import all_outputs
 
 from ..ceilings import Work

@@ -10,7 +10,8 @@ from unittest.mock import patch
 import torch
 
 from hmlc import Hierarchy, HMLCForest, decisions, descriptors, metrics
-from pcanet_torch import LinearSVM, PCANet, backend, use_backend
+from pcanet_torch import LinearSVM, PCANet, use_backend
+from pcanet_torch._core import backend
 
 from ..generated import textures
 from ..harness import Bench

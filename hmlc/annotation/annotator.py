@@ -7,17 +7,17 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from pcanet_torch import ranks
-from pcanet_torch.backend import exact_float32
-from pcanet_torch.files import PathLike
-from pcanet_torch.images import Failure, ImageSource, list_images, read_ahead, unreadable
-from pcanet_torch.progress import track
+from pcanet_torch._core import ranks
+from pcanet_torch._core.backend import exact_float32
+from pcanet_torch._core.progress import track
+from pcanet_torch._io.files import PathLike
+from pcanet_torch._io.images import Failure, ImageSource, list_images, read_ahead, unreadable
 
 from ..decisions import LabelRules, decide, top_labels
 from ..descriptors.base import Assembly, checked_seed, positive
 from ..descriptors.networks import ModuleDescriptor
 from ..forest import HMLCForest
-from ..hierarchy import Hierarchy
+from ..hierarchy.hierarchy import Hierarchy
 from . import recipes
 from .cache import Cache
 from .exif import Tags, read_exif
@@ -126,7 +126,7 @@ class ImageAnnotator(Assembly):
         Inside `across_ranks` every rank passes all the photos, and works on its share.
         """
         if isinstance(images, Tensor):
-            self.follow(images)
+            self._follow(images)
         cache = Cache(self.cache)
         pixel_members, exif = self._pixel_members(), None in self.descriptors.values()
         truth = self.hierarchy.encode(labels).to(self.device)
@@ -188,7 +188,7 @@ class ImageAnnotator(Assembly):
         It takes the labels that reach `threshold`, by default `thresholds_`, or else the
         `top` best of those that were the most specific label of some training photo. Ancestors follow.
         """
-        self._require_fitted()
+        self._require_fitted(len(self.fusion.thresholds))
         threshold = self.thresholds_ if threshold is None else threshold
         return decide(
             scores, self.hierarchy, threshold, top, self.rules, None if top is None else self.fusion.tags
@@ -238,12 +238,8 @@ class ImageAnnotator(Assembly):
             )
         return given
 
-    def _require_fitted(self) -> None:
-        if not len(self.fusion.thresholds):
-            raise RuntimeError("this ImageAnnotator is not fitted: call fit, or load a saved one")
-
     def _scores(self, sources: Sequence[ImageSource], members: bool) -> tuple[Tensor, list[Failure]]:
-        self._require_fitted()
+        self._require_fitted(len(self.fusion.thresholds))
         shape = len(sources), 1 + members * len(self.member_names), len(self.hierarchy)
         scores = torch.full(shape, torch.nan, dtype=torch.float32, device=self.device)
         failures: list[Failure] = []
@@ -274,8 +270,8 @@ class ImageAnnotator(Assembly):
                 projected.append(components)
         return torch.stack([*each, self.ridge(projected)] if self.ridge else each)
 
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {
             "hierarchy": self.hierarchy.to_dict(),
             "descriptors": {name: recipes.to_settings(d) for name, d in self.descriptors.items()},
             "rules": None if self.rules is None else self.rules.to_dict(),
@@ -283,7 +279,7 @@ class ImageAnnotator(Assembly):
         }
 
     @classmethod
-    def from_settings(cls, settings: dict[str, Any]) -> Self:
+    def _from_settings(cls, settings: dict[str, Any]) -> Self:
         rebuilt: dict[str, Any] = {
             "hierarchy": Hierarchy.from_dict(settings["hierarchy"]),
             "descriptors": {name: recipes.from_settings(d) for name, d in settings["descriptors"].items()},

@@ -10,7 +10,7 @@ import zlib
 from contextlib import suppress
 from pathlib import Path
 
-from pcanet_torch.files import PathLike
+from pcanet_torch._io.files import PathLike, cache_home
 
 _MOST_UNUSED_BYTES = 5 * 10**9
 _LEAST_FREE_BYTES = 5 * 10**8  # the model still has to be saved
@@ -21,7 +21,7 @@ _SHELF = re.compile(_PREFIX + "[0-9a-f]{32}")
 
 def default_cache() -> Path:
     """The folder in which the `hmlc` command keeps descriptors. It is safe to delete at any time."""
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "hmlc" / "descriptors"
+    return cache_home() / "hmlc" / "descriptors"
 
 
 def digest(*parts: bytes | str) -> str:

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pcanet_torch import ranks
-from pcanet_torch.files import PathLike
-from pcanet_torch.images import Failure, unreadable
-from pcanet_torch.report import Report
+from pcanet_torch._core import ranks
+from pcanet_torch._io.files import PathLike
+from pcanet_torch._io.images import Failure, unreadable
+from pcanet_torch._io.report import Report
 
 from .. import metrics
 from ..decisions import top_labels
-from ..evaluation import add_sections, evaluate
+from ..metrics.evaluation import add_sections, evaluate
 from .annotator import ImageAnnotator
 from .table import Photos
 

@@ -16,8 +16,8 @@ import torch
 from PIL import ExifTags, Image
 from torch import Tensor
 
-from pcanet_torch.images import FORMATS, ImageSource
-from pcanet_torch.tables import clean_name, read_text
+from pcanet_torch._io.images import FORMATS, ImageSource
+from pcanet_torch._io.tables import clean_name, read_text
 
 Tags = dict[str, float | str]
 

@@ -12,11 +12,11 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from pcanet_torch import ranks
-from pcanet_torch.backend import exact_float32
-from pcanet_torch.images import Failure, ImageSource, image_name, load_image, read_ahead
-from pcanet_torch.model import json_value
-from pcanet_torch.progress import notice, task, track
+from pcanet_torch._core import ranks
+from pcanet_torch._core.backend import exact_float32
+from pcanet_torch._core.modelfile import json_value
+from pcanet_torch._core.progress import notice, task, track
+from pcanet_torch._io.images import Failure, ImageSource, image_name, load_image, read_ahead
 
 from ..descriptors.base import Descriptor
 from ..descriptors.batches import Batch, in_batches, photos_at_once
@@ -210,7 +210,7 @@ def _probe(device: torch.device) -> Batch:
 
 
 def _settings(descriptor: Descriptor, longest: int) -> str:
-    return json.dumps([type(descriptor).__name__, descriptor.settings(), longest], default=json_value)
+    return json.dumps([type(descriptor).__name__, descriptor._settings(), longest], default=json_value)
 
 
 def _state(descriptor: Descriptor) -> bytes:

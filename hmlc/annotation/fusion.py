@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pcanet_torch.model import Model
+from pcanet_torch._core.model import Model
 
 from ..decisions import cap_by_parents, choose_thresholds
-from ..hierarchy import Hierarchy
+from ..hierarchy.hierarchy import Hierarchy
 
 # A concept's weights are half its own and half the common ones when it has this many photos.
 _POSITIVES_FOR_OWN_WEIGHTS = 100
@@ -88,7 +88,7 @@ class Fusion(Model):
     def _strengths(self, rises: Tensor) -> Tensor:
         return functional.softplus(rises / self.scales, beta=10) * (self.frequencies > 0)
 
-    def check(self) -> None:
+    def _check(self) -> None:
         if len(self.frequencies) not in (0, len(self.hierarchy)):
             raise ValueError(f"it was fitted for {len(self.frequencies)} labels, not {len(self.hierarchy)}")
 

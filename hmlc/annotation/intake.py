@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from pcanet_torch import ranks
-from pcanet_torch.images import Failure, ImageSource, image_name, open_image, read_ahead, unreadable
-from pcanet_torch.progress import track
+from pcanet_torch._core import ranks
+from pcanet_torch._core.progress import track
+from pcanet_torch._io.images import Failure, ImageSource, image_name, open_image, read_ahead, unreadable
 
 from .cache import Cache, digest
 from .exif import Tags, read_exif

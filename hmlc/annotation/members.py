@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from pcanet_torch import ranks
-from pcanet_torch.memory import piece_bytes
+from pcanet_torch._core import ranks
+from pcanet_torch._core.memory import piece_bytes
 
 from ..descriptors.base import Descriptor
 from ..forest import HMLCForest
@@ -68,7 +68,7 @@ class ExifMember(nn.Module):
         """Fit to this rank's photos, and return all ranks' out-of-bag scores."""
         everyone = [tags for part in ranks.gather(photos) for tags in part]
         if not any(everyone):
-            self.forest = HMLCForest.from_settings(self.forest.settings()).to(self.forest.device)
+            self.forest = HMLCForest._from_settings(self.forest._settings()).to(self.forest.device)
             return self(everyone)
         categories = common_values(everyone)
         features = exif_matrix(photos, categories)

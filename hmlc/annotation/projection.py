@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pcanet_torch.model import Model
+from pcanet_torch._core.model import Model
 
 _POWER_ROUNDS = 2
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import nn
 
+from pcanet_torch._io.tables import suggestion
 from pcanet_torch.pcanet.network import PCANet
-from pcanet_torch.tables import suggestion
 
 from .. import descriptors as library
 from ..descriptors.base import Descriptor
@@ -65,7 +65,7 @@ def build_sets(choices: Choices, seed: int) -> dict[str, Descriptor | None]:
 
 def to_settings(descriptor: Descriptor | None) -> Any:
     """A descriptor in full, so that a saved model does not depend on what a name stands for."""
-    return EXIF if descriptor is None else [type(descriptor).__name__, descriptor.settings()]
+    return EXIF if descriptor is None else [type(descriptor).__name__, descriptor._settings()]
 
 
 def from_settings(saved: Any) -> str | Descriptor:
@@ -75,7 +75,7 @@ def from_settings(saved: Any) -> str | Descriptor:
     kind = getattr(library, name) if name in library.__all__ else None
     if not (isinstance(kind, type) and issubclass(kind, Descriptor)):
         raise ValueError(f"it uses the descriptor {name!r}, which this release does not have")
-    return kind.from_settings(settings)
+    return kind._from_settings(settings)
 
 
 def _build(choice: str | nn.Module, seed: int) -> Descriptor | None:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, linalg
 
-from pcanet_torch.model import Model
+from pcanet_torch._core.model import Model
 
 MOST_LANDMARKS = 6000
 _RIDGE = 0.1

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcanet_torch.files import PathLike
-from pcanet_torch.images import is_image_name
-from pcanet_torch.tables import Row, Table, clean_name, read_table, without_collection
+from pcanet_torch._io.files import PathLike
+from pcanet_torch._io.images import is_image_name
+from pcanet_torch._io.tables import Row, Table, clean_name, read_table, without_collection
 
-from ..hierarchy import Hierarchy
-from ..labels import indicators
+from ..hierarchy.hierarchy import Hierarchy
+from ..hierarchy.labels import indicators
 
 _WORDS = {"true": True, "yes": True, "x": True, "false": False, "no": False, "": False}
 

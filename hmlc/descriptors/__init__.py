@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from pcanet_torch.lazy import lazy_exports
+from pcanet_torch._core.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from .base import describe_all as describe_all

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcanet_torch.backend import exact_float32
-from pcanet_torch.model import Model, as_tensor
+from pcanet_torch._core.arrays import as_tensor
+from pcanet_torch._core.backend import exact_float32
+from pcanet_torch._core.model import Model
 
 from .batches import Batch, checked_photos, in_batches
 
@@ -63,7 +64,7 @@ class Descriptor(Assembly):
                 samples.extend(self.sample(batch))
 
             for part in _parts(images):
-                self.follow(part)
+                self._follow(part)
                 in_batches(sample, checked_photos(part), self.device)
             if not samples:
                 raise ValueError(f"{type(self).__name__}.fit needs at least one image")

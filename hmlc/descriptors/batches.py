@@ -8,11 +8,11 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.utils._python_dispatch import is_in_torch_dispatch_mode
 
-from pcanet_torch.backend import exact_float32, kernel, operator
-from pcanet_torch.memory import in_pieces, piece_bytes
-from pcanet_torch.model import as_tensor
+from pcanet_torch._core.arrays import as_tensor
+from pcanet_torch._core.backend import exact_float32, kernel, operator
+from pcanet_torch._core.memory import in_pieces, piece_bytes
+from pcanet_torch._core.private import is_traced
 
 T = TypeVar("T")
 
@@ -107,8 +107,7 @@ def constant(make: Callable[..., Tensor]) -> Callable[..., Tensor]:
             return placed(*args)
 
     def fetch(*args: Any) -> Tensor:
-        traced = torch.compiler.is_compiling() or is_in_torch_dispatch_mode()
-        return placed(*args) if traced else kept(*args)
+        return placed(*args) if is_traced() else kept(*args)
 
     return fetch
 
@@ -118,7 +117,7 @@ def _rounded_shapes(images: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @operator(_rounded_shapes)
-@kernel(cpu="hmlc.descriptors.batches_numba:rounded_to_bytes")
+@kernel(cpu="batches_numba")
 def rounded_to_bytes(images: Tensor) -> tuple[Tensor, Tensor]:
     """Contiguous bytes from float32, and which photos leave [0, 1] by more than resampling may."""
     spoilt = ~((images - 0.5).abs_().amax((1, 2, 3)) <= 1)
@@ -127,7 +126,7 @@ def rounded_to_bytes(images: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @operator(lambda pixels: pixels.new_empty(pixels.shape))
-@kernel(cpu="hmlc.descriptors.batches_numba:planar")
+@kernel(cpu="batches_numba")
 def planar(pixels: Tensor) -> Tensor:
     """A contiguous copy. Decoders leave the three bytes of a pixel side by side."""
     return pixels.clone(memory_format=torch.contiguous_format)

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pcanet_torch import ranks
-from pcanet_torch.backend import kernel, operator
+from pcanet_torch._core import ranks
+from pcanet_torch._core.backend import kernel, operator
 
 from .base import Descriptor, checked_seed, positive
 from .batches import Batch
@@ -90,7 +90,7 @@ class FisherVector(Descriptor):
         gradient = (gradient * self.priors.rsqrt()[:, None]).flatten(1)
         return functional.normalize(gradient.sign() * gradient.abs().sqrt())
 
-    def check(self) -> None:
+    def _check(self) -> None:
         """The CPU's loops follow these shapes unchecked."""
         local, tensors = LOCALS[self.local], (self.axes, self.means, self.variances, self.priors)
         mixture = self.priors.numel(), local.dimensions
@@ -114,7 +114,7 @@ class FisherVector(Descriptor):
 
 
 @operator(lambda points, axes, slopes: slopes.new_empty(points.shape[0], *slopes.shape))
-@kernel(cpu="hmlc.descriptors.fisher_numba:mixture_sums")
+@kernel(cpu="fisher_numba")
 def mixture_sums(points: Tensor, axes: Tensor, slopes: Tensor) -> Tensor:
     """For each photo and Gaussian, the sum of its share of each point times that point's `_powers`.
 

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, fft
 
-from pcanet_torch.backend import kernel, operator
+from pcanet_torch._core.backend import kernel, operator
 
 from .base import Descriptor, positive
 from .batches import Batch, resized
@@ -54,7 +54,7 @@ class GIST(Descriptor):
 
 
 @operator(lambda spectra, bank: bank.new_empty(spectra.shape[0], bank.shape[0], _CELLS, _CELLS))
-@kernel(cpu="hmlc.descriptors.gist_numba:gabor_energies")
+@kernel(cpu="gist_numba")
 def gabor_energies(spectra: Tensor, bank: Tensor) -> Tensor:
     """The summed magnitudes of unscaled inverse transforms: (spectra, filters, cell column, cell row)."""
     size, cell = bank.shape[1], bank.shape[1] // _CELLS

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pcanet_torch.backend import kernel, operator
+from pcanet_torch._core.backend import kernel, operator
 
 from .base import Descriptor, as_pair, check_length, positive, several
 from .batches import Batch, constant
@@ -79,7 +79,7 @@ def _shares_shape(pixels: Tensor, code: str, bins: list[int], down: int, across:
 
 
 @operator(_shares_shape)
-@kernel(cpu="hmlc.descriptors.histograms_numba:pixel_shares")
+@kernel(cpu="histograms_numba")
 def pixel_shares(pixels: Tensor, code: str, bins: list[int], down: int, across: int) -> Tensor:
     """Each code's share of the pixels in each region of an even grid: (N, regions · codes)."""
     (photos, _, rows, columns), length, device = pixels.shape, math.prod(bins), pixels.device

@@ -7,10 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pcanet_torch import ranks
-from pcanet_torch.backend import kernel, operator
-from pcanet_torch.model import Model, as_tensor
-from pcanet_torch.progress import track
+from pcanet_torch._core import ranks
+from pcanet_torch._core.arrays import as_tensor
+from pcanet_torch._core.backend import kernel, operator
+from pcanet_torch._core.model import Model
+from pcanet_torch._core.progress import track
 
 from .base import checked_seed, positive
 
@@ -40,7 +41,7 @@ class KMeans(Model):
 
     def fit(self, points: Any) -> Self:
         points = as_tensor(points)
-        self.follow(points)
+        self._follow(points)
         points = self._checked(points, torch.uint8 if points.dtype == torch.uint8 else torch.float32)
         if points.is_floating_point() and not points.sum(dtype=torch.float64).isfinite():
             raise ValueError("points hold NaN or infinity: drop those rows")
@@ -71,7 +72,7 @@ class KMeans(Model):
             )
         return _nearest(points, self.centers.to(points.dtype))
 
-    def check(self) -> None:
+    def _check(self) -> None:
         if self.centers.ndim != 2 or self.centers.dtype not in (torch.uint8, torch.float32):
             raise ValueError("the centres must be a matrix of uint8 or float32")
 
@@ -107,7 +108,7 @@ def _lloyd(points: Tensor, draws: Tensor, clusters: int, rounds: int) -> Tensor:
     return centers
 
 
-@kernel(cpu="hmlc.descriptors.kmeans_numba:move_points")
+@kernel(cpu="kmeans_numba")
 def move_points(points: Tensor, old: Tensor, new: Tensor, sums: Tensor) -> int:
     """Take each point, with a 1 after it, from row `old` of `sums` to row `new`. Returns how many moved."""
     moved = (old != new).nonzero()[:, 0]
@@ -134,14 +135,14 @@ def _nearest_shape(points: Tensor, centers: Tensor) -> Tensor:
 
 
 @operator(_nearest_shape)
-@kernel(cpu="hmlc.descriptors.kmeans_numba:nearest_floats")
+@kernel(cpu="kmeans_numba")
 def nearest_floats(points: Tensor, centers: Tensor) -> Tensor:
     """The index of the nearest centre to each point, to the accuracy of float32."""
     return _nearest_about(centers.mean(0), points, centers)
 
 
 @operator(_nearest_shape)
-@kernel(cpu="hmlc.descriptors.kmeans_numba:nearest_bytes", cuda="hmlc.descriptors.triton_twins:nearest_bytes")
+@kernel(cpu="kmeans_numba", cuda="triton_twins")
 def nearest_bytes(points: Tensor, centers: Tensor) -> Tensor:
     """The index of the first nearest centre to each point, exactly. Both are uint8."""
     exact = torch.float32 if points.shape[1] <= EXACT_WIDTH else torch.float64

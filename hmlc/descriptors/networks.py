@@ -49,12 +49,12 @@ class PCANetDescriptor(Descriptor):
         pixels = pixels if self.net.in_channels == 3 else pixels.mean(1, keepdim=True)
         return (pixels * 255).round_().byte()
 
-    def settings(self) -> dict[str, Any]:
-        return {"net": self.net.settings(), "size": self.size}
+    def _settings(self) -> dict[str, Any]:
+        return {"net": self.net._settings(), "size": self.size}
 
     @classmethod
-    def from_settings(cls, settings: dict[str, Any]) -> Self:
-        return cls(PCANet.from_settings(settings["net"]), settings["size"])
+    def _from_settings(cls, settings: dict[str, Any]) -> Self:
+        return cls(PCANet._from_settings(settings["net"]), settings["size"])
 
 
 class ModuleDescriptor(Descriptor):
@@ -99,7 +99,7 @@ class ModuleDescriptor(Descriptor):
         """Stay in evaluation mode, where a photo's vector does not depend on its batch."""
         return super().train(False)
 
-    def settings(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, Any]:
         return {"module": None, "size": self.size}
 
     def extra_repr(self) -> str:

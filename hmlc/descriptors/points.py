@@ -10,8 +10,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pcanet_torch.backend import kernel, operator
-from pcanet_torch.model import Model
+from pcanet_torch._core.backend import kernel, operator
+from pcanet_torch._core.model import Model
 
 from .base import positive
 from .batches import Batch, checked_photos, constant, in_batches
@@ -104,7 +104,7 @@ def corner_points(batch: Batch, k: float = 0.06, threshold: float = 1e-10) -> Po
 
 
 @operator(lambda finer, *_: finer.new_empty(torch.library.get_ctx().new_dynamic_size(), 3, dtype=torch.int64))
-@kernel(cpu="hmlc.descriptors.points_numba:level_corners")
+@kernel(cpu="points_numba")
 def level_corners(
     finer: Tensor, here: Tensor, coarser: Tensor, taps: Tensor, scale: float, k: float, threshold: float
 ) -> Tensor:

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pcanet_torch.backend import kernel, operator
-from pcanet_torch.model import Model, as_tensor
+from pcanet_torch._core.arrays import as_tensor
+from pcanet_torch._core.backend import kernel, operator
+from pcanet_torch._core.model import Model
 
 from .batches import Batch, checked_photos, constant
 from .planes import plane
@@ -101,10 +102,7 @@ def _histograms_shape(
 
 
 @operator(_histograms_shape)
-@kernel(
-    cpu="hmlc.descriptors.sift_numba:angle_histograms",
-    cuda="hmlc.descriptors.triton_twins:angle_histograms",
-)
+@kernel(cpu="sift_numba", cuda="triton_twins")
 def angle_histograms(
     lengths: Tensor, angles: Tensor, points: Tensor, weights: Tensor, bins: int, clip: float, gain: float
 ) -> Tensor:

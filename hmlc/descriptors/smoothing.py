@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pcanet_torch.backend import kernel, operator
+from pcanet_torch._core.backend import kernel, operator
 
 from .batches import constant
 
@@ -22,10 +22,7 @@ def gaussian(sigma: float) -> Tensor:
 
 
 @operator(lambda planes, taps: torch.empty_like(planes))
-@kernel(
-    cpu="hmlc.descriptors.smoothing_numba:separable_filter",
-    cuda="hmlc.descriptors.triton_twins:separable_filter",
-)
+@kernel(cpu="smoothing_numba", cuda="triton_twins")
 def separable_filter(planes: Tensor, taps: Tensor) -> Tensor:
     """Filter the columns and then the rows with an odd number of symmetric `taps`."""
     if not len(planes):

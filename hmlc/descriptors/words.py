@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from pcanet_torch import ranks
+from pcanet_torch._core import ranks
 
 from .base import Descriptor, as_pair, check_length, checked_seed, positive
 from .batches import Batch

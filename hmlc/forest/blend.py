@@ -7,8 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from pcanet_torch import ranks
-from pcanet_torch.progress import task
+from pcanet_torch._core import ranks
+from pcanet_torch._core.progress import task
 
 from .ensemble import Kind, Nursery
 from .predict import Predictor, predictor_of

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pcanet_torch.backend import kernel
-from pcanet_torch.memory import empty
+from pcanet_torch._core.backend import kernel
+from pcanet_torch._core.memory import empty
 
 from .matrix import Matrix, pieces
 
@@ -51,7 +51,7 @@ def rank_columns(features: Matrix) -> tuple[Tensor, Columns]:
     return codes.T if columns is None else codes, Columns(*map(torch.cat, zip(*ranked, strict=True)))
 
 
-@kernel(cpu="hmlc.forest.codes_numba:rank_dense")
+@kernel(cpu="codes_numba")
 def rank_dense(cells: Tensor) -> tuple[Tensor, Columns]:
     """`rank_columns` for contiguous (columns, rows) float32."""
     return _rank(cells, torch.arange(len(cells), device=cells.device)[:, None], *cells.shape)

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pcanet_torch.progress import printable
+from pcanet_torch._core.progress import printable
 
-from ..hierarchy import Hierarchy
+from ..hierarchy.hierarchy import Hierarchy
 from .inputs import Categories
 from .predict import Predictor
 from .trees import WHOLE, Trees

@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from pcanet_torch import ranks
+from pcanet_torch._core import ranks
 
 from . import draws
 from .grow import Stopping, f_quantiles, grow

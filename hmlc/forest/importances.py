@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from pcanet_torch.progress import track
+from pcanet_torch._core.progress import track
 
 from . import draws
 from .inputs import Examples

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcanet_torch import ranks
-from pcanet_torch.model import as_tensor
+from pcanet_torch._core import ranks
+from pcanet_torch._core.arrays import as_tensor
 
-from ..hierarchy import Hierarchy
+from ..hierarchy.hierarchy import Hierarchy
 from .codes import MAX_ROWS
 from .matrix import Matrix, offsets_of
 from .table import MAX_CATEGORIES, check_categories

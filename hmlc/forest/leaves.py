@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pcanet_torch.backend import kernel
+from pcanet_torch._core.backend import kernel
 
 from .matrix import add_by, spread
 from .search import labels_of
@@ -11,7 +11,7 @@ from .table import Table
 from .trees import WHOLE
 
 
-@kernel(cpu="hmlc.forest.leaves_numba:label_shares")
+@kernel(cpu="leaves_numba")
 def label_shares(table: Table, bag: Tensor, leaves: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return how many labels each leaf has, those labels in rising order, and their shares, all int32.
 

@@ -9,11 +9,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from pcanet_torch import ranks
-from pcanet_torch.model import Model
+from pcanet_torch._core import ranks
+from pcanet_torch._core.model import Model
 
 from ..decisions import LabelRules, cap_by_parents, choose_thresholds, decide, steps_down
-from ..hierarchy import Hierarchy
+from ..hierarchy.hierarchy import Hierarchy
 from . import inputs
 from .blend import grow_forest
 from .calibration import TERMS, calibrate, fit_calibration
@@ -150,7 +150,7 @@ class HMLCForest(Model):
             categories = own_categories if categories is None else categories
         features = inputs.feature_matrix(X, feature_names, categories)
         feature_names, categories = inputs.checked_names(feature_names, categories, features.width)
-        self.follow(features.cells)
+        self._follow(features.cells)
         examples = inputs.examples(
             features, nominal, categories, self.hierarchy, Y, sample_weight, self.device
         )
@@ -292,12 +292,12 @@ class HMLCForest(Model):
             )
         return features.to(self.device)
 
-    def settings(self) -> dict[str, Any]:
+    def _settings(self) -> dict[str, Any]:
         rules = None if self.rules is None else self.rules.to_dict()
-        return super().settings() | {"hierarchy": self.hierarchy.to_dict(), "rules": rules}
+        return super()._settings() | {"hierarchy": self.hierarchy.to_dict(), "rules": rules}
 
     @classmethod
-    def from_settings(cls, settings: dict[str, Any]) -> Self:
+    def _from_settings(cls, settings: dict[str, Any]) -> Self:
         rules = None if settings["rules"] is None else LabelRules.from_dict(settings["rules"])
         settings = settings | {"hierarchy": Hierarchy.from_dict(settings["hierarchy"]), "rules": rules}
         return cls(**settings)
@@ -305,7 +305,7 @@ class HMLCForest(Model):
     def _label_checksum(self) -> int:
         return zlib.crc32("\n".join(self.hierarchy.names).encode(errors="replace"))
 
-    def facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, Any]:
         return {
             "columns": self.n_features_in_,
             "feature_names": self.feature_names,
@@ -315,7 +315,7 @@ class HMLCForest(Model):
             "seed": self._seed,
         }
 
-    def restore(self, facts: dict[str, Any]) -> None:
+    def _restore(self, facts: dict[str, Any]) -> None:
         if facts["labels"] != self._label_checksum():
             raise ValueError("the saved forest has other labels than this one's hierarchy, or another order")
         columns = int(facts["columns"])
@@ -325,7 +325,7 @@ class HMLCForest(Model):
         self.n_features_in_, self._checksum, self._seed = columns, facts["training_rows"], int(facts["seed"])
         self.oob_scores_ = None
 
-    def check(self) -> None:
+    def _check(self) -> None:
         columns, self.n_features_in_ = self.n_features_in_, 0  # so that refused tensors are never followed
         (trees, projections), labels = self._parts(), len(self.hierarchy)
         if not columns and not trees.roots.numel():

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from pcanet_torch.backend import kernel
+from pcanet_torch._core.backend import kernel
 
 from .codes import FAR, MISSING
 from .draws import derive
@@ -11,7 +11,7 @@ from .matrix import add_by, extreme_by, spread
 from .table import Table
 
 
-@kernel(cpu="hmlc.forest.partition_numba:partition", cuda="hmlc.forest.partition_triton:partition")
+@kernel(cpu="partition_numba", cuda="partition_triton")
 def partition(
     table: Table, bag: Tensor, nodes: Tensor, tests: Tensor, subsets: Tensor
 ) -> tuple[Tensor, Tensor]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pcanet_torch.backend import compiler_for, kernel, operator
+from pcanet_torch._core.backend import compiler_for, kernel, operator
 
 from .matrix import Matrix
 from .projections import Projections
@@ -90,7 +90,7 @@ def _leaves_shape(
 
 
 @operator(_leaves_shape)
-@kernel(cpu="hmlc.forest.predict_numba:find_leaves", cuda="hmlc.forest.predict_triton:find_leaves")
+@kernel(cpu="predict_numba", cuda="predict_triton")
 def find_leaves(
     cells: Tensor,
     offsets: Tensor | None,
@@ -119,7 +119,7 @@ def _scores_shape(
 
 
 @operator(_scores_shape)
-@kernel(cpu="hmlc.forest.predict_numba:average_leaves", cuda="hmlc.forest.predict_triton:average_leaves")
+@kernel(cpu="predict_numba", cuda="predict_triton")
 def average_leaves(
     leaves: Tensor, offsets: Tensor, labels: Tensor, shares: Tensor, width: int, longest: int
 ) -> Tensor:

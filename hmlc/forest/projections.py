@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcanet_torch import ranks
+from pcanet_torch._core import ranks
 
 from . import draws
 from .inputs import Examples

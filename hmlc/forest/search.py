@@ -16,7 +16,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pcanet_torch.backend import compiler_for, kernel
+from pcanet_torch._core.backend import compiler_for, kernel
 
 from .codes import FAR, MISSING
 from .draws import KEYS, derive
@@ -77,7 +77,7 @@ class Members(NamedTuple):
     totals: Tensor
 
 
-@kernel(cpu="hmlc.forest.search_numba:best_thresholds")
+@kernel(cpu="search_numba")
 def best_thresholds(table: Table, bag: Tensor, nodes: Tensor, search: Search) -> tuple[Tensor, Tensor]:
     """Find the best test on a numeric column for each node.
 
@@ -116,7 +116,7 @@ def best_thresholds(table: Table, bag: Tensor, nodes: Tensor, search: Search) ->
     return best_prefixes(table, nodes, members, search, keys, entries[order])
 
 
-@kernel(cuda="hmlc.forest.members_triton:list_members")
+@kernel(cuda="members_triton")
 def list_members(table: Table, bag: Tensor, nodes: Tensor, count: int) -> Members:
     """List the `count` rows of `nodes`, and sum their labels."""
     owners, slots = spread(nodes[:, 0], nodes[:, 1])
@@ -129,7 +129,7 @@ def list_members(table: Table, bag: Tensor, nodes: Tensor, count: int) -> Member
     return Members(owners, rows, weights, overlaps, add_by(owners, terms, len(nodes)))
 
 
-@kernel(cuda="hmlc.forest.members_triton:list_entries")
+@kernel(cuda="members_triton")
 def list_entries(table: Table, nodes: Tensor, members: Members, search: Search) -> tuple[Tensor, Tensor]:
     """List every step of every sweep, in any order: a key that sorts it into place, and its member.
 
@@ -155,7 +155,7 @@ def list_entries(table: Table, nodes: Tensor, members: Members, search: Search) 
     return (candidates * 4 + sweep << PLACE_BITS) + FAR - codes[kept].abs(), entries[kept].int()
 
 
-@kernel(cuda="hmlc.forest.search_triton:best_prefixes")
+@kernel(cuda="search_triton")
 def best_prefixes(
     table: Table, nodes: Tensor, members: Members, search: Search, keys: Tensor, entries: Tensor
 ) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ the smaller set and the lower value.
 import torch
 from torch import Tensor
 
-from pcanet_torch.backend import kernel
+from pcanet_torch._core.backend import kernel
 
 from .codes import MISSING
 from .draws import KEYS, derive
@@ -17,7 +17,7 @@ from .search import Search, labels_of, large_enough, list_members, split_scores
 from .table import Table
 
 
-@kernel(cpu="hmlc.forest.subsets_numba:best_subsets", cuda="hmlc.forest.subsets_triton:best_subsets")
+@kernel(cpu="subsets_numba", cuda="subsets_triton")
 def best_subsets(table: Table, bag: Tensor, nodes: Tensor, search: Search) -> tuple[Tensor, Tensor, Tensor]:
     """Return each node's score (-inf without a test), its column, and the values that go left.
 

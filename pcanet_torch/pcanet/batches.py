@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset
 
-from ..model import as_tensor
+from .._core.arrays import as_tensor
 
 _VALUES_PER_BATCH = 1 << 22
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from ..backend import compiler_for, operator
+from .._core.backend import compiler_for, operator
+from .._core.memory import empty, in_pieces, side_by_side
 from ..color import as_float
-from ..memory import empty, in_pieces, side_by_side
 from .pyramid import cells_of_blocks, pool
 from .responses import filter_maps, hash_and_count
 

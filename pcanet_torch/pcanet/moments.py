@@ -5,15 +5,12 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from ..backend import kernel
+from .._core.backend import kernel
 
 _VALUES_AT_ONCE = 1 << 22
 
 
-@kernel(
-    cpu="pcanet_torch.pcanet.moments_numba:patch_moment",
-    cuda="pcanet_torch.pcanet.moments_triton:patch_moment",
-)
+@kernel(cpu="moments_numba", cuda="moments_triton")
 def patch_moment(maps: Tensor, rows: int, columns: int) -> Tensor:
     """Sum `p pᵀ` over the patches `p` that lie inside the maps, each channel less its map's mean.
 

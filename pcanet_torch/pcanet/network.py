@@ -8,10 +8,11 @@ from typing import Any, Self
 import torch
 from torch import Tensor, nn
 
-from .. import ranks
-from ..memory import in_pieces, join
-from ..model import Model, as_tensor
-from ..progress import task
+from .._core import ranks
+from .._core.arrays import as_tensor
+from .._core.memory import in_pieces, join
+from .._core.model import Model
+from .._core.progress import task
 from .batches import batches
 from .features import block_grid, count_type, feature_length, pcanet_features, stage_input
 from .moments import patch_moment
@@ -204,7 +205,7 @@ class PCANet(Model):
                         f"images of {batch.shape[2]}×{batch.shape[3]} hold no whole patch of "
                         f"{stage.kernel_size[0]}×{stage.kernel_size[1]}: enlarge them, or lower kernel_size"
                     )
-                self.follow(batch)
+                self._follow(batch)
                 maps_each = self.groups * math.prod(self.filters[: len(banks)]) * stage.channels
                 in_pieces(add, len(batch), 4 * maps_each * batch.shape[2] * batch.shape[3], self.device)
                 seen += len(batch)

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._core.arrays import as_tensor
 from ..color import as_float, rgb_to_hsy
-from ..model import as_tensor
 
 _PRESETS: dict[str, tuple[int, str, dict[str, Any]]] = {
     "lifeclef2015": (128, "hsy", {}),
@@ -45,7 +45,7 @@ class Prepare(nn.Module):
         self.size, self.space = size, space
 
     def forward(self, images: Any) -> Tensor:
-        from ..images import open_image, stretch, to_tensor
+        from .._io.images import open_image, stretch, to_tensor
 
         if not isinstance(images, Tensor) and hasattr(images, "getbands"):
             images = to_tensor(open_image(images))

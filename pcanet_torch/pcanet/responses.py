@@ -8,13 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import conv2d
 
-from ..backend import kernel
-
-_NUMBA = "pcanet_torch.pcanet.responses_numba"
-_TRITON = "pcanet_torch.pcanet.responses_triton"
+from .._core.backend import kernel
 
 
-@kernel(cpu=f"{_NUMBA}:filter_maps", cuda=f"{_TRITON}:filter_maps")
+@kernel(cpu="responses_numba", cuda="responses_triton")
 def filter_maps(maps: Tensor, bank: Tensor) -> Tensor:
     """Correlate each map with its group's filters, zero-padded: `(images, groups, maps·filters, 1, H, W)`."""
     _, groups, count, channels, height, width = maps.shape
@@ -25,7 +22,7 @@ def filter_maps(maps: Tensor, bank: Tensor) -> Tensor:
     return responses.reshape(-1, groups, count * filters, 1, height, width).contiguous()
 
 
-@kernel(cpu=f"{_NUMBA}:hash_and_count", cuda=f"{_TRITON}:hash_and_count")
+@kernel(cpu="responses_numba", cuda="responses_triton")
 def hash_and_count(
     maps: Tensor, bank: Tensor, thresholds: Tensor, block: list[int], stride: list[int], out: Tensor
 ) -> None:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..model import Model
+from .._core.model import Model
 from .moments import leading_filters
 from .responses import filter_maps
 
@@ -47,7 +47,7 @@ class Stage(Model):
         maps = maps.detach().to(self.device, torch.float32).contiguous()
         return filter_maps(maps.unflatten(1, (self.groups, -1, self.channels)), self.bank()).flatten(1, 3)
 
-    def check(self) -> None:
+    def _check(self) -> None:
         found = [(tuple(tensor.shape), tensor.dtype) for tensor in (self.weight, self.moment)]
         expected = [
             ((self.groups * self.filters, self.channels, *self.kernel_size), torch.float32),

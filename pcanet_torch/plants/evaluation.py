@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..tables import suggestion
+from .._io.tables import suggestion
 from .fusion import FUSIONS, group_means, number
 from .identifier import PlantIdentifier
 from .inputs import labelled_photos

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from ..files import PathLike
+from .._io.files import PathLike
 from .inputs import labelled_photos
 from .photos import Photo, path_of
 

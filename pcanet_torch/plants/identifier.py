@@ -14,12 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .. import ranks
-from ..images import Failure, unreadable
-from ..model import Model
-from ..modelfile import ModelFile
-from ..progress import notice
-from ..tables import suggestion
+from .._core import ranks
+from .._core.model import Model
+from .._core.modelfile import ModelFile
+from .._core.progress import notice
+from .._io.images import Failure, unreadable
+from .._io.tables import suggestion
 from .folds import assign_folds
 from .fusion import fuse, number
 from .inputs import labelled_photos, query_photos
@@ -85,7 +85,7 @@ class PlantIdentifier(Model):
         """
         photos = labelled_photos(data, species)
         if isinstance(photos[0].image, Tensor):
-            self.follow(photos[0].image)
+            self._follow(photos[0].image)
         sizes = [(len(rows), len({photos[r].species for r in rows})) for rows in _by_organ(photos).values()]
         storage = Storage(self.recipe, sizes, self.memory, self.device)
         dealt = [row for rows in _by_organ(photos).values() for row in rows][ranks.rank() :: ranks.size()]
@@ -235,14 +235,14 @@ class PlantIdentifier(Model):
                 warnings.warn(message, stacklevel=2)
         return [known.get(organ_key(photo.organ), -1 if len(self.organs_) > 1 else 0) for photo in photos]
 
-    def settings(self) -> dict[str, Any]:
-        return super().settings() | {"recipe": asdict(self.recipe)}
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"recipe": asdict(self.recipe)}
 
     @classmethod
-    def from_settings(cls, settings: dict[str, Any]) -> Self:
-        return super().from_settings(settings | {"recipe": Recipe.from_json(settings["recipe"])})
+    def _from_settings(cls, settings: dict[str, Any]) -> Self:
+        return super()._from_settings(settings | {"recipe": Recipe.from_json(settings["recipe"])})
 
-    def facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, Any]:
         return {
             "recipe": asdict(self.recipe),
             "upright": self.upright,
@@ -251,7 +251,7 @@ class PlantIdentifier(Model):
             "validation": self.validation_,
         }
 
-    def restore(self, facts: dict[str, Any]) -> None:
+    def _restore(self, facts: dict[str, Any]) -> None:
         self.recipe, self.upright = Recipe.from_json(facts["recipe"]), bool(facts["upright"])
         self.species_, self.genera_, self.class_ids_ = (
             [str(s[n]) for s in facts["species"]] for n in range(3)
@@ -261,7 +261,7 @@ class PlantIdentifier(Model):
         count = len(self.organs_) + (len(self.organs_) > 1)
         self.models, self._unread = nn.ModuleList(OrganModel(self.recipe) for _ in range(count)), {}
 
-    def check(self) -> None:
+    def _check(self) -> None:
         for index in range(len(self.models)):
             self._check_classes(index)
 
@@ -271,12 +271,12 @@ class PlantIdentifier(Model):
         if not classes or not set(classes) <= set(allowed) or (routes and classes != list(allowed)):
             raise ValueError(f"the classes of model {index} are not those that the identifier lists")
 
-    def fill(self, file: ModelFile) -> None:
-        self.restore(json.loads(file.tensor("facts").numpy().tobytes()))
+    def _fill(self, file: ModelFile) -> None:
+        self._restore(json.loads(file.tensor("facts").numpy().tobytes()))
         if len(self.organs_) > 1:
             self._unread = dict.fromkeys(range(len(self.models)), file)
         else:
-            super().fill(file)
+            super()._fill(file)
 
     def _read_every_organ(self) -> None:
         for index in list(self._unread):

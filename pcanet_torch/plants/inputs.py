@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..files import PathLike
-from ..images import Failure, is_image_name, list_images, walk_files
-from ..tables import TABLE_SUFFIXES, clean_name, read_table, without_collection
+from .._io.files import PathLike
+from .._io.images import Failure, is_image_name, list_images, walk_files
+from .._io.tables import TABLE_SUFFIXES, clean_name, read_table, without_collection
 from .lifeclef import facts_beside, read_lifeclef
 from .photos import Photo, consistent
 

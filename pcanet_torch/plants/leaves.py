@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from ..images import ImageSource, open_image, planes
+from .._io.images import ImageSource, open_image, planes
 
 _SURVEY = 96  # the leaf is looked for in a copy with about this many pixels on its longer side
 _TOLERANCE = 24  # grey levels by which a plain background may vary

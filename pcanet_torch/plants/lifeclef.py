@@ -6,8 +6,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.parsers.expat import ErrorString
 
-from ..images import ImageSource, is_image_name
-from ..tables import clean_name
+from .._io.images import ImageSource, is_image_name
+from .._io.tables import clean_name
 from .photos import Photo
 
 _XML_TAGS = {

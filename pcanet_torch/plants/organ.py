@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any, Self
 import torch
 from torch import Tensor, nn
 
-from .. import ranks
-from ..memory import empty, in_pieces
-from ..model import Model
+from .._core import ranks
+from .._core.memory import empty, in_pieces
+from .._core.model import Model
+from .._core.progress import task
 from ..pcanet.features import count_type
 from ..pcanet.network import PCANet
-from ..progress import task
 from ..svm.classifier import LinearSVM, svm_scores
 from .folds import FOLDS
 from .recipes import Recipe, View
@@ -126,13 +126,13 @@ class OrganModel(Model):
         values = svm_scores(self.features(pictures), self.svm.weight, self.svm.scale, self.svm.bias)
         return (self.sharpness * values).softmax(1).clamp(min=1e-30)
 
-    def facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, Any]:
         return {"classes": self.classes, "sharpness": self.sharpness}
 
-    def restore(self, facts: dict[str, Any]) -> None:
+    def _restore(self, facts: dict[str, Any]) -> None:
         self.classes, self.sharpness = [int(label) for label in facts["classes"]], float(facts["sharpness"])
 
-    def check(self) -> None:
+    def _check(self) -> None:
         shape = len(self.classes), sum(self.recipe.feature_lengths)
         if shape[0] != 1 and self.svm.weight.shape != shape:
             raise ValueError(f"an organ's weights have shape {tuple(self.svm.weight.shape)}, not {shape}")

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from ..files import PathLike
-from ..images import image_name
+from .._io.files import PathLike
+from .._io.images import image_name
+from .._io.report import Report
 from ..pcanet.features import THRESHOLD
 from ..pcanet.network import PCANet
-from ..report import Report
 from .evaluation import Evaluation, figures_table, inverse_ranks
 from .recipes import CHANNELS, View
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from ..images import ImageSource
-from ..tables import clean_name
+from .._io.images import ImageSource
+from .._io.tables import clean_name
 
 
 class Photo(NamedTuple):

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from .. import ranks
-from ..images import Failure, read_ahead, unreadable
-from ..progress import track
+from .._core import ranks
+from .._core.progress import track
+from .._io.images import Failure, read_ahead, unreadable
 from .photos import Photo
 from .recipes import Recipe
 

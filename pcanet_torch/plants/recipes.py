@@ -10,8 +10,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from .._io.images import ImageSource, open_image, planes
 from ..color import as_float, luminance, rgb_to_hsy
-from ..images import ImageSource, open_image, planes
 from ..pcanet.network import PCANet
 from .leaves import frame_leaf
 

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import ranks
-from ..memory import empty
-from ..progress import notice
+from .._core import ranks
+from .._core.memory import empty
+from .._core.progress import notice
 from ..svm.classifier import LinearSVM
 from .organ import fits_needed
 from .recipes import Recipe

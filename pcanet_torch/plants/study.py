@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from ..files import PathLike, atomic_write
-from ..progress import track
-from ..report import plot
+from .._core.progress import track
+from .._io.files import PathLike, atomic_write
+from .._io.report import plot
 from .identifier import PlantIdentifier
 from .photos import Photo
 from .recipes import RECIPES

@@ -8,10 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from .. import ranks
-from ..backend import exact_float32, multiplies_bytes, operator
-from ..memory import piece_bytes
-from ..model import Model, as_tensor
+from .._core import ranks
+from .._core.arrays import as_tensor
+from .._core.backend import exact_float32, operator
+from .._core.memory import piece_bytes
+from .._core.model import Model
+from .._core.private import multiplies_bytes
 from .dual import MOST_ROUGH_ROWS, MOST_ROWS, first_working_size, solve_dual
 from .gram import tile_bytes
 from .hessians import MOST_DIRECT_COLUMNS, spare_bytes
@@ -83,7 +85,7 @@ class LinearSVM(Model):
         `held_out_` `(N, classes)` holds each row's decision values from a fit without its fold.
         """
         features = _as_matrix(features)
-        self.follow(features)
+        self._follow(features)
         classes, codes = _encode("labels", labels, len(features))
         if len(classes) < 2 or not features.shape[1]:
             raise ValueError(
@@ -176,15 +178,15 @@ class LinearSVM(Model):
             weight = weight.div_(self.scale[:, None])
         self.weight = weight.to(torch.float16 if self.compact else torch.float32).contiguous()
 
-    def facts(self) -> dict[str, Any]:
+    def _facts(self) -> dict[str, Any]:
         if not len(self.classes_):
             return {}
         return {"classes": self.classes_.tolist(), "gap": self.gap_, "steps": self.n_iter_}
 
-    def restore(self, facts: dict[str, Any]) -> None:
+    def _restore(self, facts: dict[str, Any]) -> None:
         self.classes_, self.gap_, self.n_iter_ = np.array(facts["classes"]), facts["gap"], facts["steps"]
 
-    def check(self) -> None:
+    def _check(self) -> None:
         classes = len(self.classes_)
         shapes = [tuple(tensor.shape) for tensor in (self.weight, self.scale, self.bias)]
         if shapes != [(classes, self.weight.shape[-1]) if classes else (0,), (classes,), (classes,)]:

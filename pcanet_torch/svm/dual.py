@@ -10,10 +10,11 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from .. import ranks
-from ..memory import empty, piece_bytes
-from ..progress import task
-from ..threads import parallel_map
+from .._core import ranks
+from .._core.memory import empty, piece_bytes
+from .._core.private import product
+from .._core.progress import task
+from .._core.threads import parallel_map
 from .gram import gram_matrix
 from .linear import conjugate_gradients, solve_positive
 from .matrix import FeatureMatrix
@@ -27,7 +28,7 @@ from .objective import (
     slacks,
     step_lengths,
 )
-from .products import masked_sums, multiply
+from .products import masked_sums
 
 MOST_ROWS = 1 << 15  # of a Gram matrix, which then takes 8.6 GB
 MOST_ROUGH_ROWS = 1 << 13  # of one that may be copied to float32
@@ -198,10 +199,10 @@ class _RoughFits:
             return None
         start, mask, system = coefficients * inside, inside.float(), self.system
         lacking = (targets - outputs - self.ridge * coefficients).float()
-        lacking += multiply((coefficients - start).float(), system)
+        lacking += product((coefficients - start).float(), system)
         diagonal = system.diagonal().clone()
         change, ended = conjugate_gradients(
-            lambda rows: multiply(rows, system) * mask,
+            lambda rows: product(rows, system) * mask,
             lambda rows: rows / diagonal,
             lacking * mask,
             0.03,

@@ -5,11 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from .. import ranks
-from ..memory import empty, piece_bytes
-from ..progress import track
+from .._core import ranks
+from .._core.memory import empty, piece_bytes
+from .._core.private import int8_product, product
+from .._core.progress import track
 from .matrix import FeatureMatrix
-from .products import multiply
 
 _ALIGN = 32  # CUDA's int8 product wants every side a multiple of 8, and over 16 rows
 
@@ -81,5 +81,5 @@ def _fill(buffer: Tensor, tile: Tensor) -> None:
 
 def _multiply(left: Tensor, right: Tensor) -> Tensor:
     if left.dtype == torch.uint8:
-        return torch._int_mm(left.view(torch.int8), right.view(torch.int8).T)
-    return multiply(left, right)
+        return int8_product(left.view(torch.int8), right.view(torch.int8))
+    return product(left, right)

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from .. import ranks
-from ..memory import empty, piece_bytes
-from ..threads import parallel_map
+from .._core import ranks
+from .._core.memory import empty, piece_bytes
+from .._core.private import product
+from .._core.threads import parallel_map
 from .linear import conjugate_gradients, solve_positive
 from .matrix import FeatureMatrix
-from .products import multiply
 from .sparse import SparseMatrix
 
 MOST_DIRECT_COLUMNS = 2048  # of a matrix that is factored
@@ -86,7 +86,7 @@ class NewtonSystems:
 
         def precondition(vectors: Tensor) -> Tensor:
             # Ranks with other threads or processors round differently, and each step would magnify that.
-            return ranks.from_rank(0, multiply(vectors, inverse)) if self.narrow else vectors.clone()
+            return ranks.from_rank(0, product(vectors, inverse)) if self.narrow else vectors.clone()
 
         direction, ended = conjugate_gradients(curve, precondition, right.to(dtype), _SHARE, most)
         return direction.double(), ended
@@ -94,7 +94,7 @@ class NewtonSystems:
     @cached_property
     def _moments(self) -> Tensor:
         columns = self.sample.T.contiguous()
-        return ranks.add_up(multiply(columns, columns))
+        return ranks.add_up(product(columns, columns))
 
     def _preconditioner(self, cost: float) -> Tensor:
         if self.inverse is None or self.inverse[0] != cost:

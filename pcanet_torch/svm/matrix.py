@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .. import ranks
-from ..memory import empty
+from .._core import ranks
+from .._core.memory import empty
 from .products import WORTH_A_TWIN, all_outputs, masked_sums, pick, products, row_sums, tiles
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from ..progress import task
+from .._core.progress import task
 from .hessians import MOST_ROUGH_STEPS, NewtonSystems, problems_at_once
 from .matrix import FeatureMatrix
 from .objective import Patience, Problems, Solution, first_cost, next_costs, objective, slacks, step_lengths

@@ -5,14 +5,12 @@ from collections.abc import Iterator
 import torch
 from torch import Tensor
 
-from ..backend import kernel
-from ..memory import empty, piece_bytes
+from .._core.backend import kernel
+from .._core.memory import empty, piece_bytes
+from .._core.private import product
 
 _TILE_ROWS = 512  # on a CPU: enough to reuse the weights, few enough to stay in the cache
 WORTH_A_TWIN = 1 << 18  # values; fewer do not repay loading the compiler
-_WORTH_ONEDNN = 1 << 21  # multiply-adds; it builds a routine for each new shape
-# What torch.compile calls. The public way to oneDNN, `to_mkldnn`, copies both the input and the output.
-_onednn_linear = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
 
 
 def tiles(
@@ -39,16 +37,7 @@ def pick(values: Tensor, rows: Tensor) -> Tensor:
     return values.index_select(0, rows.to(values.device))
 
 
-def multiply(left: Tensor, right: Tensor) -> Tensor:
-    """Return `left @ right.T`. In float32 on a CPU oneDNN takes it, at up to twice the speed of MKL."""
-    large = left.numel() * right.shape[0] >= _WORTH_ONEDNN and left.dtype == torch.float32
-    if large and left.is_cpu and _onednn_linear and torch.backends.mkldnn.enabled:
-        return _onednn_linear(left.contiguous(), right.contiguous(), None, "none", [], "")
-    out = left.new_empty(left.shape[0], right.shape[0])  # autocast leaves calls with `out` alone
-    return torch.mm(left, right.T, out=out)
-
-
-@kernel(cpu="pcanet_torch.svm.products_numba:products", least=WORTH_A_TWIN)
+@kernel(cpu="products_numba", least=WORTH_A_TWIN)
 def products(values: Tensor, weights: Tensor) -> Tensor:
     """Return `values @ weights.T`. Tiles are multiplied in float32, and added to each other in float64."""
     total = empty(weights, (values.shape[0], weights.shape[0]), torch.float32)
@@ -57,13 +46,13 @@ def products(values: Tensor, weights: Tensor) -> Tensor:
             part = weights[:, columns].float()
         if columns.start:
             total = total.double()
-            total[some] += multiply(tile, part)
+            total[some] += product(tile, part)
         else:
-            total[some] = multiply(tile, part)
+            total[some] = product(tile, part)
     return total
 
 
-@kernel(cpu="pcanet_torch.svm.products_numba:row_sums", least=WORTH_A_TWIN)
+@kernel(cpu="products_numba", least=WORTH_A_TWIN)
 def row_sums(values: Tensor, factors: Tensor, rows: Tensor) -> Tensor:
     """Return `factors @ values[rows]`, in the factors' dtype."""
     total = empty(factors, (len(factors), values.shape[1]), factors.dtype).zero_()
@@ -72,7 +61,7 @@ def row_sums(values: Tensor, factors: Tensor, rows: Tensor) -> Tensor:
     return total
 
 
-@kernel(cpu="pcanet_torch.svm.passes_numba:all_outputs", least=WORTH_A_TWIN)
+@kernel(cpu="passes_numba", least=WORTH_A_TWIN)
 def all_outputs(values: Tensor, weights: Tensor) -> Tensor:
     """Return `weights @ values.T`. A further column of `weights` is an intercept."""
     width = values.shape[1]
@@ -82,7 +71,7 @@ def all_outputs(values: Tensor, weights: Tensor) -> Tensor:
     return total
 
 
-@kernel(cpu="pcanet_torch.svm.passes_numba:masked_sums", least=WORTH_A_TWIN)
+@kernel(cpu="passes_numba", least=WORTH_A_TWIN)
 def masked_sums(values: Tensor, factors: Tensor, along: Tensor | None) -> Tensor:
     """Return `factors @ values`, with the sums of the factors as a last column. Most factors may be zero.
 

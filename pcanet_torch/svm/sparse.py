@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from .. import ranks
-from ..memory import piece_bytes
-from ..threads import parallel_map
+from .._core import ranks
+from .._core.memory import piece_bytes
+from .._core.threads import parallel_map
 from .dual import MOST_ROWS
 from .gram import tile_bytes
 from .matrix import FeatureMatrix

@@ -11,8 +11,9 @@ from hypothesis import strategies as st
 from safetensors.torch import save_file
 
 import hmlc
-from pcanet_torch import PCANet, load, modelfile
-from pcanet_torch.files import atomic_write, check_writable
+from pcanet_torch import PCANet, load
+from pcanet_torch._core import modelfile
+from pcanet_torch._io.files import atomic_write, check_model_output
 
 IMAGES = torch.rand(3, 2, 12, 12, generator=torch.Generator().manual_seed(0))
 
@@ -30,7 +31,7 @@ def path(net, tmp_path):
 
 def test_round_trip(net, path):
     loaded = load(path)
-    assert loaded.settings() == net.settings() and torch.equal(loaded(IMAGES), net(IMAGES))
+    assert loaded._settings() == net._settings() and torch.equal(loaded(IMAGES), net(IMAGES))
     assert list(path.parent.iterdir()) == [path]
 
 
@@ -89,7 +90,7 @@ def test_an_interrupted_write_leaves_the_old_file_and_nothing_else(path):
 def test_an_unwritable_place_is_named(tmp_path):
     for place in tmp_path, tmp_path / "missing" / "model":
         with pytest.raises(OSError, match="cannot write") as caught:
-            check_writable(place)
+            check_model_output(place, "PCANet")
         assert caught.value.filename == str(place)
 
 

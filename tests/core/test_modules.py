@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 from pcanet_torch import LinearSVM, PCANet, use_backend
-from pcanet_torch.memory import in_pieces
+from pcanet_torch._core.memory import in_pieces
 
 VARIANTS = [{}, {"pyramid": (2, 1), "normalize": "l2", "per_channel": False, "block_overlap": 0.5}]
 

@@ -3,9 +3,10 @@ import threading
 import pytest
 import torch
 
-from pcanet_torch import threads, use_backend
-from pcanet_torch.backend import compiler_for
-from pcanet_torch.threads import parallel_map, parallel_ranges
+from pcanet_torch import use_backend
+from pcanet_torch._core import threads
+from pcanet_torch._core.backend import compiler_for
+from pcanet_torch._core.threads import parallel_map, parallel_ranges
 
 
 @pytest.fixture(autouse=True, params=["OpenMP", "after a fork"])

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hmlc import Hierarchy, read_arff
-from hmlc.arff import rows, scan
+from hmlc.data.arff import rows, scan
 
 HEADER = """@relation leaves
 @attribute length numeric

@@ -9,7 +9,7 @@ from hmlc.descriptors import GIST, LBP, HSVHistogram, RGBHistogram
 from hmlc.descriptors.batches import planar, rounded_to_bytes
 from hmlc.descriptors.gist import gabor_energies
 from hmlc.descriptors.histograms import pixel_shares
-from pcanet_torch.images import load_image
+from pcanet_torch._io.images import load_image
 
 
 def test_rgb_histogram_matches_numpy(crops, device):

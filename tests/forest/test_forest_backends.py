@@ -73,7 +73,7 @@ def test_ballots_that_run_out_of_room_do_not_change_the_forest(monkeypatch, spli
     X, Y = torch.randint(-1, 3, (80, 400), generator=generator).float(), problem(80)[1]
     forest = HMLCForest(TREE, 1, max_features=None, bootstrap=False, splitter=splitter)
     whole = deepcopy(forest.fit(X, Y))
-    monkeypatch.setattr("hmlc.forest.ballots_numba._SPARE_WORDS", 0)
+    monkeypatch.setattr("hmlc.forest.kernels.ballots_numba._SPARE_WORDS", 0)
     assert_same_forest(forest.fit(X.to_sparse() if sparse else X, Y), whole)
 
 
@@ -86,8 +86,8 @@ def test_full_ballots_write_nothing_past_their_space(monkeypatch):
         guards.append(room[-8:])
         return room[:-8]
 
-    monkeypatch.setattr("hmlc.forest.ballots_numba.blocks", guarded)
-    monkeypatch.setattr("hmlc.forest.ballots_numba._SPARE_WORDS", rows - 8)
+    monkeypatch.setattr("hmlc.forest.kernels.ballots_numba.blocks", guarded)
+    monkeypatch.setattr("hmlc.forest.kernels.ballots_numba._SPARE_WORDS", rows - 8)
     X = torch.randint(2, (rows, 400), generator=torch.Generator().manual_seed(0))
     HMLCForest(TREE, 1, max_features=None, bootstrap=False, max_depth=1).fit(X, problem(rows)[1])
     assert set(np.concatenate(guards)) == {-1}

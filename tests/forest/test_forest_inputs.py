@@ -12,7 +12,7 @@ from forest_cases import NOMINAL, TREE, assert_same_forest, problem
 import hmlc
 from hmlc import Hierarchy, HMLCForest, LabelRules
 from hmlc.forest.inputs import feature_matrix
-from pcanet_torch.backend import compiler_for
+from pcanet_torch._core.backend import compiler_for
 
 X, Y = problem(120)
 

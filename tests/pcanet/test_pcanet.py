@@ -6,7 +6,8 @@ import reference
 import torch
 from torch.utils.data import DataLoader, TensorDataset
 
-from pcanet_torch import PCANet, memory, rgb_to_hsy, use_backend
+from pcanet_torch import PCANet, rgb_to_hsy, use_backend
+from pcanet_torch._core import memory
 
 
 @pytest.fixture

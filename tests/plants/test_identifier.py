@@ -11,7 +11,7 @@ from plant_cases import LOBES, SMALL, leaf, photos, write_folders
 
 import pcanet_torch
 from pcanet_torch import LinearSVM, PCANet, PlantIdentifier
-from pcanet_torch.modelfile import ModelFile
+from pcanet_torch._core.modelfile import ModelFile
 from pcanet_torch.plants import Photo, evaluate, identifier, storage
 
 ORGANS = ("Leaf", "Flower")

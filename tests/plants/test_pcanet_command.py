@@ -10,7 +10,7 @@ import torch
 from plant_cases import LOBES, SMALL, write_folders, write_lifeclef
 
 import pcanet_torch
-from pcanet_torch import cli
+from pcanet_torch.cli import app as cli
 from pcanet_torch.plants import recipes, study
 
 FORMULA = "=1+1 <b>$\\x$\x1b[2J"
@@ -95,7 +95,7 @@ def test_names_stay_text_in_every_output(pcanet, tmp_path):
     ("line", "message"),
     [
         ("train d -o nowhere/m", "nowhere/m: cannot write there"),
-        ("train d -o d", "is the data itself"),
+        ("train d -o d", "not a plain file"),
         ("train nothing -o m", "nothing: No such file"),
         ("train d -o m --memory 0.01", "memory budget"),
         ("train d -o m --device tpu", "this machine has cpu"),

@@ -6,7 +6,7 @@ import torch
 from sklearn.svm import LinearSVC
 
 from pcanet_torch import LinearSVM, load, use_backend
-from pcanet_torch.backend import multiplies_bytes
+from pcanet_torch._core.private import multiplies_bytes
 from pcanet_torch.svm import classifier, dual, hessians, sparse
 from pcanet_torch.svm.gram import gram_matrix
 from pcanet_torch.svm.matrix import FeatureMatrix
@@ -236,7 +236,7 @@ def test_products_stay_in_float32_under_the_autocast_of_the_weights_device(devic
 @pytest.mark.parametrize(("dtype", "intercept"), [(torch.uint8, True), (torch.float32, False)])
 def test_masked_passes_match_float64(monkeypatch, backend, dtype, intercept):
     if intercept:  # as with sums too large for each thread to have its own
-        monkeypatch.setattr("pcanet_torch.svm.passes_numba.piece_bytes", lambda device: 1)
+        monkeypatch.setattr("pcanet_torch.svm.kernels.passes_numba.piece_bytes", lambda device: 1)
     generator = torch.Generator().manual_seed(0)
     values = torch.randint(0, 256, (4099, 140), generator=generator).to(dtype)[:, 2:133]
     weights = torch.randn(5, 131 + intercept, generator=generator, dtype=torch.float64)

@@ -32,7 +32,7 @@ def agreement(bench: Bench) -> None:
         moved = np.abs((LBP()(images).numpy() * 94 * 125).round() - counts).sum() / 2
         bench.record(case, share_of_counts_that_differ=float(moved / images.numel()))
     if bench.wants(case := "agreement of GIST with LEAR's program") and bench.data:
-        from pcanet_torch.images import load_image
+        from pcanet_torch._io.images import load_image
 
         ours = GIST(96)(load_image(bench.data / "gist/scene.ppm")[None])[0]
         difference = ours.numpy() - np.loadtxt(bench.data / "gist/scene.gist.txt")

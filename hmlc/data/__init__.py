@@ -1,0 +1,1 @@
+"""Reading rows of features and their labels from files."""

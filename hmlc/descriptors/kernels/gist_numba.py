@@ -1,0 +1,115 @@
+"""The CPU twin of GIST's filter bank: product, inverse FFT, magnitude and mean, 16 columns at a time.
+
+A strip has a row for each frequency, of 16 real and then 16 imaginary parts, and stays in the first cache.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pcanet_torch._core.jit import compiled
+from pcanet_torch._core.simd import aligned, load, store
+from pcanet_torch._core.threads import parallel_ranges
+
+from .vectors_numba import Array, square_root, transpose
+
+
+def gabor_energies(spectra: Tensor, bank: Tensor) -> Tensor:
+    count, size, _ = spectra.shape
+    radix = size
+    while radix % 4 == 0:
+        radix //= 4
+    if size % 16 or radix > 14:
+        return NotImplemented
+    values, filters = torch.view_as_real(spectra.contiguous()).numpy(), bank.contiguous().numpy()
+    angles = np.arange(size * radix) * (2 * np.pi / size)
+    turns = np.stack([np.cos(angles), np.sin(angles)], 1).astype(np.float32)
+    out = np.zeros((count, len(filters), 4, 4), np.float32)
+    least = max(count * len(filters) // torch.get_num_threads(), (1 << 17) // size**2)
+    parallel_ranges(
+        lambda *ends: _energies(values, filters, turns, radix, out, *ends), count * len(filters), least
+    )
+    return torch.from_numpy(out)
+
+
+@compiled
+def _energies(
+    spectra: Array, bank: Array, turns: Array, radix: int, out: Array, start: int, stop: int
+) -> None:
+    size, strips = bank.shape[1], bank.shape[1] // 16
+    spectrum, turned = aligned(strips * size, 32), aligned(strips * size, 32)
+    filtered, strip, sums = aligned(size, 32), aligned(size, 32), aligned(4, 16)
+    for index in range(start, stop):
+        plane, which = divmod(index, len(bank))
+        if index == start or which == 0:
+            for row in range(len(spectrum)):
+                pairs = spectra[plane, row % size, row // size * 16 :]
+                for x in range(16):
+                    spectrum[row, x], spectrum[row, 16 + x] = pairs[x, 0], pairs[x, 1]
+        for left in range(0, size, 16):
+            for row in range(size):
+                gains, at = load(bank, (which * size + row) * size + left, 16), left * size * 2 + row * 32
+                store(filtered, row * 32, load(spectrum, at, 16) * gains)
+                store(filtered, row * 32 + 16, load(spectrum, at + 16, 16) * gains)
+            _transform(filtered, turns, radix, strip)
+            for top in range(0, size, 16):
+                for part in range(0, 32, 16):
+                    transpose(strip, top * 32 + part, 32, turned, top * size * 2 + left * 32 + part, 32)
+        sums[:] = 0
+        for first in range(0, strips * size, size):
+            _transform(turned[first : first + size], turns, radix, strip)
+            for row in range(size):
+                real, imaginary = _row(strip, row)
+                magnitudes = square_root(real * real + imaginary * imaginary)
+                store(sums, (row & 3) * 16, load(sums, (row & 3) * 16, 16) + magnitudes)
+        for column in range(4):
+            for lane in range(16):
+                out[plane, which, column, lane & 3] += sums[column, lane]
+
+
+@compiled(inlined=True)
+def _transform(source: Array, turns: Array, radix: int, out: Array) -> None:
+    """An unscaled inverse DFT down the rows, by decimation in frequency: a step of `radix`, then of fours.
+
+    The digits of a row's number come out reversed, so its last two bits tell its quarter of the photo.
+    """
+    size, span = len(source), len(source) // radix
+    for digit in range(radix):
+        for offset in range(span):
+            (real, imaginary), step = _row(source, offset), np.uint32(digit * offset)
+            for n in range(1, radix):
+                a, b = _row(source, offset + n * span)
+                a, b = _turned(a, b, turns, np.uint32(digit * n * span))
+                real, imaginary = real + a, imaginary + b
+            _keep(out, digit * span + offset, _turned(real, imaginary, turns, step))
+    while span > 1:
+        pace, span = size // span, span // 4
+        for offset in range(span):
+            for block in range(pace):
+                row, step = 4 * span * block + offset, np.uint32(offset * pace)
+                (a, b), (c, d) = _row(out, row), _row(out, row + span)
+                (e, f), (g, h) = _row(out, row + 2 * span), _row(out, row + 3 * span)
+                a, b, c, d, e, f, g, h = a + e, b + f, c + g, d + h, a - e, b - f, c - g, d - h
+                _keep(out, row, (a + c, b + d))
+                _keep(out, row + span, _turned(e - h, f + g, turns, step))
+                _keep(out, row + 2 * span, _turned(a - c, b - d, turns, step + step))
+                _keep(out, row + 3 * span, _turned(e + h, f - g, turns, step + step + step))
+
+
+@compiled(inlined=True)
+def _row(strip: Array, row: int) -> tuple[Any, Any]:
+    return load(strip, row * 32, 16), load(strip, row * 32 + 16, 16)
+
+
+@compiled(inlined=True)
+def _keep(strip: Array, row: int, parts: tuple[Any, Any]) -> None:
+    store(strip, row * 32, parts[0])
+    store(strip, row * 32 + 16, parts[1])
+
+
+@compiled(inlined=True)
+def _turned(real: Any, imaginary: Any, turns: Array, step: Any) -> tuple[Any, Any]:
+    cos, sin = turns[step, 0], turns[step, 1]
+    return real * cos - imaginary * sin, real * sin + imaginary * cos

@@ -1,0 +1,176 @@
+"""The twins of `search.list_members` and `search.list_entries`. A program takes a block of members."""
+
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from .. import search as definition
+from ..search import Members, Search
+from ..table import Table
+from .loops_triton import (
+    FAR,
+    LABELS_AT_ONCE,
+    MISSING,
+    add_to_labels,
+    code_tensors,
+    first_at_least,
+    launchable,
+)
+
+PLACE_BITS = tl.constexpr(definition.PLACE_BITS)
+_MEMBERS = tl.constexpr(64)
+
+
+def list_members(table: Table, bag: Tensor, nodes: Tensor, count: int) -> Members:
+    width, grid = len(table.label_weights), (triton.cdiv(count, _MEMBERS.value),)
+    owners, rows, weights, overlaps = nodes.new_empty(4, count).unbind()
+    members = Members(owners, rows, weights, overlaps, nodes.new_zeros(len(nodes), 4))
+    tallies, ends = bag.new_zeros(len(nodes), width), (nodes[:, 1] - nodes[:, 0]).cumsum(0)
+    labels = table.label_offsets, table.labels, tallies, width
+    _tally[grid](bag, nodes, ends, len(nodes), *members[:3], count, *labels)
+    _total[grid](*members, count, *labels, table.label_weights)
+    return members
+
+
+@launchable
+def _tally(
+    bag: tl.tensor,
+    nodes: tl.tensor,
+    ends: tl.tensor,
+    node_count: int,
+    owners: tl.tensor,
+    rows: tl.tensor,
+    weights: tl.tensor,
+    count: int,
+    offsets: tl.tensor,
+    labels: tl.tensor,
+    tallies: tl.tensor,
+    width: int,
+) -> None:
+    member = tl.program_id(0).to(tl.int64) * _MEMBERS + tl.arange(0, _MEMBERS)
+    real, zero = member < count, tl.zeros_like(member)
+    node = first_at_least(ends, zero, zero + node_count - 1, member + 1)
+    slot = tl.load(nodes + 3 * node + 1) - tl.load(ends + node) + member
+    row, weight = tl.load(bag + 2 * slot, real, other=0), tl.load(bag + 2 * slot + 1, real, other=0)
+    tl.store(owners + member, node, real)
+    tl.store(rows + member, row, real)
+    tl.store(weights + member, weight, real)
+    add_to_labels(tallies + node * width, offsets, labels, row, real, weight)
+
+
+@launchable
+def _total(
+    owners: tl.tensor,
+    rows: tl.tensor,
+    weights: tl.tensor,
+    overlaps: tl.tensor,
+    totals: tl.tensor,
+    count: int,
+    offsets: tl.tensor,
+    labels: tl.tensor,
+    tallies: tl.tensor,
+    width: int,
+    label_weights: tl.tensor,
+) -> None:
+    member = tl.program_id(0).to(tl.int64) * _MEMBERS + tl.arange(0, _MEMBERS)
+    real = member < count
+    node, row = tl.load(owners + member, real, other=0), tl.load(rows + member, real, other=0)
+    weight = tl.load(weights + member, real, other=0)
+    start, stop = tl.load(offsets + row, real, other=0), tl.load(offsets + row + 1, real, other=0)
+    overlap, own = tl.zeros_like(member), tl.zeros_like(member)
+    for done in range(0, tl.max(stop - start), LABELS_AT_ONCE):
+        place = start[:, None] + done + tl.arange(0, LABELS_AT_ONCE)
+        held = place < stop[:, None]
+        label = tl.load(labels + place, held, other=0)
+        amount = tl.load(label_weights + label, held, other=0) * weight[:, None]
+        overlap += tl.sum(amount * tl.load(tallies + node[:, None] * width + label, held, other=0), 1)
+        own += tl.sum(amount, 1)
+    tl.store(overlaps + member, overlap, real)
+    term = tl.arange(0, 4)[None, :]
+    sums = tl.where(term == 2, overlap[:, None], own[:, None])
+    sums = tl.where(term == 0, 1, tl.where(term == 1, weight[:, None], sums))
+    tl.atomic_add(totals + 4 * node[:, None] + term, sums, real[:, None], sem="relaxed")
+
+
+def list_entries(table: Table, nodes: Tensor, members: Members, search: Search) -> tuple[Tensor, Tensor]:
+    sparse, count = table.codes.offsets is not None, len(members.rows)
+    block = (8, 64) if sparse else (64, 8)
+    shuffles = search.positions if sparse else search.orders
+    columns = search.orders.shape[1], table.gaps, table.nominal
+    window = shuffles, *shuffles.shape, search.tried, search.skipped
+    given = *code_tensors(table), *columns, nodes, members.nodes, members.rows, count, *window
+    room = int(2 * count * search.tried * table.density) + 1024
+    while True:  # twice at most: a pass that runs out of room still counts
+        keys, entries, listed = nodes.new_empty(room), search.orders.new_empty(room), nodes.new_zeros(1)
+        _emit[(triton.cdiv(count, block[0]),)](*given, keys, entries, listed, room, sparse, *block)
+        if (needed := int(listed)) <= room:
+            return keys[:needed], entries[:needed]
+        room = needed
+
+
+@launchable
+def _emit(
+    cells: tl.tensor,
+    offsets: tl.tensor,
+    columns: tl.tensor,
+    height: int,
+    width: int,
+    gaps: tl.tensor,
+    nominal: tl.tensor,
+    nodes: tl.tensor,
+    owners: tl.tensor,
+    rows: tl.tensor,
+    count: int,
+    shuffles: tl.tensor,
+    shuffle_count: int,
+    shuffle_stride: int,
+    tried: int,
+    skipped: int,
+    keys: tl.tensor,
+    entries: tl.tensor,
+    listed: tl.tensor,
+    room: int,
+    SPARSE: tl.constexpr,
+    MEMBERS: tl.constexpr,
+    CELLS: tl.constexpr,
+) -> None:
+    """`shuffles` are the positions for sparse codes and the orders for dense ones."""
+    member = (tl.program_id(0).to(tl.int64) * MEMBERS + tl.arange(0, MEMBERS))[:, None]
+    real = member < count
+    node, row = tl.load(owners + member, real, other=0), tl.load(rows + member, real, other=0)
+    key = tl.load(nodes + 3 * node + 2)
+    shuffle = shuffles + key % shuffle_count * shuffle_stride
+    first = ((key // shuffle_count + skipped) % width).to(tl.int32)
+    if SPARSE:
+        start = tl.load(offsets + row)
+        length = tl.where(real, tl.load(offsets + row + 1) - start, 0).to(tl.int32)
+    else:
+        length = tl.where(real, tried, 0)
+    for done in range(0, tl.max(length), CELLS):
+        index = done + tl.arange(0, CELLS)[None, :]
+        held = index < length
+        if SPARSE:
+            column = tl.load(columns + start + index, held, other=0)
+            place = tl.load(shuffle + column, held, other=0) - first
+            place += tl.where(place < 0, width, 0)
+            code = tl.load(cells + start + index, held & (place < tried), other=0)
+        else:
+            place = index
+            column = tl.load(
+                shuffle + first + place - tl.where(first + place < width, 0, width), held, other=0
+            )
+            code = tl.load(cells + column.to(tl.int64) * height + row, held, other=0)
+        once = (code != 0) & (tl.load(nominal + column, code != 0, other=0) == 0)
+        twice = tl.load(gaps + column, once, other=0) != 0
+        copies = once.to(tl.int32) + twice.to(tl.int32)
+        sums = tl.sum(copies, 1)
+        base = tl.atomic_add(listed, tl.sum(sums).to(tl.int64), sem="relaxed")
+        target = base + ((tl.cumsum(sums, 0) - sums)[:, None] + tl.cumsum(copies, 1) - copies)
+        sweep = tl.where(code == MISSING, 1, tl.where(code < 0, 0, 2))
+        entry = ((node * tried + place) * 4 + sweep << PLACE_BITS) + (FAR - tl.abs(code))
+        for copy in tl.static_range(2):
+            fits = (copies > copy) & (target + copy < room)
+            tl.store(
+                keys + target + copy, entry + (copy * tl.where(code == MISSING, 2, 1) << PLACE_BITS), fits
+            )
+            tl.store(entries + target + copy, member, fits)

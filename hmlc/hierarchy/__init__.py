@@ -1,0 +1,1 @@
+"""Label hierarchies: the graph, its files, and rules between labels."""

@@ -1,0 +1,120 @@
+"""Truth, scores and predictions as (N, L) tensors. DataFrames are matched by name where they can be."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pcanet_torch._core.arrays import as_tensor
+
+from .hierarchy import Hierarchy
+
+
+def as_matrix(values: Any, name: str) -> Tensor:
+    """A tensor, array or sparse matrix as a dense (N, L) tensor. A vector is one label."""
+    matrix = as_tensor(values.toarray() if hasattr(values, "toarray") else values).to_dense()
+    if matrix.ndim not in (1, 2):
+        raise ValueError(f"{name} must have the shape (rows, labels), got {tuple(matrix.shape)}")
+    return matrix[:, None] if matrix.ndim == 1 else matrix
+
+
+def as_scores(values: Any) -> Tensor:
+    """`as_matrix` for scores, as floats."""
+    matrix = as_matrix(values, "scores")
+    return matrix if matrix.is_floating_point() else matrix.double()
+
+
+def as_indicators(values: Any, name: str = "predicted") -> Tensor:
+    """`as_matrix` for zeros and ones, as bool."""
+    matrix = as_matrix(values, name)
+    indicators = matrix.bool()
+    if matrix is not indicators and not torch.equal(matrix, indicators.to(matrix.dtype)):
+        raise ValueError(f"{name} must hold only 0 and 1; the truth comes first, then the prediction")
+    return indicators
+
+
+def paired(
+    truth: Any, other: Any, convert: Callable[[Any], Tensor] = as_scores, hierarchy: Hierarchy | None = None
+) -> tuple[Tensor, Tensor]:
+    """The truth as bool and `convert(other)`, of one shape and on one device.
+
+    Named columns come in the order of the `hierarchy`, or else in that of `other`.
+    """
+    if hierarchy is not None:
+        truth, other = in_order(truth, hierarchy), in_order(other, hierarchy)
+    truth, other = as_indicators(_matched(truth, other, hierarchy), "truth"), convert(other)
+    if truth.shape != other.shape:
+        raise ValueError(f"truth has the shape {tuple(truth.shape)} but the prediction {tuple(other.shape)}")
+    if hierarchy is not None:
+        check_width(other, hierarchy)
+    device = truth.device if other.is_cpu else other.device
+    return truth.to(device), other.to(device)
+
+
+def in_order(values: Any, hierarchy: Hierarchy) -> Any:
+    """A DataFrame with its columns in the order of `hierarchy.names`, unless no label is out of place."""
+    names = list(getattr(values, "columns", ()))
+    labels = [hierarchy.index(name) if name in hierarchy else None for name in names]
+    if all(label in (column, None) for column, label in enumerate(labels)):
+        return values
+    if missing := set(range(len(hierarchy))).difference(labels):
+        raise ValueError(f"the DataFrame has no column for the label {hierarchy.names[min(missing)]!r}")
+    if len(names) > len(hierarchy):
+        raise ValueError(f"the DataFrame has {len(names)} columns for {len(hierarchy)} labels: keep one each")
+    return values[[name for _, name in sorted(zip(labels, names, strict=True))]]
+
+
+def check_width(matrix: Tensor, hierarchy: Hierarchy) -> None:
+    if matrix.ndim != 2 or matrix.shape[1] != len(hierarchy):
+        raise ValueError(
+            f"expected the shape (rows, {len(hierarchy)}), a column a label, got {tuple(matrix.shape)}"
+        )
+
+
+def has_nan(scores: Tensor) -> bool:
+    return scores.numel() > 0 and math.isnan(scores.max())
+
+
+def refuse_nan(scores: Tensor) -> None:
+    if has_nan(scores):
+        raise ValueError("the scores hold NaN; leave out the rows that have no prediction")
+
+
+def true_cells(indicators: Tensor) -> Tensor:
+    """The flat positions of the True cells. On the CPU NumPy finds them faster than torch."""
+    flat = indicators.reshape(-1)
+    return torch.from_numpy(flat.numpy().nonzero()[0]) if flat.is_cpu else flat.nonzero()[:, 0]
+
+
+def _matched(truth: Any, other: Any, hierarchy: Hierarchy | None) -> Any:
+    """Of two DataFrames, the truth with its rows and columns in the order of the other's."""
+    if hasattr(truth, "iloc") and hasattr(other, "iloc") and not truth.index.equals(other.index):
+        own, wanted = list(truth.index), list(other.index)
+        if _is_permutation(own, wanted) and not _is_count(own) and not _is_count(wanted):
+            truth = truth.loc[other.index]
+    if not (hasattr(truth, "columns") and hasattr(other, "columns")):
+        return truth
+    own, wanted = list(truth.columns), list(other.columns)
+    if _is_permutation(own, wanted):
+        return truth[wanted]
+    if hierarchy is None and not _is_count(own) and not _is_count(wanted):
+        own, wanted = ([str(name).rpartition("/")[2].casefold() for name in side] for side in (own, wanted))
+        shared = set(own) & set(wanted)
+        for pair in zip(own, wanted, strict=False):
+            if pair[0] != pair[1] and not shared.isdisjoint(pair):
+                raise ValueError(
+                    f"the truth has the column {pair[0]!r} where the prediction has {pair[1]!r}: give both "
+                    "the same names, once each, or pass .to_numpy() to match them by position"
+                )
+    return truth
+
+
+def _is_permutation(names: list[Any], others: list[Any]) -> bool:
+    return len(names) == len(others) == len(set(names)) and set(names) == set(others)
+
+
+def _is_count(names: list[Any]) -> bool:
+    """Whether these are the numbers that pandas gives to what has no names."""
+    return names == list(range(len(names)))

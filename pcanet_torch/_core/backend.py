@@ -1,0 +1,178 @@
+"""The one place where a kernel's plain-torch definition or one of its fused twins is chosen."""
+
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any, ParamSpec, TypeVar
+
+import torch
+
+from . import threads  # noqa: F401 (it has to see a fork, which may come before any twin is imported)
+from .private import is_traced
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+_BACKENDS = ("auto", "torch", "triton")
+_AS_IT_IS = nullcontext()
+_backend: ContextVar[str] = ContextVar("backend", default="auto")
+# Each twin's definition, by the twin's address. The `twins` benchmark goes through them all.
+definitions: dict[str, Callable[..., Any]] = {}
+_library = torch.library.Library("pcanet_torch", "FRAGMENT")
+
+
+@contextmanager
+def use_backend(name: str) -> Iterator[None]:
+    """Choose the kernels that this thread runs, in `pcanet_torch` and `hmlc` alike.
+
+    "auto" takes numba on the CPU and Triton on CUDA. "torch" takes the plain definitions.
+    "triton" takes Triton on every device, which on the CPU needs `TRITON_INTERPRET=1`.
+    """
+    if name not in _BACKENDS:
+        raise ValueError(f"unknown back end {name!r}: choose one of {', '.join(_BACKENDS)}")
+    token = _backend.set(name)
+    try:
+        yield
+    finally:
+        _backend.reset(token)
+
+
+def compiler_for(device: torch.device) -> str | None:
+    """Return "numba" or "triton" where twins run on `device`, and None where the definitions do."""
+    backend = _backend.get()
+    if backend == "torch" or torch.compiler.is_exporting():
+        return None
+    return _compiler(backend, device)
+
+
+@functools.cache
+def _compiler(backend: str, device: torch.device) -> str | None:
+    compiler = "triton" if backend == "triton" else {"cpu": "numba", "cuda": "triton"}.get(device.type)
+    return compiler if compiler and find_spec(compiler) else None
+
+
+def has_float64(device: torch.device) -> bool:
+    """Return whether tensors on `device` can be float64. On Apple's GPUs they cannot."""
+    return device.type != "mps"
+
+
+@functools.cache
+def import_twin(address: str) -> Callable[..., Any]:
+    module, name = address.split(":")
+    return getattr(import_module(module), name)
+
+
+def kernel(
+    cpu: str | None = None, cuda: str | None = None, least: int = 0, traceable: bool = False
+) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Give a definition fused twins, each named by its module in the `kernels` folder beside it.
+
+    The `.device` of the first argument decides which runs. A twin has the definition's name and
+    signature, and returns `NotImplemented` at a shape that it does not cover. The definition runs in exact
+    float32, and stays within reach as `__wrapped__`. It also takes CPU tensors of fewer than `least` values,
+    for kernels whose small jobs are over sooner than numba is imported. A kernel that users reach outside
+    any `operator` is `traceable`: compilers, tracers and `vmap` are shown its definition.
+    """
+
+    def decorate(definition: Callable[P, R]) -> Callable[P, R]:
+        package = definition.__module__.rpartition(".")[0]
+        twins: dict[str | None, str] = {
+            compiler: f"{package}.kernels.{module}:{definition.__name__}"
+            for compiler, module in (("numba", cpu), ("triton", cuda))
+            if module
+        }
+        definitions.update(dict.fromkeys(twins.values(), definition))
+
+        @functools.wraps(definition)
+        def dispatch(*args: Any, **kwargs: Any) -> R:
+            if traceable and is_traced(args[0]):
+                return definition(*args, **kwargs)
+            device = args[0].device
+            compiler = compiler_for(device)
+            if (twin := twins.get(compiler)) and not (
+                least and compiler == "numba" and args[0].numel() < least
+            ):
+                # Triton launches on the current device, whichever holds the tensors.
+                with (
+                    torch.cuda.device(device) if compiler == "triton" and device.type == "cuda" else _AS_IT_IS
+                ):
+                    result = import_twin(twin)(*args, **kwargs)
+                if result is not NotImplemented:
+                    return result
+            with exact_float32(device):
+                return definition(*args, **kwargs)
+
+        return dispatch
+
+    return decorate
+
+
+def operator(shapes: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[P, R]]:
+    """Register a function as `torch.ops.pcanet_torch.<name>`, so that compile and export keep it whole.
+
+    `shapes` takes the same arguments and returns empty outputs. The schema comes from the annotations.
+    No gradient passes: detach the inputs. The ONNX exporter is shown the plain definition instead.
+    """
+
+    def decorate(function: Callable[P, R]) -> Callable[P, R]:
+        name = function.__name__
+        definition = getattr(function, "__wrapped__", function)
+        # torch.library.custom_op would do the same, but its first call costs a second.
+        _library.define(name + torch.library.infer_schema(definition, mutates_args=()))
+        _library.impl(name, function, "CompositeExplicitAutograd")
+        torch.library.register_fake(f"pcanet_torch::{name}", shapes, lib=_library)
+        registered = getattr(torch.ops.pcanet_torch, name).default
+
+        @functools.wraps(definition)
+        def call(*args: Any, **kwargs: Any) -> R:
+            exporting = torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export()
+            return (definition if exporting else registered)(*args, **kwargs)
+
+        return call
+
+    return decorate
+
+
+_precision_lock = threading.Lock()
+_precision_users = 0
+_precision_found: list[tuple[Any, str]] = []
+
+
+@contextmanager
+def exact_float32(device: torch.device) -> Iterator[None]:
+    """Keep float32 products and convolutions in float32, whatever autocast and the TF32 flags say.
+
+    The flags belong to the process, so the first thread in sets them and the last one out puts them back.
+    """
+    global _precision_users
+    backends: Any = torch.backends
+    with _precision_lock:
+        if not _precision_users:
+            for flags in (
+                backends.cuda.matmul,
+                backends.cudnn.conv,
+                backends.mkldnn.matmul,
+                backends.mkldnn.conv,
+            ):
+                if flags.fp32_precision not in ("ieee", "none"):
+                    _precision_found.append((flags, flags.fp32_precision))
+                    flags.fp32_precision = "ieee"
+        _precision_users += 1
+    try:
+        if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
+            with torch.autocast(device.type, enabled=False):
+                yield
+        else:
+            yield
+    finally:
+        with _precision_lock:
+            _precision_users -= 1
+            while _precision_found and not _precision_users:
+                flags, found = _precision_found.pop()
+                flags.fp32_precision = "none"  # a value that was inherited must go on being inherited
+                if flags.fp32_precision != found:
+                    flags.fp32_precision = found

@@ -1,0 +1,166 @@
+"""Vectors of float32 for numba kernels.
+
+LLVM vectorises simple loops by itself, but does not keep a tile of sums in registers. These few
+operations say so outright, and compile to whatever vector instructions the processor has.
+Vectors take `+`, `-` and `*`, with a vector or a float32 on the right.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import llvmlite.binding
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from .jit import compiled
+
+# Four sums of WIDE lanes fill half the register file: 32 × 16 floats with AVX-512, else 16 × 8 or 32 × 4.
+WIDE = 64 if llvmlite.binding.get_host_cpu_features().get("avx512f") else 16
+HALF = WIDE // 2
+_LINE = 16  # floats in a cache line
+
+_FLOAT = ir.FloatType()
+_INT = ir.IntType(32)
+Typed = tuple[Any, Callable[..., Any]]
+
+
+class Vector(types.Type):
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(f"Vector{lanes}")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, vector: Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(_FLOAT, vector.lanes))
+
+
+@compiled
+def aligned(rows: int, columns: int) -> Any:
+    """Return an empty float32 matrix that starts on a cache line: a store across two lines costs double."""
+    room = np.empty(rows * columns + _LINE, np.float32)
+    start = -np.int64(room.ctypes.data // 4) % _LINE
+    return room[start : start + rows * columns].reshape(rows, columns)
+
+
+def repeated(builder: Any, value: Any, lanes: int) -> Any:
+    """Emit a vector with `value` in every lane. A vector is left as it is."""
+    if isinstance(value.type, ir.VectorType):
+        return value
+    first = builder.insert_element(ir.VectorType(value.type, lanes)(None), value, _INT(0))
+    return builder.shuffle_vector(first, first, ir.VectorType(_INT, lanes)(None))
+
+
+def address(context: Any, builder: Any, kind: Any, array: Any, index: Any, target: Any) -> Any:
+    """Emit a pointer to the LLVM type `target`, at a flat index of a contiguous array of type `kind`."""
+    first = builder.gep(context.make_array(kind)(context, builder, array).data, [index])
+    return builder.bitcast(first, target.as_pointer())
+
+
+def _define(symbol: Callable[..., Any], instruction: str) -> None:
+    @type_callable(symbol)
+    def typer(context: Any) -> Any:
+        return lambda left, right: left if isinstance(left, Vector) else None
+
+    @lower_builtin(symbol, Vector, Vector)
+    @lower_builtin(symbol, Vector, types.float32)
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        right = repeated(builder, args[1], signature.return_type.lanes)
+        return getattr(builder, instruction)(args[0], right, flags=["contract"])
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+
+
+@intrinsic(prefer_literal=True)
+def zeros(typing: Any, lanes: Any) -> Typed:
+    vector = Vector(lanes.literal_value)
+    return vector(lanes), lambda context, *_: context.get_value_type(vector)(None)
+
+
+@intrinsic(prefer_literal=True)
+def load(typing: Any, array: Any, index: Any, lanes: Any) -> Typed:
+    """Read `lanes` values at a flat index of a contiguous array, unchecked.
+
+    They are float32 or unsigned. numba has no float16, so an int16 array is read as the bits of one.
+    """
+    vector = Vector(lanes.literal_value)
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        half = array.dtype == types.int16
+        stored = ir.VectorType(ir.HalfType() if half else context.get_data_type(array.dtype), vector.lanes)
+        values = builder.load(address(context, builder, array, args[0], args[1], stored), align=1, typ=stored)
+        if array.dtype == types.float32:
+            return values
+        return (builder.fpext if half else builder.uitofp)(values, context.get_value_type(vector))
+
+    return vector(array, types.intp, lanes), emit
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, vector: Any) -> Typed:
+    """Write a vector at a flat index of a contiguous float32 or int32 array. Nothing is checked."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        stored = ir.VectorType(context.get_data_type(array.dtype), vector.lanes)
+        values = args[2] if array.dtype == types.float32 else builder.fptosi(args[2], stored)
+        builder.store(values, address(context, builder, array, args[0], args[1], stored), align=1)
+
+    return types.void(array, types.intp, vector), emit
+
+
+@intrinsic
+def multiply_add(typing: Any, vector: Any, factor: Any, total: Any) -> Typed:
+    """Return `total + vector * factor`, where `factor` is a vector or a number."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = args[0].type
+        name = f"llvm.fmuladd.v{vector.lanes}f32"
+        function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind] * 3), name)
+        return builder.call(function, [args[0], repeated(builder, args[1], vector.lanes), args[2]])
+
+    return vector(vector, factor if isinstance(factor, Vector) else types.float32, total), emit
+
+
+@intrinsic
+def add_where_above(typing: Any, vector: Any, threshold: Any, amount: Any, total: Any) -> Typed:
+    """Return `total + amount * (vector > threshold)` for two numbers `threshold` and `amount`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values, limit, step, sums = (repeated(builder, value, vector.lanes) for value in args)
+        return builder.select(builder.fcmp_ordered(">", values, limit), builder.fadd(sums, step), sums)
+
+    return vector(vector, types.float32, types.float32, total), emit
+
+
+@intrinsic
+def add_lanes(typing: Any, vector: Any) -> Typed:
+    """Return the sum of a vector's lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(_FLOAT, [_FLOAT, args[0].type])
+        function = cgutils.get_or_insert_function(
+            builder.module, kind, f"llvm.vector.reduce.fadd.v{vector.lanes}f32"
+        )
+        return builder.call(function, [_FLOAT(0), args[0]], fastmath=("reassoc",))
+
+    return types.float32(vector), emit
+
+
+@compiled(inlined=True)
+def copy_run(source: Any, start: int, target: Any, to: int, length: int) -> None:
+    """Copy float32 between flat indices. LLVM's own loop spends most of a short run on its ends."""
+    if length < _LINE:
+        for offset in range(length):
+            store(target, to + offset, load(source, start + offset, 1))
+        return
+    for offset in range(0, length - _LINE, _LINE):
+        store(target, to + offset, load(source, start + offset, _LINE))
+    store(target, to + length - _LINE, load(source, start + length - _LINE, _LINE))

@@ -1,0 +1,144 @@
+"""What the two commands share: short errors, the device, torchrun, and output in which names stay text."""
+
+import csv
+import gc
+import os
+import signal
+import sys
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, Any, TextIO
+
+import typer
+
+from .._core.progress import printable, show_progress
+
+if TYPE_CHECKING:
+    import torch
+
+_UsageError: Any = typer.BadParameter.__base__  # typer does not export it
+
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="cuda if there is one")]
+Seed = Annotated[int, typer.Option(help="Seed of every random choice.", min=0)]
+
+
+class RecipeName(StrEnum):
+    default = "default"
+    paper = "paper"
+
+
+def new_app(summary: str) -> typer.Typer:
+    return typer.Typer(
+        help=summary,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+    )
+
+
+def run(app: typer.Typer, name: str) -> None:
+    """Run a command. An error or warning that the user can act on is one line on standard error."""
+    # Ending by exception, as Ctrl-C does, lets temporary files be removed.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    # Collecting among torch's objects while it is imported, and again at exit, costs over half a second.
+    gc.set_threshold(200_000)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: complain(f"{name}: warning: {message}")
+            warnings.filterwarnings("ignore", "Image size .* exceeds limit")  # Pillow's; we have our own
+            sys.exit(app(prog_name=name, standalone_mode=False) or 0)
+    except _UsageError as error:  # with no arguments at all, the message is the help
+        hint = f"\nSee '{error.ctx.command_path if error.ctx else name} --help'."
+        complain(f"{name}: {error.format_message()}{hint}" if sys.argv[1:] else error.format_message())
+        sys.exit(2)
+    except (OSError, ValueError, MemoryError) as error:
+        named = isinstance(error, OSError) and error.filename and f"{error.filename}: {error.strerror}"
+        complain(f"{name}: {named or str(error) or 'out of memory'}")
+        sys.exit(1)
+    finally:
+        gc.freeze()
+
+
+def complain(message: str) -> None:
+    print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
+
+
+@contextmanager
+def job(device: str | None) -> Iterator["torch.device"]:
+    """Yield the device to work on, with progress shown. Under torchrun the block runs `across_ranks`."""
+    import torch
+    import torch.distributed as dist
+
+    from .._core import ranks
+
+    chosen = _choose_device(device)
+    with ExitStack() as stack:
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1 and dist.is_torchelastic_launched():
+            if chosen.type == "cuda":
+                chosen = _choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
+                torch.cuda.set_device(chosen)
+            dist.init_process_group("cpu:gloo,cuda:nccl" if chosen.type == "cuda" else "gloo")
+            stack.callback(dist.destroy_process_group)
+            stack.enter_context(ranks.across_ranks())
+        if ranks.rank() == 0:
+            stack.enter_context(show_progress())
+        try:
+            yield chosen
+        except torch.OutOfMemoryError as error:
+            raise MemoryError(f"{chosen} ran out of memory: free some, or use --device cpu") from error
+        except RuntimeError as error:
+            if "DefaultCPUAllocator" not in str(error):  # torch has no class for main memory running out
+                raise
+            raise MemoryError from error
+
+
+def _choose_device(name: str | None) -> "torch.device":
+    import torch
+
+    cards = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
+    present = ["cpu", *["cuda"][:cards], *(f"cuda:{index}" for index in range(cards))]
+    if name is not None and name not in present:
+        raise ValueError(f"--device {name}: this machine has {', '.join(present)}")
+    return torch.device(name or ("cuda" if cards else "cpu"))
+
+
+def write_csv(
+    header: Sequence[str] | None,
+    rows: Iterable[Sequence[Any]],
+    file: TextIO | None = None,
+    delimiter: str = ",",
+) -> None:
+    """Write CSV, by default to standard output. Text that a spreadsheet would run gets an apostrophe."""
+    writer = csv.writer(file or sys.stdout, lineterminator="\n", delimiter=delimiter)
+    if header:
+        writer.writerow(map(_inert, header))
+    writer.writerows(map(_inert, row) for row in rows)
+
+
+def _inert(cell: Any) -> Any:
+    if not isinstance(cell, str):
+        return cell
+    return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print aligned columns on standard output, with floats to four places. Nothing is wrapped or cut."""
+    columns = map(_aligned, zip(header, *rows, strict=True))
+    print("\n".join([line.rstrip() for line in map("  ".join, zip(*columns, strict=True))]))
+
+
+def _aligned(column: Sequence[Any]) -> list[str]:
+    """Return a column's cells as printable text of one width."""
+    cells = [f"{cell:.4f}" if isinstance(cell, float) else str(cell) for cell in column]
+    if (joined := "".join(cells)).isascii() and joined.isprintable():
+        widths = list(map(len, cells))
+    else:
+        from rich.cells import cell_len
+
+        cells = list(map(printable, cells))
+        widths = list(map(cell_len, cells))
+    widest = max(widths)
+    return [cell + " " * (widest - width) for cell, width in zip(cells, widths, strict=True)]

@@ -1,0 +1,44 @@
+"""Answers as the `pcanet` command prints them."""
+
+import json
+import os
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from .._io.terminal import print_table, write_csv
+from ..plants.identifier import PlantIdentifier
+from ..plants.photos import Photo
+
+
+def observations(photos: Sequence[Photo]) -> list[str]:
+    """Where some photos name an observation, each of the others is its own. Otherwise a folder is one."""
+    if any(photo.observation for photo in photos):
+        return [photo.observation or str(photo.image) for photo in photos]
+    return [os.path.dirname(str(photo.image)) or "." for photo in photos]
+
+
+def print_answers(
+    model: PlantIdentifier, names: Sequence[str], scores: Tensor, top: int, unit: str, style: str
+) -> None:
+    """Print the `top` species of each "image" or "observation" as a table, csv, json or lifeclef run."""
+    answers = list(zip(names, model.ranked(scores, top), strict=True))
+    if style == "json":
+        listed = [{unit: name, "candidates": [c._asdict() for c in found]} for name, found in answers]
+        print(json.dumps(listed, indent=2))
+        return
+    header = [unit, "rank", "species", "score"]
+    rows = [
+        (name, rank, species, float(f"{score:.6g}"))
+        for name, candidates in answers
+        for rank, (species, score) in enumerate(candidates, 1)
+    ]
+    if style == "table":
+        print_table(header, [(name if rank == 1 else "", rank, *rest) for name, rank, *rest in rows])
+    elif style == "csv":
+        write_csv(header, rows)
+    else:
+        class_ids = dict(zip(model.species_, model.class_ids_, strict=True))
+        shorten = os.path.basename if unit == "image" else str
+        lines = [(shorten(name), class_ids[species], rank, score) for name, rank, species, score in rows]
+        write_csv(None, lines, delimiter=";")

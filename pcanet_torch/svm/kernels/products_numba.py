@@ -1,0 +1,119 @@
+"""CPU twins of `products` for bytes, which are widened in registers."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..._core.jit import compiled
+from ..._core.simd import HALF, WIDE, add_lanes, load, multiply_add, store, zeros
+from ..._core.threads import parallel_map, parallel_ranges
+
+_COLUMNS = 2048  # of a tile; sums over no more than these are kept in float32
+_ROWS = 64
+
+
+def _covered(values: Tensor, other: Tensor) -> bool:
+    bytes_in_rows = values.dtype == torch.uint8 and values.is_contiguous() and values.shape[1] >= 4 * WIDE
+    return bytes_in_rows and values.is_cpu and other.is_cpu and other.dtype in (torch.float32, torch.float16)
+
+
+def products(values: Tensor, weights: Tensor) -> Tensor:
+    if not _covered(values, weights):
+        return NotImplemented
+    halves = weights.dtype == torch.float16  # numba knows them only by their bits
+    features, factors = (
+        values.numpy(),
+        weights.contiguous().view(torch.int16 if halves else torch.float32).numpy(),
+    )
+    total = np.zeros((len(values), len(weights)))
+
+    def add(task: tuple[slice, int]) -> None:
+        some, first = task
+        _add_products(features[some], factors[first : first + step], total[some], first)
+
+    row_shares = [slice(top, top + 4 * _ROWS) for top in range(0, len(values), 4 * _ROWS)]
+    step = 4 * min(4, math.ceil(len(weights) * len(row_shares) / (4 * torch.get_num_threads())))
+    parallel_map(add, [(some, first) for some in row_shares for first in range(0, len(weights), step)])
+    if rest := values.shape[1] % HALF:
+        total += (values[:, -rest:].double() @ weights[:, -rest:].double().T).numpy()
+    return torch.from_numpy(total)
+
+
+@compiled
+def _add_products(values: Any, weights: Any, total: Any, first: int) -> None:
+    """Add `values @ weights.T` up to the last whole vector, two rows by four problems at a time."""
+    rows, (problems, width) = len(values), weights.shape
+    whole = width // HALF * HALF
+    for top in range(0, rows, _ROWS):
+        for left in range(0, whole, _COLUMNS):
+            for problem in range(0, problems, 4):
+                a, b = problem * width, min(problem + 1, problems - 1) * width
+                c, d = min(problem + 2, problems - 1) * width, min(problem + 3, problems - 1) * width
+                for row in range(top, min(top + _ROWS, rows), 2):
+                    upper, lower = row * width, min(row + 1, rows - 1) * width
+                    sums = (zeros(HALF), zeros(HALF), zeros(HALF), zeros(HALF))
+                    below = sums
+                    for x in range(left, min(left + _COLUMNS, whole), HALF):
+                        four = (
+                            load(weights, a + x, HALF),
+                            load(weights, b + x, HALF),
+                            load(weights, c + x, HALF),
+                            load(weights, d + x, HALF),
+                        )
+                        sums = _add_four(load(values, upper + x, HALF), four, sums)
+                        below = _add_four(load(values, lower + x, HALF), four, below)
+                    _settle(sums, total, row, first + problem, problems - problem)
+                    if row + 1 < rows:
+                        _settle(below, total, row + 1, first + problem, problems - problem)
+
+
+@compiled(inline="always")
+def _add_four(vector: Any, factors: Any, sums: Any) -> Any:
+    return (
+        multiply_add(vector, factors[0], sums[0]),
+        multiply_add(vector, factors[1], sums[1]),
+        multiply_add(vector, factors[2], sums[2]),
+        multiply_add(vector, factors[3], sums[3]),
+    )
+
+
+@compiled(inline="always")
+def _settle(sums: Any, total: Any, row: int, problem: int, remaining: int) -> None:
+    numbers = add_lanes(sums[0]), add_lanes(sums[1]), add_lanes(sums[2]), add_lanes(sums[3])
+    for member in range(min(4, remaining)):
+        total[row, problem + member] += numbers[member]
+
+
+def row_sums(values: Tensor, factors: Tensor, rows: Tensor) -> Tensor:
+    """Most rows are no support vector of a given problem, so only the non-zero factors are visited."""
+    if not _covered(values, factors):
+        return NotImplemented
+    problems, places = factors.nonzero(as_tuple=True)
+    ends = np.searchsorted(problems.numpy(), np.arange(len(factors) + 1))
+    total = np.empty((len(factors), values.shape[1]), np.float32)
+    arrays = values.numpy(), rows[places].numpy(), factors[problems, places].numpy(), ends, total
+    # No piece is narrower than a strip, so the last strip of each can be moved left to end with it.
+    parallel_ranges(lambda start, stop: _sum_rows(*arrays, start, stop), values.shape[1], _COLUMNS)
+    return torch.from_numpy(total)
+
+
+@compiled
+def _sum_rows(values: Any, rows: Any, factors: Any, ends: Any, total: Any, start: int, stop: int) -> None:
+    width = values.shape[1]
+    for strip in range(start, stop, 4 * WIDE):
+        left = min(strip, stop - 4 * WIDE)
+        for problem in range(len(total)):
+            first, second, third, fourth = zeros(WIDE), zeros(WIDE), zeros(WIDE), zeros(WIDE)
+            for entry in range(ends[problem], ends[problem + 1]):
+                place, factor = rows[entry] * width + left, factors[entry]
+                first = multiply_add(load(values, place, WIDE), factor, first)
+                second = multiply_add(load(values, place + WIDE, WIDE), factor, second)
+                third = multiply_add(load(values, place + 2 * WIDE, WIDE), factor, third)
+                fourth = multiply_add(load(values, place + 3 * WIDE, WIDE), factor, fourth)
+            store(total, problem * width + left, first)
+            store(total, problem * width + left + WIDE, second)
+            store(total, problem * width + left + 2 * WIDE, third)
+            store(total, problem * width + left + 3 * WIDE, fourth)

@@ -1,0 +1,214 @@
+import json
+import pickle
+import sys
+
+import networkx
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from hmlc import Hierarchy
+
+SCENE = Hierarchy.from_paths(["landscape/water/sea", "landscape/sky"])
+DIAMOND = Hierarchy.from_edges([("b", "d"), ("root", "a"), ("a", "b"), ("root", "c"), ("c", "d")])
+
+edge_lists = st.lists(st.tuples(st.integers(0, 12), st.integers(0, 12)), min_size=1, max_size=25).map(
+    lambda pairs: [(f"n{min(pair)}", f"n{max(pair) + 1}") for pair in pairs]
+)
+
+
+def test_a_tree_has_whole_paths_and_a_graph_bare_names():
+    assert SCENE.names == ("landscape", "landscape/water", "landscape/water/sea", "landscape/sky")
+    assert SCENE.parents == ((), (0,), (1,), (0,))
+    assert (SCENE.depths, SCENE.leaves) == ((1, 2, 3, 2), (2, 3))
+    assert sorted(DIAMOND.names) == ["a", "b", "c", "d"]
+    assert Hierarchy.from_nested({"landscape": {"water": ["sea"], "sky": None}}) == SCENE
+
+
+@pytest.mark.parametrize(
+    ("aggregate", "d"), [("mean", 0.1875), ("sum", 0.375), ("min", 0.125), ("max", 0.25)]
+)
+def test_weights(aggregate, d):
+    weights = dict(zip(DIAMOND.names, DIAMOND.weights(0.5, aggregate).tolist(), strict=True))
+    assert weights == {"a": 0.5, "b": 0.25, "c": 0.5, "d": d}
+
+
+def test_the_root_counts_among_a_labels_parents():
+    h = Hierarchy.from_edges([("root", "a"), ("a", "b"), ("root", "b")])
+    assert h.weights(0.5).tolist() == [0.5, 0.375]
+
+
+def test_root_is_a_label_when_it_has_a_parent():
+    assert Hierarchy.from_edges([("plant", "root"), ("root", "tuber")]).names == ("plant", "root", "tuber")
+
+
+def test_every_form_of_labels_gives_the_same_rows():
+    bare = np.array([[0, 0, 1, 0], [0, 0, 0, 0], [0, 1, 0, 1]])
+    for labels in (
+        [["sea"], [], ["sky", "landscape/water"]],
+        ["water/sea", "", "sky @ water"],
+        pd.Series([{"sea"}, set(), {"sky", "water"}]),
+        pd.DataFrame({"sky": bare[:, 3], "sea": bare[:, 2], "water": bare[:, 1]}),
+        bare,
+        bare.tolist(),
+        np.asfortranarray(bare.astype(bool)),
+        scipy.sparse.csc_array(bare),
+        torch.tensor(bare, dtype=torch.bfloat16),
+        torch.tensor(bare).to_sparse(),
+    ):
+        offsets, columns = SCENE.label_rows(labels)
+        assert (offsets.tolist(), columns.tolist()) == ([0, 3, 3, 6], [0, 1, 2, 0, 1, 3])
+    assert SCENE.decode(bare, most_specific=True)[2] == ["landscape/water", "landscape/sky"]
+    assert SCENE.encode([]).shape == (0, 4)
+
+
+@given(edge_lists, st.randoms(use_true_random=False))
+def test_encoding_sets_exactly_the_ancestors(edges, random):
+    h, graph = Hierarchy.from_edges(edges), networkx.DiGraph(edges)
+    rows = [random.choices(h.names, k=random.randrange(4)) for _ in range(5)]
+    expected = [set(row).union(*(networkx.ancestors(graph, name) for name in row)) for row in rows]
+    assert [set(row) for row in h.decode(h.encode(rows))] == expected
+    assert {(h.names[p], h.names[c]) for p, c in h.edges} == set(edges)
+    assert Hierarchy.from_dict(json.loads(json.dumps(h.to_dict()))) == pickle.loads(pickle.dumps(h)) == h
+
+
+def test_many_rows_are_closed_in_pieces():
+    leaves = np.random.default_rng(0).random((100_000, 4)) < [0, 0, 0.5, 0.5]
+    sea, sky = leaves[:, 2], leaves[:, 3]
+    assert np.array_equal(SCENE.encode(leaves), np.stack([sea | sky, sea, sea, sky], 1))
+
+
+def test_a_few_labels_are_encoded_without_loading_numba(monkeypatch):
+    monkeypatch.delitem(sys.modules, "numba", raising=False)
+    monkeypatch.delattr("hmlc.hierarchy.ancestors.loop")
+    assert DIAMOND.decode(DIAMOND.encode([["d"], [], ["b", "a"]])) == [list(DIAMOND.names), [], ["a", "b"]]
+
+
+def test_names_from_an_array_become_plain_strings():
+    assert set(map(type, Hierarchy.from_edges(np.array([["a", "b"]])).names)) == {str}
+
+
+def test_a_whole_name_wins_over_a_bare_one():
+    h = Hierarchy.from_paths(["1/2", "2/3", "4/3", "4/5"])
+    assert h.names[h.index("2")] == "2"
+    assert h.short_names == ("1", "1/2", "2", "2/3", "4", "4/3", "5")
+    with pytest.raises(ValueError, match="ambiguous: write '2/3' or '4/3'"):
+        h.index("3")
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: SCENE.encode([["sea"], ["skye"]]), "row 1.*unknown label 'skye'.*did you mean 'sky'"),
+        (lambda: SCENE.encode([["sky/sea"]]), "unknown label"),
+        (lambda: SCENE.encode(np.zeros((2, 3))), r"shape \(rows, 4\)"),
+        (lambda: SCENE.encode(np.array([[0, 0, np.nan, 0]])), "0 or 1, got nan in row 0, column 2"),
+        (lambda: SCENE.weights(0.0), "w0"),
+        (lambda: SCENE.weights(0.5, "median"), "aggregate"),
+        (lambda: Hierarchy.from_edges([("a", "b"), ("b", "c"), ("c", "a")]), "cycle: 'a' > 'b' > 'c' > 'a'"),
+        (lambda: Hierarchy.from_edges([("root", "root")]), "cycle"),
+        (lambda: Hierarchy.from_paths(["a//b"]), "empty part"),
+        (lambda: Hierarchy.from_paths([]), "at least one"),
+        (lambda: Hierarchy.from_paths(["a/" * 100_000]), "deeper than the limit"),
+        (lambda: Hierarchy.from_edges((str(n), str(n + 1)) for n in range(5000)), "deeper than the limit"),
+        (lambda: Hierarchy(("a",) * 1_000_001, ()), "more labels than the limit"),
+        (lambda: Hierarchy.from_dict(SCENE.to_dict() | {"parents": [[], [0], [7], [0]]}), "earlier labels"),
+        (
+            lambda: Hierarchy.from_dict(SCENE.to_dict() | {"parents": [[], [0], [0], [0]]}),
+            "does not continue",
+        ),
+        (lambda: Hierarchy.from_dict({"animal": {"cat": {}}}), "from_nested"),
+    ],
+)
+def test_errors_name_the_cause(build, message):
+    with pytest.raises(ValueError, match=message):
+        build()
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "01/NA\n01/cafe\u0301\n",
+        "\ufeff 01 / NA \r\n\r\n01\\café\r\n",
+        "My concepts, May\n\nPath\n01\n01/NA\n01/café",
+        "# My concepts\n\n01/NA\n01/café",
+        "# two leaves\n01/NA;;\n01/café;;\n",
+    ],
+)
+def test_path_files(tmp_path, text):
+    (tmp_path / "h.txt").write_bytes(text.encode())
+    assert Hierarchy.read(tmp_path / "h.txt").names == ("01", "01/NA", "01/café")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "a,b\na,c\n",
+        "root;a\na; b\na;c\n",
+        "Title\nPARENT\tChild\n\ta\na\tb\na\tc",
+        "child,parent\na,\nb,a\nc,a",
+        "child_id,Parent ID\nb,a\nc,a",
+    ],
+)
+def test_edge_files(tmp_path, text):
+    (tmp_path / "h.csv").write_text(text)
+    assert Hierarchy.read(tmp_path / "h.csv") == Hierarchy.from_edges([("a", "b"), ("a", "c")])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a/b\na/c, d\n", "h.txt, line 2: .* not clearly a path"),
+        ("a\n\tb\n\tc\n", "h.txt, line 2: .* not clearly a path"),
+        ("a/b\n\na//c\n", "h.txt, line 3: .* empty part"),
+        ("bird/owl\nBird/tit\n", "h.txt, line 2: 'Bird' is also written 'bird'"),
+        ("bird,owl\nbird.,tit\n", "line 2: 'bird.' is also written 'bird'"),
+        ("a/bird/owl\na/\uff42ird/tit\n", "line 2: .* is also written 'a/bird'"),
+        ("My concepts\nby Ann\n\na/b\n", "h.txt, line 1: 'My concepts' may be a title or a label"),
+        ("black and white\n\na,b\n", "h.txt, line 1: .* may be a title or a label"),
+        ("My concepts\na/b\n", "line 1: 'My concepts' may be a title"),
+        ("Leaves of Kew\n=====\noak\nelm\n", "may be a title"),
+        ("Exported 01/02/2024\na/b\n", "may be a title"),
+        ("Our labels, May 2024\na,b\na,c\n", "may be a title"),
+        ("Seen in Kew:\na,b\n", "may be a title"),
+        ("a,b\nb,a\n", "h.txt: .* cycle"),
+        ("\n", "h.txt: .* at least one"),
+    ],
+)
+def test_bad_files(tmp_path, text, message):
+    (tmp_path / "h.txt").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        Hierarchy.read(tmp_path / "h.txt")
+
+
+@pytest.mark.parametrize(
+    ("text", "names"),
+    [
+        ("Labels\nsea\npath\n", ("sea", "path")),
+        ("still life\nsea\n", ("still life", "sea")),
+        ("still life\n\nstill life/fruit\n", ("still life", "still life/fruit")),
+        ("still life\nsea/wave\n", ("still life", "sea", "sea/wave")),
+        ("Paris 2024\nsea,wave\n", ("Paris 2024", "sea", "wave")),
+        ("people\n\nsea/wave\nsea\n", ("people", "sea", "sea/wave")),
+        ("Wine labels/red\nsea\n", ("Wine labels", "Wine labels/red", "sea")),
+        ("+\n+++\n-----\n*****\n", ("+", "+++", "*****")),
+        ("rite,Mass\nMass,low\nstate,Mass.\n", ("rite", "Mass", "low", "state", "Mass.")),
+        ("a\n\nb\n\nc/d\n", ("a", "b", "c", "c/d")),
+        ("Still life\nBlack bear\n", ("Still life", "Black bear")),
+        ("path\nStill life\na/b\n", ("Still life", "a", "a/b")),
+        ("Saved 1/2/24\npath\na/b\n", ("a", "a/b")),
+        ("a/b\npath\nc/d\n", ("a", "a/b", "path", "c", "c/d")),
+        ("label,brand\n", ("label", "brand")),
+    ],
+)
+def test_first_lines(tmp_path, text, names):
+    (tmp_path / "h.txt").write_text(text)
+    assert Hierarchy.read(tmp_path / "h.txt").names == names
+
+
+def test_rows_that_can_be_read_only_once_keep_every_label():
+    assert SCENE.encode([map(str.strip, ["sea ", "sky"])]).all()

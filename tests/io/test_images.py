@@ -1,0 +1,185 @@
+import io
+import os
+import struct
+import threading
+import time
+import zlib
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from pcanet_torch._io.images import list_images, load_image, open_image, read_ahead, stretch, unreadable
+
+GREY = (np.add.outer(np.arange(24) * 3, np.arange(40) * 4) % 256).astype(np.uint8)
+COLOR = np.stack([GREY, GREY[::-1], 255 - GREY], axis=2)
+
+
+def pixels(source, **options):
+    return load_image(source, **options).permute(1, 2, 0).numpy()
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.TIF", "a.Bmp", "a.webp", "a.ppm", "é x.PNG"])
+def test_lossless_formats_give_the_same_pixels(tmp_path, name):
+    Image.fromarray(COLOR).save(tmp_path / name, lossless=True)
+    assert np.array_equal(pixels(*list_images(tmp_path)), COLOR)
+
+
+@pytest.mark.parametrize(
+    ("image", "name"),
+    [
+        (Image.fromarray(GREY), "a.pgm"),
+        (Image.fromarray(GREY).convert("P"), "a.png"),
+        (Image.fromarray(GREY).convert("LA"), "a.png"),
+        (Image.fromarray(GREY).convert("CMYK"), "a.tif"),
+        (Image.fromarray(GREY).convert("I"), "a.tif"),
+        (Image.fromarray(GREY / np.float32(255)), "a.tif"),
+        *[(Image.fromarray(GREY * np.uint16(257)), f"a.{kind}") for kind in ("png", "tif", "pgm")],
+    ],
+)
+def test_colour_modes_give_the_same_pixels(tmp_path, image, name):
+    image.save(tmp_path / name)
+    assert np.array_equal(pixels(tmp_path / name), np.dstack([GREY] * 3))
+    assert np.array_equal(pixels(image), np.dstack([GREY] * 3))
+
+
+def test_transparency_goes_over_white(tmp_path):
+    alpha = np.where(GREY > 100, 255, 0).astype(np.uint8)
+    Image.fromarray(np.dstack([COLOR, alpha])).save(tmp_path / "a.png")
+    assert np.array_equal(pixels(tmp_path / "a.png"), np.where(alpha[..., None], COLOR, 255))
+    Image.fromarray(GREY).save(tmp_path / "b.png", transparency=7)
+    assert np.array_equal(pixels(tmp_path / "b.png")[..., 0], np.where(GREY == 7, 255, GREY))
+
+
+@pytest.mark.parametrize("kind", ["png", "tif", "webp"])
+def test_orientation_is_applied_once(tmp_path, kind):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(COLOR)).save(tmp_path / f"a.{kind}", exif=exif, lossless=True)
+    assert np.array_equal(pixels(open_image(tmp_path / f"a.{kind}")), COLOR)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("exif", [b"Exif\0\0nonsense", b"Exif\0\0II*\0\xff\xff\xff\x7f"])
+def test_broken_exif_is_tolerated(tmp_path, exif):
+    for kind in ("png", "jpg"):
+        Image.fromarray(COLOR).save(tmp_path / f"a.{kind}", exif=exif)
+        assert pixels(tmp_path / f"a.{kind}").shape == COLOR.shape
+
+
+def test_tensors_and_arrays(device):
+    tensor = torch.from_numpy(COLOR).permute(2, 0, 1).to(device)
+    for source in (COLOR, tensor, tensor / 255, (tensor / 255).half(), COLOR * np.uint16(257)):
+        assert np.array_equal(pixels(source), COLOR)
+    assert len(list_images([tensor, tensor.expand(2, -1, -1, -1)])) == 3
+    for bad, cause in [(tensor * 1.0, r"\[0, 1\]"), (tensor * np.nan, "nan"), (tensor[:2], "shape")]:
+        with pytest.raises(ValueError, match=cause):
+            load_image(bad)
+
+
+def test_reduced_decoding_agrees_between_jpeg_and_png(tmp_path):
+    large = Image.fromarray(COLOR).resize((800, 480), Image.Resampling.BICUBIC)
+    large.save(tmp_path / "a.jpg", quality=95)
+    large.save(tmp_path / "a.png")
+    jpeg, png = (open_image(tmp_path / name, at_least=100) for name in ("a.jpg", "a.png"))
+    assert jpeg.size == png.size == (200, 120)
+    assert np.abs(np.asarray(jpeg, int) - np.asarray(png, int)).mean() < 1.5
+    assert load_image(large, longest=50).shape == (3, 30, 50)
+    assert load_image(large, size=(7, 9)).shape == (3, 7, 9)
+
+
+@pytest.mark.parametrize("pixels", [GREY, COLOR])
+def test_a_resized_picture_has_pillows_bytes(pixels):
+    expected = Image.fromarray(pixels).resize((9, 31), Image.Resampling.BILINEAR).convert("RGB")
+    assert np.array_equal(load_image(pixels, size=(31, 9)).permute(1, 2, 0), expected)
+
+
+@pytest.mark.parametrize("shape", [(2, 3, 97, 211), (1, 1, 1, 5), (3, 1, 700, 40)])
+def test_stretching_tensors_follows_torch(shape):
+    images = torch.randint(0, 256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    for size in (128, 128), (1, 7), (50, 211):
+        expected = torch.nn.functional.interpolate(
+            images.double() / 255, size, mode="bilinear", antialias=True
+        )
+        for given in images, images / 255, images.contiguous(memory_format=torch.channels_last):
+            torch.testing.assert_close(stretch(given, size), expected.float(), atol=1e-6, rtol=0)
+
+
+def test_a_file_is_read_whole_whatever_its_length_and_from_a_pipe(tmp_path):
+    noise = np.random.default_rng(0).integers(0, 256, (400, 400, 3), np.uint8)
+    Image.fromarray(noise).save(tmp_path / "a.png")
+    assert np.array_equal(pixels(tmp_path / "a.png"), noise)
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_bytes, args=[(tmp_path / "a.png").read_bytes()], daemon=True).start()
+    assert np.array_equal(pixels(pipe), noise)
+
+
+def test_leftovers_and_link_loops_are_passed_over(tmp_path):
+    for name in ("b/1.JPG", "a.png", ".x.png", "b/._1.JPG", "__MACOSX/b/1.JPG", "b/Thumbs.db"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "b/up").symlink_to(tmp_path)
+    assert list_images(tmp_path) == [tmp_path / "a.png", tmp_path / "b/1.JPG"]
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("side", [13_000, 100_000])
+def test_too_many_pixels_are_refused_from_the_header(tmp_path, side):
+    Image.new("L", (1, 1)).save(data := io.BytesIO(), "PNG")
+    png = bytearray(data.getvalue())
+    png[16:24] = struct.pack(">II", side, side)
+    png[29:33] = struct.pack(">I", zlib.crc32(png[12:29]))
+    (tmp_path / "a.png").write_bytes(png)
+    with pytest.raises(ValueError, match=r"a\.png.*160,000,000"):
+        open_image(tmp_path / "a.png")
+
+
+def test_failures_are_collected_and_rows_keep_their_place(tmp_path):
+    Image.fromarray(COLOR).save(tmp_path / "good.jpg")
+    (tmp_path / "cut.jpg").write_bytes((tmp_path / "good.jpg").read_bytes()[:-60])
+    (tmp_path / "text.jpg").write_text("hello")
+    paths = [tmp_path / f"{name}.jpg" for name in ("cut", "good", "missing", "text", "good")]
+    failures = []
+    assert [row for row, _ in read_ahead(load_image, paths, failures, ahead=2)] == [1, 4]
+    assert [failure.row for failure in failures] == [0, 2, 3]
+    listing = str(unreadable(failures, "mend them"))
+    assert all(cause in listing for cause in ("truncated", "No such file", "not a JPEG"))
+    with pytest.raises(ValueError, match=r"cut\.jpg"):
+        list(read_ahead(load_image, paths))
+
+
+def test_reading_stays_a_bounded_way_ahead():
+    started = []
+    stream = read_ahead(started.append, range(1000), ahead=5)
+    next(stream)
+    time.sleep(0.05)
+    assert len(started) <= 6
+
+
+def test_one_source_needs_no_thread_and_a_fault_is_not_a_failure():
+    assert list(read_ahead(lambda _: threading.current_thread(), [0])) == [(0, threading.current_thread())]
+    with pytest.raises(ZeroDivisionError):
+        list(read_ahead(lambda number: 1 / number, range(-50, 50), []))
+
+
+def test_outside_samples(shared_data):
+    folder = shared_data / "image-files"
+    for path in list_images(folder / "cameras"):
+        assert load_image(path, size=(32, 32)).float().std() > 0
+    upright = load_image(folder / "orientation/Landscape_1.jpg", longest=90).float()
+    for path in list_images(folder / "orientation"):
+        assert (load_image(path, longest=90) - upright).abs().mean() < 3, path
+    for path in (folder / "png").glob("basi*"):
+        twin = path.with_name(path.name.replace("basi", "basn"))
+        assert torch.equal(load_image(path), load_image(twin))
+        assert load_image(path).float().mean() < 250
+    for path in (folder / "png").glob("tb*"):
+        assert load_image(path)[:, 0, 0].tolist() == [255] * 3, path
+
+
+def test_one_unread_pil_image_may_stand_many_times_in_a_list(tmp_path):
+    Image.fromarray(COLOR).resize((900, 900)).save(tmp_path / "a.png")
+    with Image.open(tmp_path / "a.png") as image:
+        found = [picture for _, picture in read_ahead(load_image, [image] * 4)]
+    assert all(torch.equal(picture, load_image(tmp_path / "a.png")) for picture in found)

@@ -1,0 +1,74 @@
+import unicodedata
+
+import pytest
+
+from pcanet_torch._io.tables import read_rows, read_table, suggestion
+
+CLEAN = "image,species\na.jpg,Érable\nb.jpg,01\nc.jpg,NA\n"
+CELLS = [["a.jpg", "Érable"], ["b.jpg", "01"], ["c.jpg", "NA"]]
+UNTIDY = {
+    "clean": CLEAN,
+    "mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "semicolons": "sep=;\n" + CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "case": CLEAN.replace("image,species", "Image,SPECIES"),
+    "spaces": CLEAN.replace(",", " , ").replace("\n", "\u00a0\t\n"),
+    "quotes": CLEAN.replace(",01", ', "01" '),
+    "empty rows": "\n" + CLEAN.replace("\n", "\n,\n  \n"),
+    "title": "Survey; spring, 2020,\nby,Ann\n\n" + CLEAN,
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "pasted twice": CLEAN.replace("b.jpg", "image,species\nb.jpg"),
+}
+
+
+def write(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "t.csv").write_bytes(text.encode(encoding))
+    return tmp_path / "t.csv"
+
+
+@pytest.mark.parametrize("required", [(), ("image", "species")])
+@pytest.mark.parametrize("kind", UNTIDY)
+def test_untidy_files_give_the_clean_result(tmp_path, kind, required):
+    table = read_table(write(tmp_path, UNTIDY[kind]), required)
+    assert [row.cells for row in table.rows] == CELLS
+    assert (table.column("image"), table.column("species"), table.column("organ")) == (0, 1, None)
+
+
+def test_commas_inside_a_semicolon_file_stay(tmp_path):
+    rows = read_rows(write(tmp_path, 'image;species\na.jpg;Acer, L.\n\nb.jpg;"x;\ny"\nc.jpg\n'))
+    assert rows[1:] == [(2, ["a.jpg", "Acer, L."]), (4, ["b.jpg", "x;\ny"]), (6, ["c.jpg"])]
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding", "message"),
+    [
+        (CLEAN, "cp1252", "line 2: not UTF-8"),
+        (CLEAN, "utf-16", "line 1: not UTF-8"),
+        (CLEAN.replace("01", '"01'), "utf-8", "line 3: a quote"),
+        (CLEAN.replace("01", "Acer, L."), "utf-8", "line 3: 3 cells"),
+        (CLEAN.replace("species", "kind"), "utf-8", "line 1: no column called 'species'"),
+        (CLEAN.replace("species", "species,Species"), "utf-8", "two columns"),
+        ("image,species\n", "utf-8", "no rows"),
+        ("", "utf-8", "empty"),
+        pytest.param(CLEAN + "a" * 200_000, "utf-8", "line 5: a cell passes the limit", id="long"),
+    ],
+)
+def test_faults_name_the_file_line_and_cause(tmp_path, text, encoding, message):
+    with pytest.raises(ValueError, match=rf"t\.csv.*{message}"):
+        read_table(write(tmp_path, text, encoding), ("image", "species")).column("species")
+
+
+@pytest.mark.parametrize("typed", ["sub\\é.jpg", ".\\SUB\\É.JPG", "C:\\Users\\Ann\\sub\\é.jpg"])
+def test_paths_from_other_systems_are_found(tmp_path, typed):
+    image = tmp_path / "sub" / unicodedata.normalize("NFD", "é.jpg")
+    image.parent.mkdir()
+    image.touch()
+    table = read_table(write(tmp_path, f"image,species\n{typed},x\nsub/gone.jpg,x\n"))
+    assert table.image_path(table.rows[0], 0).samefile(image)
+    assert table.image_path(table.rows[1], 0) == tmp_path / "sub/gone.jpg"
+
+
+def test_suggestion():
+    assert suggestion("quercus robor", ["Quercus robur", "Acer"]) == " (did you mean 'Quercus robur'?)"
+    assert suggestion("zzz", ["Acer"]) == ""
