@@ -1,12 +1,12 @@
 """Networks as descriptors: PCANet, and any module from images to vectors."""
 
-import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
+from pcanet_torch._core.backbone import checked_vectors, frozen_copy
 from pcanet_torch.pcanet.network import PCANet
 
 from .base import Descriptor, as_pair
@@ -67,14 +67,14 @@ class ModuleDescriptor(Descriptor):
     def __init__(self, module: nn.Module | None, size: int | Sequence[int] | None = 224) -> None:
         super().__init__()
         self.size = None if size is None else as_pair("size", size)
-        self.module = None if module is None else _frozen(module)
+        self.module = None if module is None else frozen_copy(module)
         self._waiting: dict[str, Tensor] = {}
         if self.module is not None:
             self.module.to(self.device)
 
     def attach(self, module: nn.Module) -> Self:
         """Give the saved weights to a copy of `module`, and use that from now on."""
-        module = _frozen(module)
+        module = frozen_copy(module)
         module.load_state_dict(self._waiting if self.module is None else self.module.state_dict())
         self.module, self._waiting = module.to(self.device), {}
         return self
@@ -89,11 +89,7 @@ class ModuleDescriptor(Descriptor):
         dtype = next((p.dtype for p in self.module.parameters() if p.is_floating_point()), torch.float32)
         with torch.no_grad():
             # The copy is for modules that work in place: other descriptors share the pixels.
-            vectors = self.module(pixels.to(dtype, copy=True))
-        if not isinstance(vectors, Tensor) or vectors.shape[:1] != (len(batch),):
-            got = tuple(vectors.shape) if isinstance(vectors, Tensor) else type(vectors).__name__
-            raise ValueError(f"{type(self.module).__name__} must return ({len(batch)}, D), got {got}")
-        return vectors.reshape(len(batch), -1).float()
+            return checked_vectors(self.module, pixels.to(dtype, copy=True))
 
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode, where a photo's vector does not depend on its batch."""
@@ -114,11 +110,3 @@ class ModuleDescriptor(Descriptor):
             keys = [key for key in state_dict if key.startswith(start)]
             self._waiting = {key.removeprefix(start): state_dict.pop(key).clone() for key in keys}
         super()._load_from_state_dict(state_dict, prefix, *args)
-
-
-def _frozen(module: nn.Module) -> nn.Module:
-    with torch.no_grad():  # or the copy of a TorchScript module would stay tied to the original's graph
-        frozen = copy.deepcopy(module).eval()
-    for parameter in frozen.parameters():
-        parameter.requires_grad_(False)
-    return frozen

@@ -25,6 +25,7 @@ def _find(module: str, *names: str) -> Any:
 
 _int_mm = _find("torch", "_int_mm")
 _has_vnni = _find("torch.cpu", "_is_vnni_supported")
+_has_bfloat16 = _find("torch.cpu", "_is_avx512_bf16_supported") or bool
 _onednn_linear = _find("torch", "ops", "mkldnn", "_linear_pointwise")
 _in_dispatch_mode = _find("torch.utils._python_dispatch", "is_in_torch_dispatch_mode") or bool
 _in_functorch = _find("torch", "_C", "_are_functorch_transforms_active") or bool
@@ -57,6 +58,14 @@ def multiplies_bytes(device: torch.device) -> bool:
         return False
     largest = torch.full((32, 1024), 127, dtype=torch.int8, device=device)
     return bool((_int_mm(largest, largest.T) == 1024 * 127**2).all())  # oneDNN can be told to skip VNNI
+
+
+@functools.cache
+def multiplies_bfloat16(device: torch.device) -> bool:
+    """Return whether `device` has instructions for bfloat16 products. Emulated ones lose to float32."""
+    if device.type == "cuda":
+        return torch.version.hip is not None or torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and torch.backends.mkldnn.is_available() and _has_bfloat16()
 
 
 def int8_product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
