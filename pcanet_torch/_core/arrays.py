@@ -37,3 +37,14 @@ def _described(values: object, array: Array) -> str:
         if not isinstance(item, int | float | np.number):
             return f"a {type(item).__name__}"
     return f"an array of {array.dtype}: pass .astype(float)"
+
+
+def as_pixels(images: ArrayLike) -> Tensor:
+    """Return `as_tensor(images)`, but refuse PIL images, which NumPy would read with their channels last."""
+    first = images[0] if isinstance(images, list | tuple) and images else images
+    if hasattr(first, "getbands"):
+        raise TypeError(
+            "expected a tensor or an array of pixels, channels first, got a PIL image: "
+            "convert it with torchvision.transforms.functional.pil_to_tensor"
+        )
+    return as_tensor(images)

@@ -10,7 +10,7 @@ import pytest
 import torch
 from PIL import Image
 
-from pcanet_torch._io.images import list_images, load_image, open_image, read_ahead, stretch, unreadable
+from pcanet_torch._io.images import list_images, load_image, open_image, read_ahead, unreadable
 
 GREY = (np.add.outer(np.arange(24) * 3, np.arange(40) * 4) % 256).astype(np.uint8)
 COLOR = np.stack([GREY, GREY[::-1], 255 - GREY], axis=2)
@@ -93,17 +93,6 @@ def test_reduced_decoding_agrees_between_jpeg_and_png(tmp_path):
 def test_a_resized_picture_has_pillows_bytes(pixels):
     expected = Image.fromarray(pixels).resize((9, 31), Image.Resampling.BILINEAR).convert("RGB")
     assert np.array_equal(load_image(pixels, size=(31, 9)).permute(1, 2, 0), expected)
-
-
-@pytest.mark.parametrize("shape", [(2, 3, 97, 211), (1, 1, 1, 5), (3, 1, 700, 40)])
-def test_stretching_tensors_follows_torch(shape):
-    images = torch.randint(0, 256, shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    for size in (128, 128), (1, 7), (50, 211):
-        expected = torch.nn.functional.interpolate(
-            images.double() / 255, size, mode="bilinear", antialias=True
-        )
-        for given in images, images / 255, images.contiguous(memory_format=torch.channels_last):
-            torch.testing.assert_close(stretch(given, size), expected.float(), atol=1e-6, rtol=0)
 
 
 def test_a_file_is_read_whole_whatever_its_length_and_from_a_pipe(tmp_path):
