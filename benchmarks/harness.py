@@ -6,15 +6,18 @@ import platform
 import re
 import statistics
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from datetime import date
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
+from pcanet_torch._core import backend
 from pcanet_torch._io.files import atomic_write
 
 from .ceilings import Work, ceilings, floor, timed
@@ -84,6 +87,12 @@ class Bench:
             row["floor"] = {"seconds": seconds, "bound": bound, "ceilings": asdict(ceilings(self.device))}
         self._keep(case, row)
 
+    def kernel_share(self, job_name: str, job: Callable[[], Any], twins: Sequence[str]) -> None:
+        """Record, for each of the fused `twins`, the share of `job` that it saves against its definition."""
+        for twin in twins:
+            contenders = {"ours": job, "ours without it": partial(_without, twin, job)}
+            self.compare(f"{twin}: {job_name}", contenders, repeats=3, twin=twin)
+
     def record(self, case: str, **figures: Any) -> None:
         """Record figures that the suite measured by itself, such as accuracy or a file's size."""
         self._keep(case, {"contenders": {}, "figures": figures})
@@ -122,6 +131,22 @@ class Bench:
         print(" | ".join(describe(row)), flush=True)
         if self.results:
             merge(self.results, [row])
+
+
+def _without(twin: str, job: Callable[[], Any]) -> None:
+    """Run `job` with the definition in place of the fused kernel named `twin`."""
+    import_twin, refused = backend.import_twin, set()
+
+    def replaced(address: str) -> Callable[..., Any]:
+        if not address.endswith(f":{twin}"):
+            return import_twin(address)
+        refused.add(address)
+        return lambda *args, **kwargs: NotImplemented
+
+    with patch.object(backend, "import_twin", replaced):
+        job()
+    if not refused:
+        print(f"{twin} has no twin that this job calls on this device", file=sys.stderr)
 
 
 def merge(path: Path, rows: list[dict[str, Any]]) -> None:

@@ -61,7 +61,7 @@ def backend(request):
 
 @pytest.fixture(scope="session")
 def triton_kernels():
-    """Note each kernel that the interpreter runs, and at the end compile it for an H100."""
+    """Note each kernel that the interpreter runs, and at the end compile it for three generations of card."""
     pytest.importorskip("triton")
     if CUDA:
         yield
@@ -83,7 +83,7 @@ def triton_kernels():
         patch.setattr(InterpretedFunction, "run", run)
         yield
     compiled = subprocess.run(
-        [sys.executable, "-m", "tests.compile_for_h100"],
+        [sys.executable, "-m", "tests.compile_triton"],
         input=pickle.dumps(launches),
         env=os.environ | {"TRITON_INTERPRET": "0"},
         cwd=ROOT,

@@ -1,7 +1,8 @@
 """The one place where a kernel's plain-torch definition or one of its fused twins is chosen."""
 
 import functools
-import threading
+import subprocess
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
@@ -12,16 +13,15 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 
 from . import threads  # noqa: F401 (it has to see a fork, which may come before any twin is imported)
+from .precision import exact_float32
 from .private import is_traced
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 _BACKENDS = ("auto", "torch", "triton")
-_AS_IT_IS = nullcontext()
 _backend: ContextVar[str] = ContextVar("backend", default="auto")
-# Each twin's definition, by the twin's address. The `twins` benchmark goes through them all.
-definitions: dict[str, Callable[..., Any]] = {}
+_unusable: set[str] = set()  # compilers that are installed but failed to build a kernel
 _library = torch.library.Library("pcanet_torch", "FRAGMENT")
 
 
@@ -29,8 +29,14 @@ _library = torch.library.Library("pcanet_torch", "FRAGMENT")
 def use_backend(name: str) -> Iterator[None]:
     """Choose the kernels that this thread runs, in `pcanet_torch` and `hmlc` alike.
 
-    "auto" takes numba on the CPU and Triton on CUDA. "torch" takes the plain definitions.
-    "triton" takes Triton on every device, which on the CPU needs `TRITON_INTERPRET=1`.
+    Args:
+        name: "auto" takes numba on the CPU and Triton on CUDA. "torch" takes the plain definitions.
+            "triton" takes Triton on every device, which on the CPU needs `TRITON_INTERPRET=1`.
+
+    Example:
+        >>> from pcanet_torch import PCANet
+        >>> with use_backend("torch"):
+        ...     net = PCANet.preset("mnist").fit(torch.rand(4, 1, 28, 28))
     """
     if name not in _BACKENDS:
         raise ValueError(f"unknown back end {name!r}: choose one of {', '.join(_BACKENDS)}")
@@ -46,7 +52,8 @@ def compiler_for(device: torch.device) -> str | None:
     backend = _backend.get()
     if backend == "torch" or torch.compiler.is_exporting():
         return None
-    return _compiler(backend, device)
+    compiler = _compiler(backend, device)
+    return None if compiler in _unusable else compiler
 
 
 @functools.cache
@@ -62,8 +69,29 @@ def has_float64(device: torch.device) -> bool:
 
 @functools.cache
 def import_twin(address: str) -> Callable[..., Any]:
+    """Return the function at "module:name"."""
     module, name = address.split(":")
     return getattr(import_module(module), name)
+
+
+def _call(twin: str, *args: Any, **kwargs: Any) -> Any:
+    return import_twin(twin)(*args, **kwargs)
+
+
+def _launch(twin: str, *args: Any, **kwargs: Any) -> Any:
+    """Call a Triton twin. Return `NotImplemented`, and give Triton up, if it cannot build its C launcher."""
+    device = args[0].device
+    try:
+        # Triton launches on the current device, whichever holds the tensors.
+        with torch.cuda.device(device) if device.type == "cuda" else nullcontext():
+            return _call(twin, *args, **kwargs)
+    except (RuntimeError, FileNotFoundError, subprocess.CalledProcessError) as error:
+        if isinstance(error, RuntimeError) and "C compiler" not in str(error):
+            raise
+        _unusable.add("triton")
+        advice = "for its speed, install a C compiler and Python's headers"
+        warnings.warn(f"Triton cannot build kernels, so plain torch runs; {advice} ({error})", stacklevel=1)
+        return NotImplemented
 
 
 def kernel(
@@ -85,7 +113,6 @@ def kernel(
             for compiler, module in (("numba", cpu), ("triton", cuda))
             if module
         }
-        definitions.update(dict.fromkeys(twins.values(), definition))
 
         @functools.wraps(definition)
         def dispatch(*args: Any, **kwargs: Any) -> R:
@@ -96,11 +123,7 @@ def kernel(
             if (twin := twins.get(compiler)) and not (
                 least and compiler == "numba" and args[0].numel() < least
             ):
-                # Triton launches on the current device, whichever holds the tensors.
-                with (
-                    torch.cuda.device(device) if compiler == "triton" and device.type == "cuda" else _AS_IT_IS
-                ):
-                    result = import_twin(twin)(*args, **kwargs)
+                result = (_launch if compiler == "triton" else _call)(twin, *args, **kwargs)
                 if result is not NotImplemented:
                     return result
             with exact_float32(device):
@@ -135,44 +158,3 @@ def operator(shapes: Callable[..., Any]) -> Callable[[Callable[P, R]], Callable[
         return call
 
     return decorate
-
-
-_precision_lock = threading.Lock()
-_precision_users = 0
-_precision_found: list[tuple[Any, str]] = []
-
-
-@contextmanager
-def exact_float32(device: torch.device) -> Iterator[None]:
-    """Keep float32 products and convolutions in float32, whatever autocast and the TF32 flags say.
-
-    The flags belong to the process, so the first thread in sets them and the last one out puts them back.
-    """
-    global _precision_users
-    backends: Any = torch.backends
-    with _precision_lock:
-        if not _precision_users:
-            for flags in (
-                backends.cuda.matmul,
-                backends.cudnn.conv,
-                backends.mkldnn.matmul,
-                backends.mkldnn.conv,
-            ):
-                if flags.fp32_precision not in ("ieee", "none"):
-                    _precision_found.append((flags, flags.fp32_precision))
-                    flags.fp32_precision = "ieee"
-        _precision_users += 1
-    try:
-        if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
-            with torch.autocast(device.type, enabled=False):
-                yield
-        else:
-            yield
-    finally:
-        with _precision_lock:
-            _precision_users -= 1
-            while _precision_found and not _precision_users:
-                flags, found = _precision_found.pop()
-                flags.fp32_precision = "none"  # a value that was inherited must go on being inherited
-                if flags.fp32_precision != found:
-                    flags.fp32_precision = found

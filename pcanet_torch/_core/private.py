@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .precision import rounded_operations
+
 _WORTH_ONEDNN = 1 << 21  # multiply-adds; it builds a routine for each new shape
 
 
@@ -84,7 +86,8 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     The public way to oneDNN, `to_mkldnn`, copies both the input and the output.
     """
     large = left.numel() * right.shape[0] >= _WORTH_ONEDNN and left.dtype == torch.float32
-    if large and left.is_cpu and _onednn_linear and torch.backends.mkldnn.enabled:
+    onednn = left.is_cpu and _onednn_linear and torch.backends.mkldnn.enabled
+    if large and onednn and not rounded_operations(left.device):
         return _onednn_linear(left.contiguous(), right.contiguous(), None, "none", [], "")
     out = left.new_empty(left.shape[0], right.shape[0])  # autocast leaves calls with `out` alone
     return torch.mm(left, right.T, out=out)

@@ -9,17 +9,16 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-import llvmlite.binding
 import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from .jit import compiled
+from .jit import TARGET_FEATURES, compiled
 
 # Four sums of WIDE lanes fill half the register file: 32 × 16 floats with AVX-512, else 16 × 8 or 32 × 4.
-WIDE = 64 if llvmlite.binding.get_host_cpu_features().get("avx512f") else 16
+WIDE = 64 if "avx512f" in TARGET_FEATURES else 16
 HALF = WIDE // 2
 _LINE = 16  # floats in a cache line
 
@@ -85,6 +84,18 @@ def zeros(typing: Any, lanes: Any) -> Typed:
     return vector(lanes), lambda context, *_: context.get_value_type(vector)(None)
 
 
+def _from_half(builder: Any, bits: Any, floats: Any) -> Any:
+    """Emit the float32 vector, of LLVM type `floats`, that the bits of finite float16 values stand for."""
+    if TARGET_FEATURES & {"f16c", "fp-armv8"}:
+        return builder.fpext(builder.bitcast(bits, ir.VectorType(ir.HalfType(), floats.count)), floats)
+    # Without an instruction for it, LLVM would call a routine that numba does not link. So the sign,
+    # exponent and fraction are moved to their places, and a product corrects the exponent's bias.
+    words = ir.VectorType(_INT, floats.count)
+    shifted = builder.shl(builder.sext(bits, words), words([13] * floats.count))
+    placed = builder.and_(shifted, words([~0x70000000] * floats.count))
+    return builder.fmul(builder.bitcast(placed, floats), floats([2.0**112] * floats.count))
+
+
 @intrinsic(prefer_literal=True)
 def load(typing: Any, array: Any, index: Any, lanes: Any) -> Typed:
     """Read `lanes` values at a flat index of a contiguous array, unchecked.
@@ -95,11 +106,11 @@ def load(typing: Any, array: Any, index: Any, lanes: Any) -> Typed:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         half = array.dtype == types.int16
-        stored = ir.VectorType(ir.HalfType() if half else context.get_data_type(array.dtype), vector.lanes)
+        stored = ir.VectorType(context.get_data_type(array.dtype), vector.lanes)
         values = builder.load(address(context, builder, array, args[0], args[1], stored), align=1, typ=stored)
         if array.dtype == types.float32:
             return values
-        return (builder.fpext if half else builder.uitofp)(values, context.get_value_type(vector))
+        return (_from_half if half else ir.IRBuilder.uitofp)(builder, values, context.get_value_type(vector))
 
     return vector(array, types.intp, lanes), emit
 

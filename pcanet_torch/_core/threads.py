@@ -16,25 +16,23 @@ from typing import Any, TypeVar
 
 import torch
 
+from .precision import exact_float32
 from .private import openmp_function
 
 T = TypeVar("T")
 R = TypeVar("R")
 
 _PIECES_PER_THREAD = 4
+_OMP_PAUSE_SOFT = 1
+_CPU = torch.device("cpu")
 _nested = contextvars.ContextVar("nested", default=False)
 
 _Callback = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
 _openmp_parallel: Any = openmp_function("GOMP_parallel")
 
-
-def _leave_openmp() -> None:
-    global _openmp_parallel
-    _openmp_parallel = None
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leave_openmp)  # it would wait for threads that a fork does not copy
+# A forked child would wait for OpenMP threads that the fork does not copy. These start again when needed.
+if hasattr(os, "register_at_fork") and (_release_threads := openmp_function("omp_pause_resource_all")):
+    os.register_at_fork(before=partial(_release_threads, _OMP_PAUSE_SOFT))
 
 
 def _threads() -> int:
@@ -72,7 +70,7 @@ def parallel_map(function: Callable[[T], R], items: Sequence[T]) -> list[R]:
     def work() -> Iterator[None]:
         try:
             yield
-            with torch.inference_mode(inference), torch.set_grad_enabled(gradients):
+            with torch.inference_mode(inference), torch.set_grad_enabled(gradients), exact_float32(_CPU):
                 while not errors and (position := next(positions)) < len(items):
                     results[position] = context.copy().run(function, items[position])
         except BaseException as error:  # it cannot travel through OpenMP's frames

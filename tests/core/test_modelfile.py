@@ -1,7 +1,9 @@
 """Model files: whole when written, and refused with the reason when not."""
 
 import contextlib
+import errno
 import json
+import os
 from pathlib import Path
 
 import pytest
@@ -102,3 +104,26 @@ def test_models_of_format_1_give_their_answers():
     assert net.counts(images)[0].tolist() == expected["counts"]
     torch.testing.assert_close(svm(net(images)), torch.tensor(expected["scores"]), atol=1e-3, rtol=0)
     assert list(svm.predict(net(images))) == list("abcabc")
+
+
+def test_a_large_hierarchy_stays_out_of_the_header(tmp_path):
+    names = [f"label {number}" for number in range(5000)]
+    hmlc.HMLCForest(hmlc.Hierarchy.flat(names)).save(tmp_path / "forest")
+    assert int.from_bytes((tmp_path / "forest").read_bytes()[:8], "little") < 10_000
+    assert list(hmlc.load(tmp_path / "forest").hierarchy.names) == names
+
+
+def test_a_full_disk_is_reported_with_the_path(path):
+    with pytest.raises(OSError, match="No space") as caught, atomic_write(path):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    assert caught.value.filename == str(path)
+
+
+def test_only_a_model_of_the_same_kind_may_be_replaced(path):
+    check_model_output(path, "LinearSVM", "PCANet")
+    check_model_output(Path(__file__).parent.parent / "saved" / "pcanet-1.safetensors", "PCANet")
+    with pytest.raises(FileExistsError, match="not a saved LinearSVM"):
+        check_model_output(path, "LinearSVM")
+    save_file({"weight": torch.ones(1)}, path, {"format": "pt"})
+    with pytest.raises(FileExistsError):
+        check_model_output(path, "PCANet")

@@ -9,9 +9,9 @@ from pcanet_torch._core.backend import compiler_for
 from pcanet_torch._core.threads import parallel_map, parallel_ranges
 
 
-@pytest.fixture(autouse=True, params=["OpenMP", "after a fork"])
+@pytest.fixture(autouse=True, params=["OpenMP", "no OpenMP"])
 def two_threads(request, monkeypatch):
-    if request.param == "after a fork":
+    if request.param == "no OpenMP":
         monkeypatch.setattr(threads, "_openmp_parallel", None)
     before = torch.get_num_threads()
     torch.set_num_threads(2)
