@@ -1,115 +1,132 @@
 """From paths or edges to numbered labels, with parents before their children."""
 
-from collections.abc import Iterable, Sequence
-from itertools import chain
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from pcanet_torch._io.tables import clean_name
+from .paths import Chain, as_name, clean
 
 MAX_LABELS = 1_000_000
 MAX_DEPTH = 200
 
 Parents = tuple[tuple[int, ...], ...]
+Aliases = tuple[tuple[str, int], ...]
+Edge = tuple[str | None, str]
+
+_ROOTS = ("", "root", "<root>")
 
 
-def number_paths(paths: Iterable[str]) -> tuple[dict[str, int], Parents]:
-    """Each path and prefix with its column, and the parents."""
-    columns: dict[str, int] = {}
+class Graph(NamedTuple):
+    """The fields of a `Hierarchy`."""
+
+    names: tuple[str, ...]
+    parents: Parents
+    paths: bool = False
+    also_top: tuple[int, ...] = ()
+    aliases: Aliases = ()
+
+
+def number_paths(chains: Iterable[Chain], synonyms: Iterable[tuple[str, Chain]] = ()) -> Graph:
+    """Return the tree of these paths and their beginnings, in order of appearance."""
+    columns: dict[Chain, int] = {}
     parents: list[tuple[int, ...]] = []
 
-    def add(name: str) -> int:
-        above, slash, last = name.rpartition("/")
-        if not last:
-            raise ValueError(f"the path {path!r} has an empty part")
-        parents.append((columns[above] if above in columns else add(above),) if slash else ())
-        return columns.setdefault(name, len(columns))
+    def add(chain: Chain) -> int:
+        if chain not in columns:
+            parents.append((add(chain[:-1]),) if len(chain) > 1 else ())
+            columns[chain] = len(columns)
+        return columns[chain]
 
-    for path in paths:
-        name = clean(path).strip("/")
-        if " " in name:
-            name = name.replace(" /", "/").replace("/ ", "/").strip()
-        if len(name) > MAX_DEPTH:
-            check_depth(name.count("/") + 1)
-        if name not in columns and add(name) >= MAX_LABELS:
-            check_size(len(columns))
-    return columns, tuple(parents)
+    for chain in chains:
+        check_depth(len(chain))
+        if not all(chain):
+            raise ValueError(f"the path {'/'.join(chain)!r} has an empty part")
+        check_size(add(chain) + 1)
+    aliases = tuple((synonym, columns[chain]) for synonym, chain in synonyms)
+    return Graph(tuple(map("/".join, columns)), tuple(parents), True, (), aliases)
 
 
-def number_edges(edges: Iterable[tuple[str | None, str]]) -> tuple[list[str], Parents, tuple[int, ...]]:
-    """The names, their parents, and the labels that hang from the root as well as from a parent.
+def number_edges(edges: Iterable[Edge], synonyms: Iterable[tuple[str, str]] = ()) -> Graph:
+    """Return the graph of (parent, child) pairs, in order of appearance but with parents first.
 
-    Names come in order of appearance, except that parents precede their children.
+    Each of `synonyms` is another name and the label's own.
     """
-    above = _parent_names(list(edges))
-    # What a name adds to its children's parents: its column, nothing for the root, None while it waits.
-    column: dict[str, Any] = {}
-    names: list[str] = []
-    parents: list[tuple[int, ...]] = []
-    also_top = []
+    above: dict[str, dict[str, None]] = {}
+    for edge in edges:
+        if isinstance(edge, str) or len(edge) != 2:
+            raise ValueError(f"edges must be (parent, child) pairs, got {edge!r}")
+        parent, child = "" if edge[0] is None else clean(edge[0]), clean(edge[1])
+        if not child:
+            raise ValueError(f"the edge from {parent!r} has no child")
+        above.setdefault(parent, {})
+        above.setdefault(child, {})[parent] = None
+        check_size(len(above) - 2)
+    roots = {name for name, own in above.items() if not own and name.lower() in _ROOTS}
+    columns: dict[str, int] = {}
 
-    def add(name: str, depth: int) -> tuple[int, ...]:
-        own = above[name]
-        if not own and name.lower() in ("", "root"):
-            return column.setdefault(name, ())
-        if depth > MAX_DEPTH:
-            check_depth(depth)
-        column[name] = None
-        for parent in own:
-            found = column[parent] if parent in column else add(parent, depth + 1)
-            if found is None:
-                waiting = [other for other in column if column[other] is None]
-                cycle = [parent, *reversed(waiting[waiting.index(parent) :])]
-                raise ValueError(f"the hierarchy has a cycle: {' > '.join(map(repr, cycle[:12]))}")
-        if len(own) != 1:
-            distinct = set(map(column.__getitem__, own))
-            found = tuple(sorted(chain.from_iterable(distinct)))
-            if found and () in distinct:
-                also_top.append(len(names))
-        parents.append(found)
-        column[name] = placed = (len(names),)
-        names.append(name)
-        return placed
+    def add(name: str, below: tuple[str, ...]) -> None:
+        if name in below:
+            cycle = [name, *reversed(below[below.index(name) :])]
+            raise ValueError(f"the hierarchy has a cycle: {' > '.join(map(repr, cycle[:12]))}")
+        if name not in columns and name not in roots:
+            check_depth(len(below) + 1)
+            for parent in above[name]:
+                add(parent, (*below, name))
+            columns[name] = len(columns)
 
     for name in above:
-        if name not in column:
-            add(name, 1)
-    return names, tuple(parents), tuple(also_top)
+        add(name, ())
+    parents = tuple(tuple(sorted(columns[p] for p in above[name] if p not in roots)) for name in columns)
+    also_top = tuple(at for name, at in columns.items() if 0 < len(parents[at]) < len(above[name]))
+    aliases = tuple((other, columns[own]) for other, own in dict.fromkeys(synonyms) if own in columns)
+    return Graph(tuple(columns), parents, False, also_top, aliases)
 
 
-def _parent_names(edges: list[Any]) -> dict[str, Sequence[str]]:
-    """Each name's parents. The root, where it has no name, is ""."""
-    if set(map(len, edges)) - {2} or str in set(map(type, edges)):
-        wrong = next(edge for edge in edges if isinstance(edge, str) or len(edge) != 2)
-        raise ValueError(f"edges must be (parent, child) pairs, got {wrong!r}")
-    above: dict[Any, Sequence[str]] = dict.fromkeys(chain.from_iterable(edges), ())
-    if None in above or clean_all(written := list(above)) is not written:
-        return _parent_names(
-            [("" if parent is None else clean(parent), clean(child)) for parent, child in edges]
-        )
-    check_size(len(above) - 2)
-    several: dict[str, list[str]] = {}  # a list for every name would keep the garbage collector busy
-    for parent, child in edges:
-        if above[child]:
-            several.setdefault(child, [*above[child]]).append(parent)
-        else:
-            above[child] = (parent,)
-    above.update(several)
-    if above.get(""):
-        raise ValueError(f"the edge from {above[''][0]!r} has no child")
-    return above
+def child_edges(children: Mapping[Any, Any]) -> Iterator[Edge]:
+    """Yield the edges of a dict from each parent to its children."""
+    listed: dict[str, list[str]] = {}
+    for parent, below in children.items():
+        if isinstance(below, Mapping) and any(below.values()):
+            raise ValueError(f"the children of {parent!r} have children in place: use Hierarchy.from_nested")
+        names = [below] if isinstance(below, str) else _in_order(() if below is None else below)
+        listed.setdefault(as_name(parent), []).extend(map(as_name, names))
+    placed = {child for below in listed.values() for child in below}
+    for parent, below in listed.items():
+        yield from ((parent, child) for child in below)
+        if not below and parent not in placed:
+            yield None, parent
 
 
-def clean(name: object) -> str:
-    if not isinstance(name, str):
-        raise TypeError(f"label names must be text, got {name!r}")
-    return clean_name(name)
+def number_nested(tree: Any) -> Graph:
+    """Return the tree of nested dicts and lists, or the graph of a dict that lists keys as children."""
+    listed = tree if isinstance(tree, Mapping) and is_child_lists(tree) else {}
+    if any(child in listed and child != key for key, below in listed.items() for child in below or ()):
+        return number_edges(child_edges(listed))
+    return number_paths(_nested_paths(tree, (), 0))
 
 
-def clean_all(names: list[str]) -> list[str]:
-    """`clean` for each name. If one look at them all shows that none changes, `names` is returned."""
-    if set(map(type, names)) <= {str} and clean_name(joined := " ".join(filter(None, names))) == joined:
-        return names
-    return list(map(clean, names))
+def is_child_lists(tree: Mapping[Any, Any]) -> bool:
+    """Return whether every value is a plain list of names."""
+    return all(
+        not below or (isinstance(below, list | tuple | set) and all(isinstance(c, str | int) for c in below))
+        for below in tree.values()
+    )
+
+
+def _nested_paths(node: Any, above: Chain, nesting: int) -> Iterator[Chain]:
+    check_depth(nesting // 2)
+    if isinstance(node, Mapping):
+        for name, below in node.items():
+            yield (chain := (*above, as_name(name)))
+            yield from _nested_paths(below, chain, nesting + 1)
+    elif isinstance(node, list | tuple | set | frozenset):
+        for item in _in_order(node):
+            yield from _nested_paths(item, above, nesting + 1)
+    elif node is not None:
+        yield (*above, as_name(node))
+
+
+def _in_order(items: Iterable[Any]) -> Sequence[Any]:
+    return sorted(items) if isinstance(items, set | frozenset) else list(items)
 
 
 def check_size(labels: int) -> None:

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import chain, count, pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,8 +17,10 @@ from torch import Tensor
 from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.tables import suggestion
 
-from .graphs import Parents, check_depth, check_size, clean, clean_all, number_edges, number_paths
-from .labels import Integers, closed_rows, dense_rows
+from . import graphs
+from .graphs import Aliases, Edge, Parents
+from .labels import Integers, LabelsLike, Links, MatrixLike, closed_keys, indicators, label_keys
+from .paths import SEPARATORS, Chain, clean, level_rows, separator_of, split_cells, split_path
 
 _AGGREGATES: dict[str, Callable[[list[float]], float]] = {
     "mean": lambda values: math.fsum(values) / len(values),
@@ -28,40 +30,37 @@ _AGGREGATES: dict[str, Callable[[list[float]], float]] = {
 }
 
 
-class Links(NamedTuple):
-    """The edges as arrays, ordered by child. Those of label i are `first_edge[i]:first_edge[i + 1]`."""
-
-    first_edge: Integers
-    parents: Integers
-    children: Integers
-
-
 @dataclass(frozen=True, repr=False)
 class Hierarchy:
     """A tree or a directed acyclic graph of labels, in which a label implies its parents.
 
-    Build one with `from_paths`, `from_edges`, `from_nested`, `flat` or `read`.
-
-    >>> h = Hierarchy.from_paths(["landscape/water/sea", "landscape/sky"])
-    >>> h.names
-    ('landscape', 'landscape/water', 'landscape/water/sea', 'landscape/sky')
-    >>> h.encode([["sky"]]).tolist()
-    [[True, False, False, True]]
+    Build one with `from_paths`, `from_levels`, `from_edges`, `from_nested`, `flat` or `read`.
 
     Attributes:
         names: The labels in column order, parents before children. The root is not a label.
         parents: For each label, the indices of its parents.
         paths: Whether names are whole paths (a tree) or bare names (a graph).
         also_top: Labels that hang from the root as well as from a parent. It affects weights only.
+        aliases: Pairs of another name, such as an id or a synonym, and the index of the label it means.
+
+    Example:
+        >>> h = Hierarchy.from_paths(["landscape/water/sea", "landscape/sky"])
+        >>> h.names
+        ('landscape', 'landscape/water', 'landscape/water/sea', 'landscape/sky')
+        >>> h.encode([["sky"]]).tolist()
+        [[True, False, False, True]]
     """
 
     names: tuple[str, ...]
     parents: Parents
     paths: bool = False
     also_top: tuple[int, ...] = ()
+    aliases: Aliases = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
-        _check_count(len(self.names))
+        graphs.check_size(len(self.names))
+        if not self.names:
+            raise ValueError("a hierarchy needs at least one label")
         if not all(isinstance(name, str) and name for name in self.names):
             raise ValueError("every label of a hierarchy needs a name, as text")
         if len(self._columns) < len(self.names):
@@ -71,62 +70,81 @@ class Hierarchy:
         for label, (name, parents) in enumerate(zip(self.names, self.parents, strict=True)):
             if not _are_indices(parents, below=label):
                 raise ValueError(f"the parents of {name!r} must be earlier labels, got {parents}")
-            if self.paths and "/".join(self.names[p] for p in parents) != name.rpartition("/")[0]:
+            if self.paths and not all(
+                len(parents) == 1 and name.startswith(f"{self.names[p]}/") for p in parents
+            ):
                 raise ValueError(f"the path {name!r} does not continue that of its parent")
         if not _are_indices(self.also_top, below=len(self.names)):
             raise ValueError(f"also_top must hold indices of labels, got {self.also_top}")
-        check_depth(max(self.depths))
+        for alias in self.aliases:
+            if len(alias) != 2 or not isinstance(alias[0], str) or not _are_indices(alias[1:], len(self)):
+                raise ValueError(f"an alias must be a name and the index of a label, got {alias}")
+        graphs.check_depth(max(self.depths))
 
     @classmethod
-    def from_paths(cls, paths: Iterable[str]) -> Hierarchy:
-        """A tree from paths such as "animal/bird/owl". Repeats and missing prefixes are fine."""
-        columns, parents = number_paths(_many(paths, "paths"))
-        return cls._built(columns, parents, True, ())
+    def from_paths(cls, paths: Iterable[str | Iterable[str]], separator: str | None = None) -> Hierarchy:
+        """Build a tree from paths such as "animal/bird/owl". Repeats and missing beginnings are fine.
 
-    @classmethod
-    def from_edges(cls, edges: Iterable[tuple[str | None, str]]) -> Hierarchy:
-        """A graph from (parent, child) pairs in any order. Labels keep their bare names.
+        Args:
+            paths: The paths. An entry may hold several, as a list or joined by "@".
+            separator: What stands between levels. By default it is "/", "|" or ">", whichever most
+                paths hold. The hierarchy's own `names` are joined by "/" in any case.
 
-        A parent that is None, or is called "root" and has no parent, stands for the root.
+        Example:
+            >>> Hierarchy.from_paths(["Audio > I/O cards", "Audio > Cables"]).short_names
+            ('Audio', 'I/O cards', 'Cables')
         """
-        names, parents, also_top = number_edges(edges)
-        hierarchy = cls._built(names, parents, False, also_top)
-        check_depth(max(hierarchy.depths))
-        return hierarchy
+        cells = (
+            [cell] if not isinstance(cell, Iterable) or isinstance(cell, str) else cell
+            for cell in _many(paths, "paths")
+        )
+        texts = split_cells(list(map(clean, dict.fromkeys(chain.from_iterable(cells)))))
+        separator = separator or separator_of(texts) or "/"
+        return cls(*graphs.number_paths(split_path(text, separator) for text in texts))
+
+    @classmethod
+    def from_levels(cls, y: MatrixLike) -> Hierarchy:
+        """Build a tree from a table with a column for each level, top first, such as hiclass's `y`.
+
+        Args:
+            y: (N, depth) names or whole numbers, as lists, an array or a DataFrame, or (N, paths, depth)
+                for rows of several paths. "", None and NaN are levels that a path lacks.
+
+        Example:
+            >>> Hierarchy.from_levels([["animal", "owl"], ["plant", ""]]).names
+            ('animal', 'animal/owl', 'plant')
+        """
+        return cls(*graphs.number_paths(dict.fromkeys(chain.from_iterable(level_rows(y)))))
+
+    @classmethod
+    def from_edges(cls, edges: Iterable[Edge] | Mapping[Any, Iterable[str]]) -> Hierarchy:
+        """Build a graph, in which labels keep their bare names and may have several parents.
+
+        Args:
+            edges: (parent, child) pairs in any order, or a dict from each parent to its children. A parent
+                that is None, or is called "root" and has no parent, stands for the root.
+
+        Example:
+            >>> Hierarchy.from_edges({"pet": ["cat"], "mammal": ["cat", "bat"]})
+            Hierarchy(4 labels, a graph of depth 2)
+        """
+        return cls(*graphs.number_edges(graphs.child_edges(edges) if isinstance(edges, Mapping) else edges))
 
     @classmethod
     def from_nested(cls, tree: Mapping[str, Any]) -> Hierarchy:
-        """A tree from nested dicts and lists: `{"animal": {"bird": ["owl"], "cat": None}}`."""
+        """Build a tree from nested dicts and lists.
 
-        def walk(node: Any, above: tuple[str, ...], nesting: int) -> Iterable[str]:
-            check_depth(nesting // 2)
-            if isinstance(node, Mapping):
-                for name, below in node.items():
-                    yield from walk(name, above, nesting)
-                    yield from walk(below, (*above, name), nesting + 1)
-            elif isinstance(node, list | tuple | set | frozenset):
-                for item in node if isinstance(node, Sequence) else sorted(node):
-                    yield from walk(item, above, nesting + 1)
-            elif node is not None:
-                if "/" in clean(node):
-                    raise ValueError(f"the name {node!r} holds a '/': rename it or use from_edges")
-                yield "/".join((*above, node))
-
-        return cls.from_paths(walk(tree, (), 0))
+        Args:
+            tree: Such as `{"animal": {"bird": ["owl"], "cat": None}}`. A dict of plain lists, in which a
+                child is also a key, is one of parents and children, and is read as `from_edges` reads it.
+        """
+        return cls(*graphs.number_nested(tree))
 
     @classmethod
     def flat(cls, names: Iterable[str]) -> Hierarchy:
-        """Labels that imply nothing about each other."""
-        distinct = tuple(dict.fromkeys(clean_all(list(_many(names, "names")))))
+        """Build a hierarchy of `names` that imply nothing about each other."""
+        distinct = tuple(dict.fromkeys(map(clean, _many(names, "names"))))
         return cls(distinct, ((),) * len(distinct))
-
-    @classmethod
-    def _built(cls, names: Iterable[str], parents: Parents, paths: bool, top: tuple[int, ...]) -> Hierarchy:
-        """From parts that are right by construction. Checking them takes longer than making them."""
-        _check_count(len(parents))
-        hierarchy = cls.__new__(cls)
-        vars(hierarchy).update(names=tuple(names), parents=parents, paths=paths, also_top=top)
-        return hierarchy
 
     @classmethod
     def read(cls, path: PathLike) -> Hierarchy:
@@ -136,21 +154,30 @@ class Hierarchy:
         return read_hierarchy(path)
 
     def to_dict(self) -> dict[str, Any]:
-        """The hierarchy as JSON values, for `from_dict`."""
+        """Return the hierarchy as JSON values, for `from_dict`."""
         return {
             "names": list(self.names),
             "parents": [list(parents) for parents in self.parents],
             "paths": self.paths,
             "also_top": list(self.also_top),
-        }
+        } | ({"aliases": [list(alias) for alias in self.aliases]} if self.aliases else {})
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Hierarchy:
-        """The inverse of `to_dict`. Everything in `saved` is checked."""
+        """Rebuild a hierarchy from the result of `to_dict`, or from a dict of parents and their children."""
         match saved:
-            case {"names": [*names], "parents": [*parents], "paths": bool(), "also_top": [*top]}:
-                if all(isinstance(entry, list | tuple) for entry in parents):
-                    return cls(tuple(names), tuple(map(tuple, parents)), saved["paths"], tuple(top))
+            case {"names": [*names], "parents": [*parents], "paths": bool(paths), "also_top": [*top]}:
+                aliases = saved.get("aliases", [])
+                if isinstance(aliases, list) and all(isinstance(e, list | tuple) for e in parents + aliases):
+                    return cls(
+                        tuple(names),
+                        tuple(map(tuple, parents)),
+                        paths,
+                        tuple(top),
+                        tuple(map(tuple, aliases)),
+                    )
+            case {**children} if "names" not in children and graphs.is_child_lists(children):
+                return cls.from_edges(children)
         raise ValueError("not the result of Hierarchy.to_dict; for nested labels use from_nested")
 
     def __len__(self) -> int:
@@ -164,18 +191,14 @@ class Hierarchy:
         return f"Hierarchy({len(self)} labels, a {shape} of depth {max(self.depths)})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Hierarchy, (self.names, self.parents, self.paths, self.also_top)
+        return Hierarchy, (self.names, self.parents, self.paths, self.also_top, self.aliases)
 
     @cached_property
     def depths(self) -> tuple[int, ...]:
         """Each label's longest distance from the root: 1 at the top."""
         depths: list[int] = []
         for parents in self.parents:
-            above = 0
-            for parent in parents:
-                if depths[parent] > above:
-                    above = depths[parent]
-            depths.append(above + 1)
+            depths.append(1 + max(map(depths.__getitem__, parents), default=0))
         return tuple(depths)
 
     @cached_property
@@ -187,11 +210,10 @@ class Hierarchy:
     @cached_property
     def short_names(self) -> tuple[str, ...]:
         """Each label's bare name where that is unique, otherwise its whole path."""
-        short = list(self.names)
-        for bare, labels in self._namesakes.items():
-            if len(labels) == 1:
-                short[labels[0]] = bare
-        return tuple(short)
+        uses = Counter(self._bare_names)
+        return tuple(
+            bare if uses[bare] == 1 else name for bare, name in zip(self._bare_names, self.names, strict=True)
+        )
 
     @cached_property
     def edges(self) -> tuple[tuple[int, int], ...]:
@@ -199,7 +221,15 @@ class Hierarchy:
         return tuple((p, child) for child, parents in enumerate(self.parents) for p in parents)
 
     def index(self, name: str) -> int:
-        """The column of a label, given its whole path or a bare name that is unique."""
+        """Return the column of a label.
+
+        Args:
+            name: Its whole path, or any ending of it or alias that is unique. A whole path wins. Levels
+                may be separated by "/", "|" or ">".
+
+        Raises:
+            ValueError: If no label has that name, or several have.
+        """
         matches = self._matches(name)
         if len(matches) == 1:
             return matches[0]
@@ -210,9 +240,11 @@ class Hierarchy:
         raise ValueError(f"unknown label {name!r:.200}{hint}")
 
     def weights(self, w0: float = 0.75, aggregate: str = "mean") -> Tensor:
-        """(L,) float64: `w0` times the mean, sum, min or max of the parents' weights.
+        """Return each label's weight in the distance between label sets, as (L,) float64.
 
-        The root weighs 1.
+        Args:
+            w0: The factor from a label's parents to the label. The root weighs 1.
+            aggregate: How several parents' weights combine: "mean", "sum", "min" or "max".
         """
         if aggregate not in _AGGREGATES:
             raise ValueError(f"aggregate must be one of {list(_AGGREGATES)}, got {aggregate!r}")
@@ -225,8 +257,8 @@ class Hierarchy:
             weights.append(w0 * combine([weights[p] for p in parents] + root))
         return torch.tensor(weights, dtype=torch.float64, device="cpu")
 
-    def label_rows(self, labels: Any) -> tuple[Tensor, Tensor]:
-        """Each row's labels and their ancestors, without forming an (N, L) matrix.
+    def label_rows(self, labels: LabelsLike) -> tuple[Tensor, Tensor]:
+        """Return each row's labels and their ancestors, without forming an (N, L) matrix.
 
         Args:
             labels: For each row a list of names, or one string of names joined by "@"; or 0/1
@@ -236,15 +268,26 @@ class Hierarchy:
             `offsets` (N + 1,) and `columns`, int64 on the CPU. Row i has the labels
             `columns[offsets[i]:offsets[i + 1]]`, in rising order.
         """
-        offsets, columns = closed_rows(self, labels)
-        return torch.from_numpy(offsets), torch.from_numpy(columns)
+        keys, rows = label_keys(self, labels)
+        keys = closed_keys(self, keys)
+        offsets = keys.searchsorted(np.arange(rows + 1) * len(self))
+        return torch.from_numpy(offsets), torch.from_numpy(keys % len(self))
 
-    def encode(self, labels: Any) -> Tensor:
-        """(N, L) bool indicators with ancestors set, from anything that `label_rows` takes."""
-        return torch.from_numpy(dense_rows(self, labels))
+    def encode(self, labels: LabelsLike) -> Tensor:
+        """Return (N, L) bool indicators with ancestors set, on the CPU.
 
-    def decode(self, indicators: Any, *, most_specific: bool = False) -> list[list[str]]:
-        """The names in each row; with `most_specific`, only those that no other one implies."""
+        Args:
+            labels: Anything that `label_rows` takes.
+        """
+        return torch.from_numpy(indicators(self, *label_keys(self, labels)))
+
+    def decode(self, indicators: LabelsLike, *, most_specific: bool = False) -> list[list[str]]:
+        """Return the names in each row, in column order.
+
+        Args:
+            indicators: (N, L) zeros and ones, or anything else that `label_rows` takes.
+            most_specific: Leave out the labels that another one in the row implies.
+        """
         offsets, columns = (part.tolist() for part in self.label_rows(indicators))
         names, rows = list(map(self.names.__getitem__, columns)), []
         for start, stop in pairwise(offsets):
@@ -266,49 +309,58 @@ class Hierarchy:
         return Links(np.concatenate([[0], counts.cumsum()]), parents, np.arange(len(self)).repeat(counts))
 
     @cached_property
-    def _names_hold_joiner(self) -> bool:
-        return "@" in "".join(self.names)
+    def _steps(self) -> list[Integers]:
+        """The edges as (2, n) batches of parents and children, from the top down, no child twice in one."""
+        first_edge, parents, children = self._links
+        turn = np.arange(len(children)) - first_edge[children]
+        step = np.array(self.depths)[children] * len(self) + turn
+        order = step.argsort(kind="stable")
+        cuts = np.flatnonzero(np.diff(step[order])) + 1
+        return np.split(np.stack([parents, children])[:, order], cuts, axis=1) if len(order) else []
+
+    @cached_property
+    def _bare_names(self) -> tuple[str, ...]:
+        """Each label's name without its parent's path. It may hold a slash of its own."""
+        return tuple(
+            name[len(self.names[parents[0]]) + 1 :] if self.paths and parents else name
+            for name, parents in zip(self.names, self.parents, strict=True)
+        )
 
     @cached_property
     def _namesakes(self) -> dict[str, list[int]]:
+        """The labels that each bare name or alias may mean."""
         namesakes: dict[str, list[int]] = {}
-        for label in range(len(self)):
-            namesakes.setdefault(self._bare_name(label), []).append(label)
+        for name, label in dict.fromkeys(chain(zip(self._bare_names, count()), self.aliases)):
+            namesakes.setdefault(name, []).append(label)
         return namesakes
 
-    def _bare_name(self, label: int) -> str:
-        return self.names[label].rpartition("/")[2] if self.paths else self.names[label]
-
     def _matches(self, name: str) -> list[int]:
-        """The labels that `name` may mean: a whole name wins over the end of a path."""
+        """Return the labels that `name` may mean: a whole name wins over the end of a path."""
         if isinstance(name, str) and name in self._columns:
             return [self._columns[name]]
-        parts = [part.strip() for part in clean(name).strip("/").split("/")]
-        for whole in (clean(name), "/".join(parts)):
+        readings = dict.fromkeys(split_path(name, separator) for separator in (None, *SEPARATORS))
+        for whole in map("/".join, readings):
             if whole in self._columns:
                 return [self._columns[whole]]
-        namesakes = self._namesakes.get(parts[-1], [])
-        return [label for label in namesakes if self._lies_below(label, parts[:-1])]
+        return next(filter(None, map(self._ending_in, readings)), [])
 
-    def _lies_below(self, label: int, path: list[str]) -> bool:
-        reached = {label}
-        for part in reversed(path):
-            reached = {p for below in reached for p in self.parents[below] if self._bare_name(p) == part}
-        return bool(reached)
+    def _ending_in(self, path: Chain) -> list[int]:
+        """Return the labels that are reached by way of these names."""
+        reached = self._namesakes.get(path[0], [])
+        for name in path[1:]:
+            above = set(reached)
+            reached = [
+                label for label in self._namesakes.get(name, []) if above.intersection(self.parents[label])
+            ]
+        return reached
 
 
-def _many(names: Iterable[str], argument: str) -> Iterable[str]:
+def _many(names: Iterable[Any], argument: str) -> Iterable[Any]:
     if isinstance(names, str):
         raise TypeError(f"{argument} must be a list of strings, got the one string {names!r}")
     return names
 
 
-def _are_indices(values: tuple[int, ...], below: int) -> bool:
+def _are_indices(values: Sequence[object], below: int) -> bool:
     in_range = all(type(value) is int and 0 <= value < below for value in values)
     return in_range and len(set(values)) == len(values)
-
-
-def _check_count(labels: int) -> None:
-    check_size(labels)
-    if not labels:
-        raise ValueError("a hierarchy needs at least one label")

@@ -3,53 +3,94 @@
 A (row, label) pair travels as the single key row·L + label, so sorting keys sorts rows.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from itertools import chain
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .ancestors import closed_keys
+from pcanet_torch._core.arrays import ArrayLike
 
-if TYPE_CHECKING:
-    from .hierarchy import Hierarchy
+from .paths import JOINERS
 
 Integers = NDArray[np.int64]
 
 MAX_DENSE_CELLS = 2**33
 
 
-def closed_rows(hierarchy: Hierarchy, labels: Any) -> tuple[Integers, Integers]:
-    """The offsets and columns of `Hierarchy.label_rows`."""
-    keys, rows = _keys(hierarchy, labels)
-    keys = np.concatenate([keys[:0], *map(np.sort, closed_keys(keys, hierarchy._links))])
-    return np.searchsorted(keys, np.arange(rows + 1) * len(hierarchy)), keys % len(hierarchy)
+class Shaped(Protocol):
+    """A DataFrame or a SciPy sparse matrix."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
 
 
-def dense_rows(hierarchy: Hierarchy, labels: Any) -> NDArray[np.bool_]:
-    """The indicators of `Hierarchy.encode`."""
-    return indicators(hierarchy, *_keys(hierarchy, labels))
+MatrixLike = ArrayLike | Shaped
+LabelsLike = MatrixLike | Iterable[str | Iterable[str]]
 
 
-def indicators(hierarchy: Hierarchy, keys: Integers, rows: int) -> NDArray[np.bool_]:
-    """(rows, L) indicators of the keys and their ancestors. It is fastest where rows come in order."""
+class Links(NamedTuple):
+    """The edges as arrays, ordered by child. Those of label i are `first_edge[i]:first_edge[i + 1]`."""
+
+    first_edge: Integers
+    parents: Integers
+    children: Integers
+
+
+class Linked(Protocol):
+    """What this module needs of a `Hierarchy`."""
+
+    @property
+    def _links(self) -> Links: ...
+    def __len__(self) -> int: ...
+    def __contains__(self, name: object) -> bool: ...
+    def index(self, name: str) -> int: ...
+
+
+def spans(starts: Integers, counts: Integers) -> Integers:
+    """Return the ranges of `counts[i]` integers from `starts[i]`, end to end."""
+    return (starts - counts.cumsum() + counts).repeat(counts) + np.arange(counts.sum())
+
+
+def closed_keys(hierarchy: Linked, keys: Integers) -> Integers:
+    """Return the distinct keys and their ancestors', sorted. Each round climbs one edge from the new keys."""
+    links = hierarchy._links
+    closed = new = _distinct(keys)
+    parent_counts, jumps = np.diff(links.first_edge), links.parents - links.children
+    while len(new):
+        labels = new % len(hierarchy)
+        counts = parent_counts[labels]
+        above = _distinct(new.repeat(counts) + jumps[spans(links.first_edge[labels], counts)])
+        places = closed.searchsorted(above)  # never past the end, since a parent precedes its child
+        unseen = closed[places] != above
+        new = above[unseen]
+        closed = np.insert(closed, places[unseen], new)
+    return closed
+
+
+def indicators(hierarchy: Linked, keys: Integers, rows: int) -> NDArray[np.bool_]:
+    """Return the (rows, L) indicators of the keys and their ancestors."""
     if rows * len(hierarchy) > MAX_DENSE_CELLS:
         raise ValueError(
             f"{rows:,} rows of {len(hierarchy):,} labels pass the limit of {MAX_DENSE_CELLS:,} "
             "dense indicators: work on fewer rows at a time, or fit on names or a sparse matrix"
         )
     dense = np.zeros((rows, len(hierarchy)), dtype=np.bool_)
-    for closed in closed_keys(keys, hierarchy._links):
-        dense.reshape(-1)[closed] = True
+    dense.reshape(-1)[closed_keys(hierarchy, keys)] = True
     return dense
 
 
-def _keys(hierarchy: Hierarchy, labels: Any) -> tuple[Integers, int]:
-    """The keys with their rows in order, and the number of rows."""
+def _distinct(keys: Integers) -> Integers:
+    """Return `np.unique(keys)`, whose hash table is slower than a sort."""
+    keys = np.sort(keys)
+    return keys[np.diff(keys, prepend=-1) != 0]
+
+
+def label_keys(hierarchy: Linked, labels: Any) -> tuple[Integers, int]:
+    """Return the keys of the labels as given, and the number of rows."""
     if isinstance(labels, str | dict) or not isinstance(labels, Iterable):
         raise TypeError(f"labels must hold names or indicators for each row, got {labels!r:.60}")
     if hasattr(labels, "columns") and all(isinstance(name, str) for name in labels.columns):
@@ -74,20 +115,20 @@ def _keys(hierarchy: Hierarchy, labels: Any) -> tuple[Integers, int]:
     return _indicator_keys(np.asarray(labels, dtype=np.float32), len(hierarchy))
 
 
-def _name_keys(hierarchy: Hierarchy, rows: list[Any], kinds: set[type]) -> Integers:
+def _name_keys(hierarchy: Linked, rows: list[Any], kinds: set[type]) -> Integers:
     if not kinds <= {list, tuple, set, frozenset}:
-        rows = [_names(hierarchy, row, names) for row, names in enumerate(rows)]
+        split = cache(partial(_split_cell, hierarchy))
+        rows = [
+            split(names) if isinstance(names, str) else _listed(names, row) for row, names in enumerate(rows)
+        ]
     names = list(chain.from_iterable(rows))
-    try:
-        columns = np.fromiter(map(hierarchy._columns.__getitem__, names), np.int64, len(names))
-    except KeyError:  # not all are whole names
-        meant = {name: _column(hierarchy, name, rows) for name in dict.fromkeys(names)}
-        columns = np.fromiter(map(meant.__getitem__, names), np.int64, len(names))
+    meant = {name: _column(hierarchy, name, rows) for name in dict.fromkeys(names)}
+    columns = np.fromiter(map(meant.__getitem__, names), np.int64, len(names))
     counts = np.fromiter(map(len, rows), np.int64, len(rows))
     return (np.arange(len(rows)) * len(hierarchy)).repeat(counts) + columns
 
 
-def _column(hierarchy: Hierarchy, name: str, rows: list[Any]) -> int:
+def _column(hierarchy: Linked, name: str, rows: list[Any]) -> int:
     try:
         return hierarchy.index(name)
     except ValueError as error:
@@ -95,10 +136,13 @@ def _column(hierarchy: Hierarchy, name: str, rows: list[Any]) -> int:
         raise ValueError(f"row {row} of labels: {error}") from None
 
 
-def _names(hierarchy: Hierarchy, row: int, names: Any) -> list[str]:
-    if isinstance(names, str):
-        whole = "@" in names and hierarchy._names_hold_joiner and names in hierarchy
-        return [names] if whole else [name for name in names.split("@") if name.strip()]
+def _split_cell(hierarchy: Linked, cell: str) -> list[str]:
+    """Return the names in one row's text: all of it, or the first split of it into known names."""
+    readings = [[cell], *([name for name in cell.split(joiner) if name.strip()] for joiner in JOINERS)]
+    return next((names for names in readings if all(name in hierarchy for name in names)), readings[1])
+
+
+def _listed(names: Any, row: int) -> list[str]:
     if not isinstance(names, Iterable):
         raise TypeError(f"row {row} of labels must hold names ([] for none), got {names!r}")
     return list(names)
@@ -130,4 +174,4 @@ def _indicator_keys(matrix: Any, width: int) -> tuple[Integers, int]:
         raise ValueError(
             f"label indicators must be 0 or 1, got {values[wrong[0]]} in row {row}, column {column}"
         )
-    return np.sort(keys[values != 0], kind="stable"), matrix.shape[0]
+    return keys[values != 0], matrix.shape[0]

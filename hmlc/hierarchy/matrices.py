@@ -1,8 +1,9 @@
 """Truth, scores and predictions as (N, L) tensors. DataFrames are matched by name where they can be."""
 
 import math
+import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -10,6 +11,8 @@ from torch import Tensor
 from pcanet_torch._core.arrays import as_tensor
 
 from .hierarchy import Hierarchy
+
+T = TypeVar("T")
 
 
 def as_matrix(values: Any, name: str) -> Tensor:
@@ -53,6 +56,41 @@ def paired(
     return truth.to(device), other.to(device)
 
 
+def rows_like(values: T, like: object, name: str = "Y", like_name: str = "X") -> T:
+    """Return `values` with its rows in the order of those of `like`: the one rule for pairing rows.
+
+    Two pandas objects whose indexes hold the same names are paired by name. Anything else is paired by
+    position, unless that would set a name which both have against another.
+
+    Args:
+        values: Labels, weights or anything else with a row for each row of `like`.
+        like: What sets the order.
+        name, like_name: What messages call them.
+    """
+    frame: Any = values
+    other: Any = like
+    if not (hasattr(frame, "iloc") and hasattr(other, "iloc")):
+        return values
+    if len(frame) != len(other) or frame.index.equals(other.index):
+        return values
+    own, wanted = list(frame.index), list(other.index)
+    numbered = _is_count(own) or _is_count(wanted)
+    by_position = "pass .to_numpy() to pair the rows by position"
+    if _is_permutation(own, wanted):
+        if numbered:  # it may be the index that was shuffled, or a fresh one
+            message = f"the rows of {name} and {like_name} are paired by index, which runs in another order"
+            warnings.warn(f"{message}; if one index is new, {by_position}", stacklevel=2)
+        return frame.iloc[frame.index.get_indexer(other.index)]
+    shared = set() if numbered else set(own) & set(wanted)
+    for row, pair in enumerate(zip(own, wanted, strict=True)):
+        if pair[0] != pair[1] and not shared.isdisjoint(pair):
+            raise ValueError(
+                f"row {row} of {name} is {pair[0]!r} but that of {like_name} is {pair[1]!r}: give both "
+                f"the same index, with each name once, or {by_position}"
+            )
+    return values
+
+
 def in_order(values: Any, hierarchy: Hierarchy) -> Any:
     """A DataFrame with its columns in the order of `hierarchy.names`, unless no label is out of place."""
     names = list(getattr(values, "columns", ()))
@@ -90,10 +128,7 @@ def true_cells(indicators: Tensor) -> Tensor:
 
 def _matched(truth: Any, other: Any, hierarchy: Hierarchy | None) -> Any:
     """Of two DataFrames, the truth with its rows and columns in the order of the other's."""
-    if hasattr(truth, "iloc") and hasattr(other, "iloc") and not truth.index.equals(other.index):
-        own, wanted = list(truth.index), list(other.index)
-        if _is_permutation(own, wanted) and not _is_count(own) and not _is_count(wanted):
-            truth = truth.loc[other.index]
+    truth = rows_like(truth, other, "the truth", "the prediction")
     if not (hasattr(truth, "columns") and hasattr(other, "columns")):
         return truth
     own, wanted = list(truth.columns), list(other.columns)

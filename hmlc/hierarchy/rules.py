@@ -1,11 +1,13 @@
 """Rules between labels that a hierarchy cannot say: exclusion, "none of these", and requirement."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import torch
 from torch import Tensor
+
+from pcanet_torch._io.tables import suggestion
 
 from .hierarchy import Hierarchy
 
@@ -14,10 +16,16 @@ from .hierarchy import Hierarchy
 class LabelRules:
     """What is known of the labels besides their hierarchy. It is settled after scoring.
 
-    Attributes:
+    Args:
         exclusive: Groups in which a row has one label at most: `[["indoor", "outdoor"]]`.
         none_of: Labels that mean "none of these": `{"no persons": ["one person", "group"]}`.
         requires: Labels that need one of some others: `{"portrait": ["one person", "group"]}`.
+
+    Example:
+        >>> from hmlc.decisions import decide
+        >>> h, rules = Hierarchy.flat(["indoor", "outdoor"]), LabelRules([["indoor", "outdoor"]])
+        >>> decide([[0.6, 0.7]], h, rules=rules).tolist()
+        [[False, True]]
     """
 
     exclusive: Sequence[Sequence[str]] = ()
@@ -27,14 +35,27 @@ class LabelRules:
     def __post_init__(self) -> None:
         object.__setattr__(self, "exclusive", [_names(group) for group in self.exclusive])
         for kind in ("none_of", "requires"):
+            if not isinstance(getattr(self, kind), Mapping):
+                raise ValueError(f"the rule {kind!r} must map each label to a list of labels")
             object.__setattr__(self, kind, {name: _names(of) for name, of in getattr(self, kind).items()})
 
     def to_dict(self) -> dict[str, Any]:
-        """The rules as JSON values, for `from_dict`."""
+        """Return the rules as JSON values, for `from_dict`."""
         return {"exclusive": self.exclusive, "none_of": self.none_of, "requires": self.requires}
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> "LabelRules":
+        """Return the rules in a dict with any of the keys "exclusive", "none_of" and "requires"."""
+        known = [rule.name for rule in fields(cls)]
+        if not isinstance(saved, Mapping):
+            raise ValueError(
+                f"the rules must be an object with the keys {', '.join(known)}, got {saved!r:.60}"
+            )
+        for name in saved:
+            if name not in known:
+                raise ValueError(
+                    f"unknown rule {name!r}{suggestion(str(name), known)}: the rules are {', '.join(known)}"
+                )
         return cls(**saved)
 
     def check(self, hierarchy: Hierarchy) -> None:
@@ -49,7 +70,7 @@ class LabelRules:
                 raise ValueError(f"the rules set {group[lower]!r} against {group[upper]!r}, which it implies")
 
     def broken(self, chosen: Tensor, hierarchy: Hierarchy) -> Tensor:
-        """(N, L) bool: the chosen labels that take part in a breach of a rule."""
+        """Return, as (N, L) bool, the chosen labels that take part in a breach of a rule."""
         broken = torch.zeros_like(chosen)
         for group in (rule_columns(hierarchy, names) for names in self.exclusive):
             broken[:, group] |= chosen[:, group].sum(1, keepdim=True) > 1
@@ -69,7 +90,7 @@ def rule_columns(hierarchy: Hierarchy, names: Iterable[str]) -> list[int]:
 
 
 def _names(names: Iterable[str]) -> list[str]:
-    listed = [] if isinstance(names, str) else list(names)
+    listed = [] if isinstance(names, str) or not isinstance(names, Iterable) else list(names)
     if not listed or not all(isinstance(name, str) for name in listed):
         raise ValueError(f"a rule needs a list of one or more labels, as text, got {names!r}")
     return listed

@@ -1,6 +1,5 @@
 import json
 import pickle
-import sys
 
 import networkx
 import numpy as np
@@ -12,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hmlc import Hierarchy
+from hmlc.hierarchy.cells import labels_from_levels, labels_from_paths
 
 SCENE = Hierarchy.from_paths(["landscape/water/sea", "landscape/sky"])
 DIAMOND = Hierarchy.from_edges([("b", "d"), ("root", "a"), ("a", "b"), ("root", "c"), ("c", "d")])
@@ -76,16 +76,66 @@ def test_encoding_sets_exactly_the_ancestors(edges, random):
     assert Hierarchy.from_dict(json.loads(json.dumps(h.to_dict()))) == pickle.loads(pickle.dumps(h)) == h
 
 
-def test_many_rows_are_closed_in_pieces():
+def test_many_rows_are_closed():
     leaves = np.random.default_rng(0).random((100_000, 4)) < [0, 0, 0.5, 0.5]
     sea, sky = leaves[:, 2], leaves[:, 3]
     assert np.array_equal(SCENE.encode(leaves), np.stack([sea | sky, sea, sea, sky], 1))
 
 
-def test_a_few_labels_are_encoded_without_loading_numba(monkeypatch):
-    monkeypatch.delitem(sys.modules, "numba", raising=False)
-    monkeypatch.delattr("hmlc.hierarchy.ancestors.loop")
-    assert DIAMOND.decode(DIAMOND.encode([["d"], [], ["b", "a"]])) == [list(DIAMOND.names), [], ["a", "b"]]
+def test_paths_take_three_separators_and_names_keep_the_others():
+    for paths in (["a|b", "a|I/O", "c|d"], ["a > b", "a > I/O", "c>d"], [["a->b", "a -> I/O"], "c -> d"]):
+        h = Hierarchy.from_paths(paths)
+        assert (h.short_names, h.depths) == (("a", "b", "I/O", "c", "d"), (1, 2, 2, 1, 2))
+        assert {h.index(name) for name in ("I/O", "a/I/O", "a|I/O", "a > I/O")} == {2}
+    assert Hierarchy.from_paths(["<=50K", ">50K"]).names == ("<=50K", ">50K")
+    assert Hierarchy.from_paths(["a.b"], separator=".").names == ("a", "a/b")
+
+
+@pytest.mark.parametrize("joiner", "@;|")
+def test_a_cell_may_hold_several_paths(joiner):
+    cells = [f"a/b{joiner}c/d", "c/e"]
+    h = Hierarchy.from_paths(cells)
+    assert h.decode(cells, most_specific=True) == [["a/b", "c/d"], ["c/e"]]
+    assert Hierarchy.from_paths(["mail/me@home"]).short_names == ("mail", "me@home")
+
+
+def test_levels():
+    rows = [["a", "other", "1"], ["b", "other", ""], ["a", None, 2.0]]
+    names = ("a", "a/other", "a/other/1", "b", "b/other", "a/2")
+    for y in (
+        rows,
+        np.array(rows, object),
+        pd.DataFrame(rows).convert_dtypes(),
+        [rows[:2], [rows[2], [""] * 3]],
+    ):
+        assert Hierarchy.from_levels(y).names == names
+    with pytest.raises(ValueError, match=r"row 1 .* no top level"):
+        Hierarchy.from_levels([["a", "b"], ["", "c"]])
+
+
+@pytest.mark.parametrize("build", [Hierarchy.from_edges, Hierarchy.from_nested, Hierarchy.from_dict])
+def test_a_dict_of_parents_and_children(build):
+    h = build({"root": ["a", "c"], "a": ["b"], "b": ["d"], "c": {"d"}, "d": []})
+    assert dict(zip(h.names, h.depths, strict=True)) == {"a": 1, "c": 1, "b": 2, "d": 3}
+    assert h.also_top == () and len(h.edges) == 3
+
+
+def test_cells_give_a_hierarchy_and_its_rows():
+    h, rows = labels_from_paths([["Plants|Oak", "Animals | Owl"], [], ["Plants"]])
+    assert h.names == ("Animals", "Animals/Owl", "Plants", "Plants/Oak")
+    assert rows == [["Plants/Oak", "Animals/Owl"], [], ["Plants"]]
+    assert labels_from_paths([["oak", "animals > owl"]], h)[1] == rows[:1]
+    assert labels_from_levels([["Plants", "Oak"], ["Animals", "Owl"]]) == (
+        h,
+        [["Plants/Oak"], ["Animals/Owl"]],
+    )
+    assert labels_from_levels([["a", "b", "d"], ["c", "", ""]], DIAMOND)[1] == [["d"], ["c"]]
+    assert labels_from_paths([["b"], ["a"]])[0] == Hierarchy.flat(["a", "b"])
+    with pytest.raises(ValueError, match=r"row 1: unknown label 'Oaks'.*'Elm'"):
+        labels_from_paths([["Oak"], ["Oaks"], ["Elm"]], h)
+    for lists in (["Action|Comedy"], ["Comedy|Drama"]), (["a/b|c/d"],):
+        with pytest.raises(ValueError, match="--separator"):
+            labels_from_paths(lists)
 
 
 def test_names_from_an_array_become_plain_strings():
@@ -118,7 +168,7 @@ def test_a_whole_name_wins_over_a_bare_one():
         (lambda: Hierarchy(("a",) * 1_000_001, ()), "more labels than the limit"),
         (lambda: Hierarchy.from_dict(SCENE.to_dict() | {"parents": [[], [0], [7], [0]]}), "earlier labels"),
         (
-            lambda: Hierarchy.from_dict(SCENE.to_dict() | {"parents": [[], [0], [0], [0]]}),
+            lambda: Hierarchy.from_dict(SCENE.to_dict() | {"parents": [[], [0], [1], [1]]}),
             "does not continue",
         ),
         (lambda: Hierarchy.from_dict({"animal": {"cat": {}}}), "from_nested"),
@@ -164,7 +214,7 @@ def test_edge_files(tmp_path, text):
     [
         ("a/b\na/c, d\n", "h.txt, line 2: .* not clearly a path"),
         ("a\n\tb\n\tc\n", "h.txt, line 2: .* not clearly a path"),
-        ("a/b\n\na//c\n", "h.txt, line 3: .* empty part"),
+        ("a/b\n\na//c\n", "h.txt.* empty part"),
         ("bird/owl\nBird/tit\n", "h.txt, line 2: 'Bird' is also written 'bird'"),
         ("bird,owl\nbird.,tit\n", "line 2: 'bird.' is also written 'bird'"),
         ("a/bird/owl\na/\uff42ird/tit\n", "line 2: .* is also written 'a/bird'"),
