@@ -1,32 +1,40 @@
-"""Reading CSV files as people and spreadsheets save them, for both packages.
+"""Tables as people and spreadsheets save them: their separator, their header, and their cells as text.
 
-Every cell stays text, and every row remembers its line so that messages can name it.
+Typed lists have rows of any length, and messages need each row's line. pyarrow offers neither, so text
+is split by the `csv` module. Parquet and typed columns (columns.py) are pyarrow's.
 """
 
 import csv
 import difflib
 import gc
 import io
+import json
 import os
 import re
+import statistics
 import unicodedata
+import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
+from .._core.progress import first_few
+from .files import PathLike
 from .images import is_image_name
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-_SEPARATORS = "\t;,|"
+PARQUET_SUFFIXES = (".parquet", ".pq")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *PARQUET_SUFFIXES)
+SEPARATORS = "\t;,|"
 _SAMPLE = 200_000  # characters from which the separator is chosen
+_LONGEST_TITLE = 30  # rows
 
 
 @contextmanager
 def without_collection() -> Iterator[None]:
-    """Rows and paths form no cycles, but so many would set off several searches of all torch's objects."""
+    """Pause the garbage collector, which so many rows would send through all torch's objects."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -44,73 +52,199 @@ class Row(NamedTuple):
 
 
 def clean_name(text: str) -> str:
-    """A label with single spaces and composed accents, so that what looks equal is equal."""
+    """Return a name with single spaces and composed accents, so that what looks equal is equal."""
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
+def header_key(name: str) -> str:
+    """Return what is left of a column's name without its case, spaces, hyphens and underscores."""
+    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name: " (did you mean 'x'?)", or nothing."""
+    """Return the end of a message about an unknown name: " (did you mean 'x'?)", or nothing."""
     folded = {other.casefold(): other for other in known}
     close = difflib.get_close_matches(name.casefold(), folded, n=1)
     return f" (did you mean {folded[close[0]]!r}?)" if close else ""
 
 
-def read_text(path: str | os.PathLike[str]) -> str:
-    """A UTF-8 file's text, without a byte-order mark and with every line ending as "\\n"."""
-    text = Path(path).read_text(encoding="utf-8-sig", errors="replace")
-    if bad := [position for position in map(text.find, "\0\ufffd") if position >= 0]:
-        line = text.count("\n", 0, min(bad)) + 1
+def decode(path: PathLike, data: bytes) -> str:
+    """Return the start of a UTF-8 file as text, without a byte-order mark and with "\\n" for line ends."""
+    try:
+        text, fault = data.decode(), data.find(0)
+    except UnicodeDecodeError as error:
+        fault = error.start
+    if fault >= 0:
+        line = len(data[: fault + 1].splitlines())
         raise ValueError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8")
-    return text
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_rows(path: str | os.PathLike[str]) -> list[Row]:
-    """The rows that hold anything, split at tabs, semicolons, commas or bars, whichever fits best.
+def read_text(path: PathLike) -> str:
+    """Return a whole file as `decode` does."""
+    return decode(path, Path(path).read_bytes())
 
-    Empty cells at the end of a row are dropped.
-    """
-    text = read_text(path)
-    separator = max(_SEPARATORS, key=lambda candidate: _evenness(text[:_SAMPLE], candidate))
-    text = re.sub(f'" +(?=[{separator}\n]|$)', '"', text)
+
+def is_parquet(path: PathLike) -> bool:
+    return Path(path).suffix.lower() in PARQUET_SUFFIXES
+
+
+def read_parquet(path: PathLike) -> Any:
+    """Return a Parquet file as a pyarrow table."""
+    import pyarrow.parquet
+
+    with open(path, "rb") as file:
+        try:
+            return pyarrow.parquet.ParquetFile(file).read()
+        except (pyarrow.ArrowException, OSError) as error:
+            raise ValueError(f"{path}: not a readable Parquet file: {error}") from None
+
+
+def cell_text(value: object) -> str:
+    """Return a value of a Parquet file as a CSV file would hold it."""
+    if isinstance(value, list | dict):
+        return json.dumps(value, default=str)
+    if isinstance(value, float):
+        return "" if value != value else repr(value).removesuffix(".0")
+    return "" if value is None else str(value).strip()
+
+
+def find_separator(text: str, separators: str = SEPARATORS) -> str:
+    """Return the separator that an Excel `sep=` line names, or else that splits the most lines evenly."""
+    if hint := re.match(r'"?sep=(.)"?\n', text):
+        return hint[1]
+    lines = [line.strip() for line in re.sub('"[^"]*"', "", text[:_SAMPLE]).split("\n")]
+
+    def evenness(separator: str) -> int:
+        widths = Counter(line.count(separator) for line in lines)
+        del widths[0]
+        return max(widths.values(), default=0)
+
+    return max(separators, key=evenness)
+
+
+def split_rows(path: PathLike, text: str, separator: str) -> Iterator[Row]:
+    """Yield the rows of a file's text that hold anything, without the empty cells at their ends."""
+    if '" ' in text:
+        text = re.sub(f'" +(?=[{re.escape(separator)}\n]|$)', '"', text)
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
-    rows, line = [], 1
+    line = 1
     try:
         for record in reader:
             cells = [cell.strip() for cell in record]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells:
-                rows.append(Row(line, cells))
+            if cells and (line > 1 or cells not in (["sep="], [f"sep={separator}"])):
+                yield Row(line, cells)
             line = reader.line_num + 1
     except csv.Error as error:
         cause = "a quote is not closed properly"
         if "limit" in str(error):
             cause = f"a cell passes the limit of {csv.field_size_limit():,} characters, or its quote is open"
         raise ValueError(f"{path}, line {line}: {cause}") from None
-    return rows
+
+
+def read_rows(path: PathLike, separators: str = SEPARATORS) -> list[Row]:
+    """Return the rows of a text file, split at whichever of `separators` fits best, or of a Parquet file."""
+    if is_parquet(path):
+        table = read_parquet(path)
+        rows = [table.column_names, *zip(*(column.to_pylist() for column in table.columns), strict=True)]
+        return [Row(line, list(map(cell_text, cells))) for line, cells in enumerate(rows, 1)]
+    text = read_text(path)
+    return list(split_rows(path, text, find_separator(text, separators)))
+
+
+def find_header(path: PathLike, rows: Sequence[Row], known: Collection[str] = ()) -> int:
+    """Return the place of the header among a file's first rows, and warn of any title above it.
+
+    The header is the row with the most of the `known` names. Failing those, a title is a comment, a row
+    of one cell, or a narrow row above an empty line.
+    """
+    if not rows:
+        raise ValueError(f"{path}: the file is empty")
+    rows, keys = rows[:_LONGEST_TITLE], set(map(header_key, known))
+    filled = [sum(map(bool, row.cells)) for row in rows]
+    named = [len(keys.intersection(map(header_key, row.cells))) if keys else 0 for row in rows]
+    gaps = [n for n in range(1, len(rows)) if rows[n].line > rows[n - 1].line + 1]
+    start = named.index(max(named))
+    if named[start] < 2 and not (named[start] and all(count < filled[start] for count in filled[:start])):
+        width = statistics.median_high(len(row.cells) for row in rows)
+        start = 0
+        while start < len(rows) - 1 and not named[start]:
+            cells = rows[start].cells
+            narrow = len(cells) < width and (len(cells) == 1 or (gaps and start < gaps[0]))
+            if not (narrow or re.match("#.*: ", cells[0])):
+                break
+            start += 1
+    if title := [repr(" ".join(row.cells)[:60]) for row in rows[:start]]:
+        message = f"{path}: the header is on line {rows[start].line}; passed over {first_few(title)}"
+        warnings.warn(message, stacklevel=2)
+    return start
+
+
+def find_column(path: PathLike, header: Sequence[str], *names: str) -> int | None:
+    """Return the place of the first of these names that the header has, in any case or spacing."""
+    keys = [header_key(name) for name in header]
+    for name in names:
+        if keys.count(key := header_key(name)) > 1:
+            raise ValueError(f"{path}: two columns are called {name!r}; rename one")
+        if key in keys:
+            return keys.index(key)
+    return None
+
+
+def require_column(path: PathLike, header: Sequence[str], name: str, option: str) -> int:
+    """Return the place of the column that an option names."""
+    place = header.index(name) if header.count(name) == 1 else find_column(path, header, name)
+    if place is None:
+        hint = suggestion(name, header) or f" among {first_few(list(map(repr, header)))}"
+        raise ValueError(f"{path}: {option} names {name!r}, but there is no such column{hint}")
+    return place
 
 
 @dataclass
 class Table:
-    """A header and the rows below it, each with as many cells as the header."""
+    """A header and the rows below it, each with as many cells as the header, and any title above."""
 
     path: Path
     header: list[str]
     rows: list[Row]
+    title: list[Row] = field(default_factory=list)
     _listings: dict[Path, dict[str, list[str]]] = field(default_factory=dict, repr=False)
 
+    @classmethod
+    def from_rows(cls, path: PathLike, rows: list[Row], start: int) -> Self:
+        """Build the table whose header is `rows[start]`. Ruled lines and repeats of it are not rows."""
+        header = [clean_name(cell) for cell in rows[start].cells]
+        body = [
+            row
+            for row in rows[start + 1 :]
+            if row.cells != header and not re.fullmatch("[-=]{3,}", "".join(row.cells))
+        ]
+        table = cls(Path(path), header, body, rows[:start])
+        if not body:
+            raise ValueError(f"{table.where(rows[start])}: there are no rows below the header")
+        for row in body:
+            if len(row.cells) > len(header):
+                raise ValueError(
+                    f"{table.where(row)}: {len(row.cells)} cells under a header of {len(header)}; "
+                    "name every column, and put quotes round a value that holds the separator"
+                )
+            row.cells.extend([""] * (len(header) - len(row.cells)))
+        return table
+
     def column(self, *names: str) -> int | None:
-        """The position of the first of these columns that the table has, in any case or spacing."""
-        keys = [_header_key(name) for name in self.header]
-        for key in map(_header_key, names):
-            if keys.count(key) > 1:
-                raise ValueError(f"{self.path}: two columns are called {key!r}; rename one")
-            if key in keys:
-                return keys.index(key)
-        return None
+        """Return the place of the first of these columns that the table has, in any case or spacing."""
+        return find_column(self.path, self.header, *names)
+
+    def require(self, name: str, option: str) -> int:
+        """Return the place of the column that an option names."""
+        return require_column(self.path, self.header, name, option)
 
     def where(self, row: Row) -> str:
-        """The start of a message about a row: "file, line n"."""
+        """Return the start of a message about a row: "file, line n"."""
+        if is_parquet(self.path):
+            return f"{self.path}, row {row.line - 1}"
         return f"{self.path}, line {row.line}"
 
     def image_path(self, row: Row, column: int) -> Path:
@@ -148,6 +282,12 @@ class Table:
         return path
 
 
+def open_table(path: PathLike, known: Collection[str] = ()) -> Table:
+    """Read a CSV, TSV or Parquet file as text. `known` names of columns help to tell header from title."""
+    rows = read_rows(path)
+    return Table.from_rows(path, rows, 0 if is_parquet(path) else find_header(path, rows, known))
+
+
 def read_table(path: str | os.PathLike[str], required: Sequence[str] = ()) -> Table:
     """Read a table of images, passing over any title above its header.
 
@@ -158,30 +298,7 @@ def read_table(path: str | os.PathLike[str], required: Sequence[str] = ()) -> Ta
     if not rows:
         raise ValueError(f"{path}: the file is empty")
     start = _named_header(path, rows, required) if required else _header_above_images(path, rows)
-    header = [clean_name(cell) for cell in rows[start].cells]
-    table = Table(Path(path), header, [row for row in rows[start + 1 :] if row.cells != header])
-    if not table.rows:
-        raise ValueError(f"{table.where(rows[start])}: there are no rows below the header")
-    for row in table.rows:
-        if len(row.cells) > len(header):
-            raise ValueError(
-                f"{table.where(row)}: {len(row.cells)} cells under a header of {len(header)}; "
-                "name every column, and put quotes round a value that holds the separator"
-            )
-        row.cells.extend([""] * (len(header) - len(row.cells)))
-    return table
-
-
-def _evenness(text: str, separator: str) -> int:
-    """How many lines the separator splits into the same number of cells, two or more."""
-    lines = re.sub('"[^"]*"', "", text).split("\n")
-    widths = Counter(line.strip().count(separator) for line in lines)
-    del widths[0]
-    return max(widths.values(), default=0)
-
-
-def _header_key(name: str) -> str:
-    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
+    return Table.from_rows(path, rows, start)
 
 
 def _file_key(name: str) -> str:
@@ -189,12 +306,12 @@ def _file_key(name: str) -> str:
 
 
 def _named_header(path: str | os.PathLike[str], rows: list[Row], required: Sequence[str]) -> int:
-    wanted = set(map(_header_key, required))
-    found = [len(wanted.intersection(map(_header_key, row.cells))) for row in rows[:100]]
+    wanted = set(map(header_key, required))
+    found = [len(wanted.intersection(map(header_key, row.cells))) for row in rows[:100]]
     best = found.index(max(found))
     if found[best] < len(wanted):
         cells = rows[best].cells
-        missing = next(n for n in required if _header_key(n) not in map(_header_key, cells))
+        missing = next(n for n in required if header_key(n) not in map(header_key, cells))
         raise ValueError(
             f"{path}, line {rows[best].line}: no column called {missing!r} among {cells[:8]}; "
             f"the header must name {' and '.join(required)}"

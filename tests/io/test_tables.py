@@ -1,8 +1,9 @@
 import unicodedata
 
+import pandas
 import pytest
 
-from pcanet_torch._io.tables import read_rows, read_table, suggestion
+from pcanet_torch._io.tables import open_table, read_rows, read_table, suggestion
 
 CLEAN = "image,species\na.jpg,Érable\nb.jpg,01\nc.jpg,NA\n"
 CELLS = [["a.jpg", "Érable"], ["b.jpg", "01"], ["c.jpg", "NA"]]
@@ -27,12 +28,32 @@ def write(tmp_path, text, encoding="utf-8"):
     return tmp_path / "t.csv"
 
 
-@pytest.mark.parametrize("required", [(), ("image", "species")])
+@pytest.mark.filterwarnings("ignore:.*passed over")
 @pytest.mark.parametrize("kind", UNTIDY)
-def test_untidy_files_give_the_clean_result(tmp_path, kind, required):
-    table = read_table(write(tmp_path, UNTIDY[kind]), required)
+def test_untidy_files_give_the_clean_result(tmp_path, kind):
+    table = open_table(write(tmp_path, UNTIDY[kind]), ("image", "species"))
     assert [row.cells for row in table.rows] == CELLS
     assert (table.column("image"), table.column("species"), table.column("organ")) == (0, 1, None)
+
+
+@pytest.mark.parametrize("title", ["Survey,,\n", "# Exported: May 2, 2024, noon\n", "by,Ann\n\n"])
+def test_a_title_is_passed_over_with_a_warning(tmp_path, title):
+    with pytest.warns(UserWarning, match="the header is on line [23]; passed over"):
+        table = open_table(write(tmp_path, f"{title}a,b,c\n1,2,3\n4,5,6\n"))
+    assert (table.header, len(table.rows), len(table.title)) == (["a", "b", "c"], 2, 1)
+
+
+def test_a_row_that_looks_like_a_header_stays_a_row(tmp_path):
+    table = open_table(write(tmp_path, "file,kind\na.jpg,x\nb.jpg,label\nc.jpg,\ufffd\n"), ["image", "label"])
+    assert [row.cells[1] for row in table.rows] == ["x", "label", "\ufffd"]
+
+
+def test_parquet_gives_the_cells_of_the_csv(tmp_path):
+    frame = pandas.DataFrame({"image": ["a", None], "plant": [7, None], "tags": [["x", "y"], []]})
+    frame.to_parquet(tmp_path / "t.parquet")
+    table = open_table(tmp_path / "t.parquet")
+    assert [row.cells for row in table.rows] == [["a", "7", '["x", "y"]'], ["", "", "[]"]]
+    assert table.where(table.rows[1]).endswith("row 2")
 
 
 def test_commas_inside_a_semicolon_file_stay(tmp_path):
@@ -47,8 +68,8 @@ def test_commas_inside_a_semicolon_file_stay(tmp_path):
         (CLEAN, "utf-16", "line 1: not UTF-8"),
         (CLEAN.replace("01", '"01'), "utf-8", "line 3: a quote"),
         (CLEAN.replace("01", "Acer, L."), "utf-8", "line 3: 3 cells"),
-        (CLEAN.replace("species", "kind"), "utf-8", "line 1: no column called 'species'"),
-        (CLEAN.replace("species", "species,Species"), "utf-8", "two columns"),
+        (CLEAN.replace("species", "kind"), "utf-8", "--labels names 'species', but there is no such"),
+        (CLEAN.replace("species", "species,species"), "utf-8", "two columns"),
         ("image,species\n", "utf-8", "no rows"),
         ("", "utf-8", "empty"),
         pytest.param(CLEAN + "a" * 200_000, "utf-8", "line 5: a cell passes the limit", id="long"),
@@ -56,7 +77,7 @@ def test_commas_inside_a_semicolon_file_stay(tmp_path):
 )
 def test_faults_name_the_file_line_and_cause(tmp_path, text, encoding, message):
     with pytest.raises(ValueError, match=rf"t\.csv.*{message}"):
-        read_table(write(tmp_path, text, encoding), ("image", "species")).column("species")
+        open_table(write(tmp_path, text, encoding)).require("species", "--labels")
 
 
 @pytest.mark.parametrize("typed", ["sub\\é.jpg", ".\\SUB\\É.JPG", "C:\\Users\\Ann\\sub\\é.jpg"])
