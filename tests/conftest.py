@@ -46,7 +46,14 @@ def device(request):
     return torch.device(request.param)
 
 
-@pytest.fixture(params=["torch", "numba", "triton", pytest.param("torch-cuda", marks=pytest.mark.cuda)])
+@pytest.fixture(
+    params=[
+        "torch",
+        pytest.param("numba", marks=pytest.mark.cpu_kernels),
+        "triton",
+        pytest.param("torch-cuda", marks=pytest.mark.cuda),
+    ]
+)
 def backend(request):
     """Run the test under one back end, and give it the device to put its tensors on.
 
