@@ -14,7 +14,8 @@ from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.images import Failure, ImageSource, list_images, read_ahead, unreadable
 
 from ..decisions import LabelRules, decide, top_labels
-from ..descriptors.base import Assembly, checked_seed, positive
+from ..descriptors.arguments import checked_seed, positive
+from ..descriptors.descriptor import Assembly
 from ..descriptors.networks import ModuleDescriptor
 from ..forest import HMLCForest
 from ..hierarchy.hierarchy import Hierarchy

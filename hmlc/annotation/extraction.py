@@ -18,9 +18,9 @@ from pcanet_torch._core.modelfile import json_value
 from pcanet_torch._core.progress import notice, task, track
 from pcanet_torch._io.images import Failure, ImageSource, image_name, load_image, read_ahead
 
-from ..descriptors.base import Descriptor
-from ..descriptors.batches import Batch, in_batches, photos_at_once
+from ..descriptors.descriptor import Descriptor
 from ..descriptors.networks import ModuleDescriptor
+from ..descriptors.photo_batch import PhotoBatch, in_batches, photos_at_once
 from .cache import Cache, digest
 from .intake import Photo
 
@@ -61,7 +61,7 @@ def fit_descriptors(
     unknown = {}
     for descriptor in descriptors:
         with exact_float32(descriptor.device):
-            answer = descriptor.sample(_probe(descriptor.device))[0].cpu().numpy()
+            answer = descriptor._sample(_probe(descriptor.device))[0].cpu().numpy()
         shelf = digest("fitted", _settings(descriptor, longest), answer.tobytes())
         kept = cache.get(shelf, key)
         if all(ranks.gather(kept is not None)) and kept is not None:
@@ -73,15 +73,15 @@ def fit_descriptors(
     device, own = descriptors[0].device, [photos[row].source for row in ranks.share(len(photos))]
     samples: dict[Descriptor, dict[int, Tensor]] = {descriptor: {} for descriptor in unknown}
 
-    def sample(rows: list[int], batch: Batch) -> None:
+    def sample(rows: list[int], batch: PhotoBatch) -> None:
         for descriptor, found in samples.items():
-            found.update(zip(rows, descriptor.sample(batch), strict=True))
+            found.update(zip(rows, descriptor._sample(batch), strict=True))
 
     _visit(sample, own, longest, device, "Sampling points")
     with exact_float32(device):
         for descriptor, shelf in track(unknown.items(), "Learning codebooks"):
             found = samples.pop(descriptor)
-            descriptor.learn(torch.cat([found.pop(row) for row in range(len(own))]))
+            descriptor._learn(torch.cat([found.pop(row) for row in range(len(own))]))
             cache.put(shelf, key, _state(descriptor))
 
 
@@ -94,7 +94,7 @@ def extract(
     device = descriptors[0].device
     probe = _probe(device)
     with exact_float32(device):
-        answers = [descriptor.describe(probe).cpu().numpy() for descriptor in descriptors]
+        answers = [descriptor._describe(probe).cpu().numpy() for descriptor in descriptors]
     shelves = [
         digest(_settings(descriptor, longest), _state(descriptor), answer.tobytes())
         for descriptor, answer in zip(descriptors, answers, strict=True)
@@ -104,25 +104,25 @@ def extract(
     if len(missing) < len(photos):
         notice(f"The descriptors of {len(photos) - len(missing):,} photos are in the cache")
 
-    def describe(places: list[int], batch: Batch) -> None:
+    def describe(places: list[int], batch: PhotoBatch) -> None:
         rows = [missing[place] for place in places]
         for descriptor, shelf, packed, answer in zip(descriptors, shelves, kept, answers, strict=True):
             if all(packed[row] is not None for row in rows):
                 continue
-            values = descriptor.describe(batch)
+            values = descriptor._describe(batch)
             if values.shape[1] != answer.shape[1] or not values.sum(dtype=torch.float64).isfinite():
                 row = rows[int(values.isfinite().all(1).int().argmin())]
                 raise ValueError(
                     f"{image_name(photos[row].source, row)}: a {type(descriptor).__name__} must give finite "
                     f"values, and as many for any photo as for one of 64×64 pixels ({answer.shape[1]:,})"
                 )
-            for row, entry in zip(rows, _packed(values, descriptor.sparse), strict=True):
+            for row, entry in zip(rows, _packed(values, descriptor._sparse), strict=True):
                 packed[row] = entry
                 cache.put(shelf, photos[row].key, entry)
 
     _visit(describe, [photos[row].source for row in missing], longest, device, "Describing photos")
     return [
-        Rows([entry or b"" for entry in packed], answer.shape[1], descriptor.sparse)
+        Rows([entry or b"" for entry in packed], answer.shape[1], descriptor._sparse)
         for descriptor, packed, answer in zip(descriptors, kept, answers, strict=True)
     ]
 
@@ -145,8 +145,8 @@ def describe_in_groups(
         )
         waiting.clear()
 
-    def describe(rows: list[int], batch: Batch) -> None:
-        values = [descriptor.describe(batch) for descriptor in descriptors]
+    def describe(rows: list[int], batch: PhotoBatch) -> None:
+        values = [descriptor._describe(batch) for descriptor in descriptors]
         for place, (descriptor, part) in enumerate(zip(descriptors, values, strict=True)):
             if isinstance(descriptor, ModuleDescriptor):
                 for row in itertools.compress(rows, (~part.isfinite().all(1)).tolist()):
@@ -164,7 +164,7 @@ def describe_in_groups(
 
 
 def _visit(
-    work: Callable[[list[int], Batch], None],
+    work: Callable[[list[int], PhotoBatch], None],
     sources: Sequence[ImageSource],
     longest: int,
     device: torch.device,
@@ -204,9 +204,9 @@ def _packed(values: Tensor, sparse: bool) -> list[bytes]:
     return [part.tobytes() for part in np.split(entries, ends[:-1])]
 
 
-def _probe(device: torch.device) -> Batch:
+def _probe(device: torch.device) -> PhotoBatch:
     """A made-up photo. A module's code cannot be hashed, so its answer for this stands in for it."""
-    return Batch((torch.arange(3 * 64 * 64, device=device) ** 2 // 97).byte().view(1, 3, 64, 64))
+    return PhotoBatch((torch.arange(3 * 64 * 64, device=device) ** 2 // 97).byte().view(1, 3, 64, 64))
 
 
 def _settings(descriptor: Descriptor, longest: int) -> str:

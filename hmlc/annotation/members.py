@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from pcanet_torch._core import ranks
 from pcanet_torch._core.memory import piece_bytes
 
-from ..descriptors.base import Descriptor
+from ..descriptors.descriptor import Descriptor
 from ..forest import HMLCForest
 from .exif import FEATURES, Tags, common_values, exif_matrix
 from .extraction import Rows

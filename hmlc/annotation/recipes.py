@@ -10,9 +10,9 @@ from pcanet_torch._io.tables import suggestion
 from pcanet_torch.pcanet.network import PCANet
 
 from .. import descriptors as library
-from ..descriptors.base import Descriptor
+from ..descriptors.descriptor import Descriptor
+from ..descriptors.keypoints import SAMPLINGS
 from ..descriptors.patches import LOCALS
-from ..descriptors.points import SAMPLINGS
 from ..descriptors.sift import COLORS
 
 EXIF = "exif"

@@ -5,34 +5,34 @@ from typing import TYPE_CHECKING
 from pcanet_torch._core.lazy import lazy_exports
 
 if TYPE_CHECKING:
-    from .base import describe_all as describe_all
+    from .bag_of_words import BagOfWords as BagOfWords
+    from .descriptor import describe_all as describe_all
     from .fisher import FisherVector as FisherVector
     from .gist import GIST as GIST
     from .histograms import LBP as LBP
     from .histograms import HSVHistogram as HSVHistogram
     from .histograms import RGBHistogram as RGBHistogram
+    from .keypoints import DenseGrid as DenseGrid
+    from .keypoints import HarrisLaplace as HarrisLaplace
     from .kmeans import KMeans as KMeans
     from .networks import ModuleDescriptor as ModuleDescriptor
     from .networks import PCANetDescriptor as PCANetDescriptor
-    from .points import DenseGrid as DenseGrid
-    from .points import HarrisLaplace as HarrisLaplace
     from .sift import SIFT as SIFT
-    from .words import BagOfWords as BagOfWords
 
 _HOMES = {
-    "BagOfWords": ".words",
-    "DenseGrid": ".points",
+    "BagOfWords": ".bag_of_words",
+    "DenseGrid": ".keypoints",
     "FisherVector": ".fisher",
     "GIST": ".gist",
     "HSVHistogram": ".histograms",
-    "HarrisLaplace": ".points",
+    "HarrisLaplace": ".keypoints",
     "KMeans": ".kmeans",
     "LBP": ".histograms",
     "ModuleDescriptor": ".networks",
     "PCANetDescriptor": ".networks",
     "RGBHistogram": ".histograms",
     "SIFT": ".sift",
-    "describe_all": ".base",
+    "describe_all": ".descriptor",
 }
 __all__ = list(_HOMES)
 __getattr__, __dir__ = lazy_exports(__name__, _HOMES)

@@ -10,10 +10,11 @@ from torch.nn import functional
 from pcanet_torch._core import ranks
 from pcanet_torch._core.backend import kernel, operator
 
-from .base import Descriptor, checked_seed, positive
-from .batches import Batch
+from .arguments import checked_seed, positive
+from .descriptor import Descriptor
 from .kmeans import KMeans
 from .patches import LOCALS
+from .photo_batch import PhotoBatch
 
 _SAMPLES_PER_PHOTO = 128
 _MOST_SAMPLES = 64_000
@@ -32,7 +33,7 @@ class FisherVector(Descriptor):
         n_components: The number of Gaussians, if not the one that gives those lengths.
     """
 
-    learns = True
+    _learns = True
 
     axes: Tensor
     means: Tensor
@@ -56,7 +57,7 @@ class FisherVector(Descriptor):
     def fitted(self) -> bool:
         return len(self.priors) > 0
 
-    def sample(self, batch: Batch) -> Sequence[Tensor]:
+    def _sample(self, batch: PhotoBatch) -> Sequence[Tensor]:
         points = LOCALS[self.local].extract(batch)
         count = points.shape[1]
         # Steps of a large prime scatter over the whole grid, and come back to no point.
@@ -65,7 +66,7 @@ class FisherVector(Descriptor):
         )
         return _real(points[:, chosen]).unbind()
 
-    def learn(self, samples: Tensor) -> None:
+    def _learn(self, samples: Tensor) -> None:
         samples = ranks.gather_rows(samples)
         samples = samples[:: math.ceil(len(samples) / _MOST_SAMPLES)] if len(samples) else samples
         if len(samples) < 2:
@@ -81,7 +82,7 @@ class FisherVector(Descriptor):
         for _ in range(_EM_ROUNDS - 1):
             self._estimate(self._sums(samples[None])[0])
 
-    def describe(self, batch: Batch) -> Tensor:
+    def _describe(self, batch: PhotoBatch) -> Tensor:
         moments = self._sums(LOCALS[self.local].extract(batch))
         sums, squares, sizes = moments.split(self.means.shape[1], 2)
         shifts = sums - sizes * self.means

@@ -7,8 +7,9 @@ from torch import Tensor, fft
 
 from pcanet_torch._core.backend import kernel, operator
 
-from .base import Descriptor, positive
-from .batches import Batch, resized
+from .arguments import positive
+from .descriptor import Descriptor
+from .photo_batch import PhotoBatch, resized
 
 _ORIENTATIONS = (8, 8, 4)
 _CELLS = 4
@@ -33,7 +34,7 @@ class GIST(Descriptor):
         self.register_buffer("_waves", _slow_waves(size + 2 * _PADDING).float(), persistent=False)
         self.register_buffer("_bank", _gabor_bank(size).float(), persistent=False)
 
-    def describe(self, batch: Batch) -> Tensor:
+    def _describe(self, batch: PhotoBatch) -> Tensor:
         pixels = batch.shared(resized, (self.size, self.size))
         spectra = fft.fft2(self._prefilter(pixels)).flatten(0, 1)
         return gabor_energies(spectra, self._bank).view(len(batch), -1) / (self.size**2 / _CELLS) ** 2

@@ -9,8 +9,9 @@ from torch.nn import functional
 
 from pcanet_torch._core.backend import kernel, operator
 
-from .base import Descriptor, as_pair, check_length, positive, several
-from .batches import Batch, constant
+from .arguments import as_pair, check_length, positive, several
+from .descriptor import Descriptor
+from .photo_batch import PhotoBatch, constant
 
 _PATTERNS = 59
 # Counter-clockwise from the right, as (rows down, columns right).
@@ -34,7 +35,7 @@ class RGBHistogram(Descriptor):
         self.grid = as_pair("grid", grid)
         check_length(self.bins**3 * math.prod(self.grid))
 
-    def describe(self, batch: Batch) -> Tensor:
+    def _describe(self, batch: PhotoBatch) -> Tensor:
         return pixel_shares(batch.pixels, "rgb", [self.bins] * 3, *self.grid)
 
 
@@ -52,7 +53,7 @@ class HSVHistogram(Descriptor):
         self.grid = as_pair("grid", grid)
         check_length(math.prod(self.bins) * math.prod(self.grid))
 
-    def describe(self, batch: Batch) -> Tensor:
+    def _describe(self, batch: PhotoBatch) -> Tensor:
         return pixel_shares(batch.pixels, "hsv", list(self.bins), *self.grid)
 
 
@@ -70,7 +71,7 @@ class LBP(Descriptor):
         self.grid = as_pair("grid", grid)
         check_length(_PATTERNS * math.prod(self.grid))
 
-    def describe(self, batch: Batch) -> Tensor:
+    def _describe(self, batch: PhotoBatch) -> Tensor:
         return pixel_shares(batch.pixels, "lbp", [_PATTERNS], *self.grid)
 
 

@@ -13,7 +13,7 @@ from pcanet_torch._core.backend import kernel, operator
 from pcanet_torch._core.model import Model
 from pcanet_torch._core.progress import track
 
-from .base import checked_seed, positive
+from .arguments import checked_seed, positive
 
 MAX_BYTE_WIDTH = 16_384  # squared distances between bytes must fit in int32
 EXACT_WIDTH = 341  # about 128, every partial sum of so many bytes' products is exact in float32

@@ -9,8 +9,9 @@ from torch import Tensor, nn
 from pcanet_torch._core.backbone import checked_vectors, frozen_copy
 from pcanet_torch.pcanet.network import PCANet
 
-from .base import Descriptor, as_pair
-from .batches import Batch, floats, resized
+from .arguments import as_pair
+from .descriptor import Descriptor
+from .photo_batch import PhotoBatch, floats, resized
 
 
 class PCANetDescriptor(Descriptor):
@@ -19,7 +20,7 @@ class PCANetDescriptor(Descriptor):
     The default net has 8 and 8 filters of 5×5 and 2×2 blocks: 8,192 values.
     """
 
-    learns = True
+    _learns = True
 
     def __init__(self, net: PCANet | None = None, size: int | Sequence[int] = 96) -> None:
         super().__init__()
@@ -35,16 +36,16 @@ class PCANetDescriptor(Descriptor):
     def fitted(self) -> bool:
         return bool(self.net.stages[0].weight.numel())
 
-    def sample(self, batch: Batch) -> Sequence[Tensor]:
+    def _sample(self, batch: PhotoBatch) -> Sequence[Tensor]:
         return self._input(batch).split(1)
 
-    def learn(self, samples: Tensor) -> None:
+    def _learn(self, samples: Tensor) -> None:
         self.net.fit(samples)
 
-    def describe(self, batch: Batch) -> Tensor:
+    def _describe(self, batch: PhotoBatch) -> Tensor:
         return self.net(self._input(batch)).float()
 
-    def _input(self, batch: Batch) -> Tensor:
+    def _input(self, batch: PhotoBatch) -> Tensor:
         pixels = batch.shared(resized, self.size)
         pixels = pixels if self.net.in_channels == 3 else pixels.mean(1, keepdim=True)
         return (pixels * 255).round_().byte()
@@ -79,7 +80,7 @@ class ModuleDescriptor(Descriptor):
         self.module, self._waiting = module.to(self.device), {}
         return self
 
-    def describe(self, batch: Batch) -> Tensor:
+    def _describe(self, batch: PhotoBatch) -> Tensor:
         if self.module is None:
             raise RuntimeError(
                 "this model was trained with a module of your own, whose code is not in the file: "

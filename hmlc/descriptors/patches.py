@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .batches import Batch, constant, floats
-from .points import grid_points
+from .keypoints import grid_points
+from .photo_batch import PhotoBatch, constant, floats
 from .sift import sampled_sift
 
 _SMALLEST = 4
@@ -31,7 +31,7 @@ def _gains() -> Tensor:
     return torch.tensor([1 / 3, 2, 2 / 3], dtype=torch.float32).sqrt().view(3, 1, 1)
 
 
-def _linear_opponent(batch: Batch) -> Tensor:
+def _linear_opponent(batch: PhotoBatch) -> Tensor:
     return _opponent(batch.shared(floats))
 
 
@@ -48,7 +48,7 @@ def _windows(planes: Tensor, size: int, step: int) -> Tensor:
     return windows.flatten(4).flatten(1, 3).mT
 
 
-def _color(batch: Batch) -> Tensor:
+def _color(batch: PhotoBatch) -> Tensor:
     """The mean and spread of logarithmic colour in 2×2 cells of 2×2 pixels."""
     planes = _opponent(batch.pixels.float().add_(8).log_().div_(3))
     a, b, c, d = planes.unfold(2, 2, 2).unfold(3, 2, 2).permute(4, 5, 0, 1, 2, 3).flatten(0, 1)
@@ -57,7 +57,7 @@ def _color(batch: Batch) -> Tensor:
     return _windows(torch.cat([upper.add_(lower).div_(4), _root(variances.sqrt_()).mul_(0.7)], 1), 2, 2)
 
 
-def _texture(batch: Batch) -> Tensor:
+def _texture(batch: PhotoBatch) -> Tensor:
     """The mean colour of 4×4 pixels, and how much it changes in each direction at three scales."""
     levels = [batch.shared(_linear_opponent)]
     for _ in range(2):
@@ -79,12 +79,12 @@ def _root(values: Tensor) -> Tensor:
     return values.add_(1e-4).sqrt_()
 
 
-def _pixels(batch: Batch) -> Tensor:
+def _pixels(batch: PhotoBatch) -> Tensor:
     """Patches of 4×4 pixels as they are."""
     return _windows(batch.shared(_linear_opponent), 4, 3)
 
 
-def _sift(batch: Batch) -> Tensor:
+def _sift(batch: PhotoBatch) -> Tensor:
     """Dense opponent SIFT, in bytes."""
     sizes = [len(where) for where in batch.shared(grid_points).values()]
     scales = sampled_sift(batch, "opponent", "dense").split(sizes)
@@ -94,7 +94,7 @@ def _sift(batch: Batch) -> Tensor:
 class Local(NamedTuple):
     """A local descriptor of `width` values, and the dimensions and mixture components that suit it."""
 
-    extract: Callable[[Batch], Tensor]
+    extract: Callable[[PhotoBatch], Tensor]
     width: int
     dimensions: int
     components: int

@@ -12,9 +12,9 @@ from pcanet_torch._core.arrays import as_tensor
 from pcanet_torch._core.backend import kernel, operator
 from pcanet_torch._core.model import Model
 
-from .batches import Batch, checked_photos, constant
-from .planes import plane
-from .points import CELL_PER_SCALE, SAMPLINGS, Points, checked_scale, grid_points
+from .color_planes import plane
+from .keypoints import CELL_PER_SCALE, SAMPLINGS, Points, checked_scale, grid_points
+from .photo_batch import PhotoBatch, checked_photos, constant
 from .smoothing import blur, differences
 
 # Each colour space is a list of parts: SIFT on one plane, or the histogram of hues.
@@ -45,7 +45,7 @@ class SIFT(Model):
         self.color = checked_color(color)
 
     def forward(self, images: Any, points: Mapping[float, Any] | None = None) -> Tensor:
-        batch = Batch(checked_photos(images).to(self.device)).blacked_out()
+        batch = PhotoBatch(checked_photos(images).to(self.device)).blacked_out()
         where = grid_points(batch) if points is None else _checked_points(points, batch)
         return _side_by_side([describe_part(batch, part, where) for part in COLORS[self.color]])
 
@@ -60,7 +60,7 @@ def descriptor_length(color: str) -> int:
     return sum(_HUE_BINS if part == "hues" else 128 for part in COLORS[color])
 
 
-def describe_part(batch: Batch, part: str, points: Points) -> Tensor:
+def describe_part(batch: PhotoBatch, part: str, points: Points) -> Tensor:
     """One entry of a colour space in `COLORS`, at all the points."""
     rows = [batch.pixels.new_empty(0, _HUE_BINS if part == "hues" else 128)]
     for scale, where in points.items():
@@ -82,7 +82,7 @@ def describe_part(batch: Batch, part: str, points: Points) -> Tensor:
     return torch.cat(rows)
 
 
-def sampled_sift(batch: Batch, color: str, sampling: str) -> Tensor:
+def sampled_sift(batch: PhotoBatch, color: str, sampling: str) -> Tensor:
     """SIFT at all the points of one of `SAMPLINGS`. Colour spaces share their common parts."""
     return _side_by_side([batch.shared(_sampled_part, part, sampling) for part in COLORS[color]])
 
@@ -91,7 +91,7 @@ def _side_by_side(parts: list[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(parts, 1)
 
 
-def _sampled_part(batch: Batch, part: str, sampling: str) -> Tensor:
+def _sampled_part(batch: PhotoBatch, part: str, sampling: str) -> Tensor:
     return describe_part(batch, part, batch.shared(SAMPLINGS[sampling]))
 
 
@@ -140,7 +140,7 @@ def _cell_weights(cells: int, width: float) -> Tensor:
     return (1 - (offsets - centres[:, None]).abs()).clamp_(min=0) * torch.exp(-2 * (offsets / cells) ** 2)
 
 
-def _checked_points(points: Mapping[float, Any], batch: Batch) -> Points:
+def _checked_points(points: Mapping[float, Any], batch: PhotoBatch) -> Points:
     photos, _, rows, columns = batch.pixels.shape
     checked = {}
     for scale, given in points.items():

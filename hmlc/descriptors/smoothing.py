@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from pcanet_torch._core.backend import kernel, operator
 
-from .batches import constant
+from .photo_batch import constant
 
 
 def blur(planes: Tensor, sigma: float) -> Tensor:

@@ -10,10 +10,10 @@ from torch._subclasses import FakeTensorMode
 
 import hmlc
 from hmlc import descriptors as d
-from hmlc.descriptors.batches import Batch, constant
 from hmlc.descriptors.fisher import mixture_sums
+from hmlc.descriptors.keypoints import level_corners
 from hmlc.descriptors.patches import LOCALS
-from hmlc.descriptors.points import level_corners
+from hmlc.descriptors.photo_batch import PhotoBatch, constant
 from hmlc.descriptors.sift import COLORS
 
 KINDS = {
@@ -102,10 +102,10 @@ def test_values_out_of_range_give_a_row_of_nan(case, crops):
 
 def test_batches_shrink_when_memory_runs_short(crops):
     class Hungry(d.LBP):
-        def describe(self, batch):
+        def _describe(self, batch):
             if len(batch) > 3:
                 raise torch.OutOfMemoryError
-            return super().describe(batch)
+            return super()._describe(batch)
 
     assert torch.equal(Hungry()(crops), d.LBP()(crops))
 
@@ -149,7 +149,7 @@ def test_few_points_give_a_smaller_codebook(crops):
 
 def test_fisher_vector_is_the_gradient_of_the_likelihood(crops):
     fisher = d.FisherVector("pixels", 4).fit(crops)
-    points = (LOCALS["pixels"].extract(Batch(crops[:1]))[0] @ fisher.axes).double()
+    points = (LOCALS["pixels"].extract(PhotoBatch(crops[:1]))[0] @ fisher.axes).double()
     means, spreads = (part.double().requires_grad_() for part in (fisher.means, fisher.variances.sqrt()))
     densities = torch.distributions.Normal(means, spreads).log_prob(points[:, None]).sum(2)
     (densities + fisher.priors.log()).logsumexp(1).sum().backward()

@@ -6,9 +6,9 @@ import torch
 from PIL import Image
 
 from hmlc.descriptors import GIST, LBP, HSVHistogram, RGBHistogram
-from hmlc.descriptors.batches import planar, rounded_to_bytes
 from hmlc.descriptors.gist import gabor_energies
 from hmlc.descriptors.histograms import pixel_shares
+from hmlc.descriptors.photo_batch import planar, rounded_to_bytes
 from pcanet_torch._io.images import load_image
 
 
@@ -41,9 +41,9 @@ def test_the_input_twins_match_their_definitions(layout):
     images = torch.rand(5, 3, 301, 403, generator=torch.Generator().manual_seed(0)) * 1.2 - 0.1
     images[0, 2, 300, 402], images[2, 0, 0, 0], images[3, 1, 7, 7] = torch.nan, 1.6, -torch.inf
     images = images.contiguous(memory_format=layout)
-    (pixels, spoilt), expected = rounded_to_bytes(images), rounded_to_bytes.__wrapped__(images)
+    (pixels, invalid), expected = rounded_to_bytes(images), rounded_to_bytes.__wrapped__(images)
     assert torch.equal(pixels, expected[0]) and pixels.is_contiguous() and expected[0].is_contiguous()
-    assert spoilt.tolist() == expected[1].tolist() == [True, False, True, True, False]
+    assert invalid.tolist() == expected[1].tolist() == [True, False, True, True, False]
     assert torch.equal(planar(pixels.contiguous(memory_format=layout)), pixels)
 
 

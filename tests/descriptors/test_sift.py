@@ -8,8 +8,8 @@ from torch.nn import functional
 
 from hmlc import use_backend
 from hmlc.descriptors import SIFT, DenseGrid, HarrisLaplace
-from hmlc.descriptors.batches import Batch
-from hmlc.descriptors.planes import plane
+from hmlc.descriptors.color_planes import plane
+from hmlc.descriptors.photo_batch import PhotoBatch
 from hmlc.descriptors.sift import COLORS, _cell_weights, angle_histograms
 from hmlc.descriptors.smoothing import blur, separable_filter
 
@@ -63,7 +63,7 @@ def test_sift_agrees_with_kornia(scenes):
 
 def test_colour_planes_match_kornia(crops):
     color = pytest.importorskip("kornia.color")
-    ours = torch.stack([plane(Batch(crops), name, 0) for name in COLORS["hsv"]], 1)
+    ours = torch.stack([plane(PhotoBatch(crops), name, 0) for name in COLORS["hsv"]], 1)
     theirs = color.rgb_to_hsv(crops / 255) / torch.tensor([2 * math.pi, 1, 1])[:, None, None]
     torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from hmlc import descriptors as d
-from hmlc.descriptors.batches import Batch
 from hmlc.descriptors.patches import LOCALS
+from hmlc.descriptors.photo_batch import PhotoBatch
 from hmlc.descriptors.sift import COLORS
 from hmlc.descriptors.smoothing import blur
 
@@ -124,7 +124,7 @@ def _work(module: Any, images: Tensor) -> Work:
         taps = [2 * math.ceil(3.6 * 2 ** (level / 2)) + 1 for level in range(-1, 8)]
         flops = pixels * 4 * (sum(taps) + 3 * sum(taps[1:-1]))
     elif isinstance(module, d.FisherVector):
-        points = LOCALS[module.local].extract(Batch(images[:1])).shape[1]
+        points = LOCALS[module.local].extract(PhotoBatch(images[:1])).shape[1]
         flops = count * points * 2 * (module.axes.numel() + 4 * module.means.numel())
     elif isinstance(module, d.BagOfWords):
         finder = (d.DenseGrid() if module.sampling == "dense" else d.HarrisLaplace()).to(images.device)

@@ -18,9 +18,9 @@ from torch import Tensor
 
 from hmlc import use_backend
 from hmlc.descriptors import SIFT, DenseGrid
-from hmlc.descriptors.batches import Batch, photos_at_once
+from hmlc.descriptors.color_planes import plane
 from hmlc.descriptors.patches import LOCALS
-from hmlc.descriptors.planes import plane
+from hmlc.descriptors.photo_batch import PhotoBatch, photos_at_once
 from hmlc.descriptors.sift import COLORS
 
 from .scenes import gray
@@ -146,7 +146,9 @@ def sift(module: SIFT, images: Tensor) -> Contenders:
     """The peers get the colour planes ready-made, and are spared the histogram of hues."""
     planes, others = images[:, 0], {}
     if images.shape[1] == 3:
-        planes = torch.cat([plane(Batch(images), name, 0) for name in COLORS[module.color] if name != "hues"])
+        planes = torch.cat(
+            [plane(PhotoBatch(images), name, 0) for name in COLORS[module.color] if name != "hues"]
+        )
         planes = ((planes - planes.min()) * (255 / (planes.max() - planes.min()))).byte()
     if cv2 and images.is_cpu:
         others["OpenCV"] = _each(_dense_sift(images), planes.numpy())
@@ -220,7 +222,7 @@ def fisher(module: Any, images: Tensor) -> Contenders:
             planes = [np.concatenate(scales) for scales in sifts()]
             return [np.sqrt(np.hstack(planes[n :: len(images)])) for n in range(len(images))]
         parts = images.split(photos_at_once(images.shape[2], images.shape[3], images.device))
-        return [rows for part in parts for rows in LOCALS[module.local].extract(Batch(part)).numpy()]
+        return [rows for part in parts for rows in LOCALS[module.local].extract(PhotoBatch(part)).numpy()]
 
     def describe() -> list[Any]:
         with pools.limit(limits=1, user_api="blas"):  # more would fight torch's threads, and be slower
@@ -234,7 +236,7 @@ def mixture(module: Any, images: Tensor) -> Contenders:
     """It is handed our sampled and projected points, and takes as many steps of EM."""
     from skimage.feature import learn_gmm
 
-    points = (torch.cat(list(module.sample(Batch(images)))) @ module.axes).numpy()
+    points = (torch.cat(list(module._sample(PhotoBatch(images)))) @ module.axes).numpy()
     settings = {"covariance_type": "diag", "max_iter": 4, "random_state": 0}
 
     def learn() -> Any:

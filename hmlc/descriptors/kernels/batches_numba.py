@@ -14,11 +14,11 @@ def rounded_to_bytes(images: Tensor) -> tuple[Tensor, Tensor]:
     count, channels, rows, columns = images.shape
     interleaved = _is_interleaved(images)
     values = (images.permute(0, 2, 3, 1) if interleaved else images.contiguous()).numpy()
-    levels, spoilt = np.empty(values.shape, np.uint8), np.zeros(count, np.bool_)
-    arrays, each = (values.reshape(-1), levels.reshape(-1), spoilt), channels * rows * columns
+    levels, invalid = np.empty(values.shape, np.uint8), np.zeros(count, np.bool_)
+    arrays, each = (values.reshape(-1), levels.reshape(-1), invalid), channels * rows * columns
     parallel_ranges(lambda start, stop: _round(*arrays, each, start, stop), values.size, 1 << 18)
     pixels = torch.from_numpy(levels)
-    return planar(pixels.permute(0, 3, 1, 2)) if interleaved else pixels, torch.from_numpy(spoilt)
+    return planar(pixels.permute(0, 3, 1, 2)) if interleaved else pixels, torch.from_numpy(invalid)
 
 
 def planar(pixels: Tensor) -> Tensor:
@@ -38,7 +38,7 @@ def _is_interleaved(images: Tensor) -> bool:
 
 
 @compiled
-def _round(values: Array, levels: Array, spoilt: Array, each: int, start: int, stop: int) -> None:
+def _round(values: Array, levels: Array, invalid: Array, each: int, start: int, stop: int) -> None:
     for photo in range(start // each, -(-stop // each)):
         first, last = max(start, photo * each), min(stop, (photo + 1) * each)
         source, target, sound = values[first:last], levels[first:last], True
@@ -48,7 +48,7 @@ def _round(values: Array, levels: Array, spoilt: Array, each: int, start: int, s
             level = level if level > np.float32(0) else np.float32(0)
             target[n] = np.int32(np.rint(level if level < np.float32(255) else np.float32(255)))
         if not sound:
-            spoilt[photo] = True
+            invalid[photo] = True
 
 
 @compiled

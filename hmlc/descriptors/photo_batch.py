@@ -17,18 +17,18 @@ from pcanet_torch._core.private import is_traced
 T = TypeVar("T")
 
 
-class Batch:
+class PhotoBatch:
     """Photos of one size, with whatever descriptors have derived from them so far.
 
     Attributes:
         pixels: (N, 3, H, W) uint8.
-        spoilt: (N,) bool, for float photos: those with NaN or values far out of range. Otherwise None.
+        invalid: (N,) bool, for float photos: those with NaN or values far out of range. Otherwise None.
     """
 
     def __init__(self, images: Tensor) -> None:
-        self.pixels, self.spoilt = images, None
+        self.pixels, self.invalid = images, None
         if images.dtype != torch.uint8:
-            self.pixels, self.spoilt = rounded_to_bytes(images.float())
+            self.pixels, self.invalid = rounded_to_bytes(images.float())
         if images.shape[1] == 1:
             self.pixels = torch.cat([self.pixels] * 3, 1)
         if not self.pixels.is_contiguous():
@@ -44,9 +44,9 @@ class Batch:
             self._derived[function, args] = function(self, *args)
         return self._derived[function, args]
 
-    def blacked_out(self) -> "Batch":
-        """With spoilt photos black, for modules whose output has no row to fill with NaN."""
-        return self if self.spoilt is None else Batch(self.pixels * ~self.spoilt.view(-1, 1, 1, 1))
+    def blacked_out(self) -> "PhotoBatch":
+        """With invalid photos black, for modules whose output has no row to fill with NaN."""
+        return self if self.invalid is None else PhotoBatch(self.pixels * ~self.invalid.view(-1, 1, 1, 1))
 
 
 def checked_photos(images: Any) -> Tensor:
@@ -66,7 +66,7 @@ def photos_at_once(rows: int, columns: int, device: torch.device, light: bool = 
 
 
 def in_batches(
-    work: Callable[[slice, Batch], None], images: Tensor, device: torch.device, light: bool = False
+    work: Callable[[slice, PhotoBatch], None], images: Tensor, device: torch.device, light: bool = False
 ) -> None:
     """Call `work` on consecutive batches under exact float32, on smaller ones if GPU memory runs short.
 
@@ -76,18 +76,18 @@ def in_batches(
 
     def piece(part: slice) -> None:
         photos = images if part.stop - part.start == count else images[part]
-        work(part, Batch(photos if photos.device == device else photos.to(device)))
+        work(part, PhotoBatch(photos if photos.device == device else photos.to(device)))
 
     with nullcontext() if light else exact_float32(device):
         in_pieces(piece, count, piece_bytes(device) // photos_at_once(rows, columns, device, light), device)
 
 
-def floats(batch: Batch) -> Tensor:
+def floats(batch: PhotoBatch) -> Tensor:
     """The pixels in [0, 1]."""
     return batch.pixels.float().mul_(1 / 255)
 
 
-def resized(batch: Batch, size: tuple[int, int]) -> Tensor:
+def resized(batch: PhotoBatch, size: tuple[int, int]) -> Tensor:
     """The pixels in [0, 1], stretched to (rows, columns)."""
     return functional.interpolate(batch.shared(floats), size, mode="bilinear", antialias=True)
 
@@ -120,9 +120,9 @@ def _rounded_shapes(images: Tensor) -> tuple[Tensor, Tensor]:
 @kernel(cpu="batches_numba")
 def rounded_to_bytes(images: Tensor) -> tuple[Tensor, Tensor]:
     """Contiguous bytes from float32, and which photos leave [0, 1] by more than resampling may."""
-    spoilt = ~((images - 0.5).abs_().amax((1, 2, 3)) <= 1)
+    invalid = ~((images - 0.5).abs_().amax((1, 2, 3)) <= 1)
     levels = (images * 255).nan_to_num_().clamp_(0, 255).round_()
-    return levels.to(torch.uint8, memory_format=torch.contiguous_format), spoilt
+    return levels.to(torch.uint8, memory_format=torch.contiguous_format), invalid
 
 
 @operator(lambda pixels: pixels.new_empty(pixels.shape))

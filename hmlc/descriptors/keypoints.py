@@ -13,9 +13,9 @@ from torch import Tensor
 from pcanet_torch._core.backend import kernel, operator
 from pcanet_torch._core.model import Model
 
-from .base import positive
-from .batches import Batch, checked_photos, constant, in_batches
-from .planes import plane
+from .arguments import positive
+from .color_planes import plane
+from .photo_batch import PhotoBatch, checked_photos, constant, in_batches
 from .smoothing import blur, differences, gaussian, separable_filter
 
 Points = dict[float, Tensor]
@@ -54,7 +54,7 @@ class HarrisLaplace(Model):
     def forward(self, images: Any) -> Points:
         found: list[Points] = []
 
-        def search(part: slice, batch: Batch) -> None:
+        def search(part: slice, batch: PhotoBatch) -> None:
             points = corner_points(batch.blacked_out(), self.k, self.threshold)
             for where in points.values() if part.start else ():
                 where[:, 0] += part.start
@@ -73,7 +73,7 @@ def checked_scale(scale: float) -> float:
     return float(scale)
 
 
-def grid_points(batch: Batch) -> Points:
+def grid_points(batch: PhotoBatch) -> Points:
     return _grid(batch.pixels.shape, _GRID_STEP, _GRID_SCALES, batch.pixels.device)
 
 
@@ -91,7 +91,7 @@ def _grid(shape: torch.Size, step: int, scales: tuple[float, ...], device: torch
     return points
 
 
-def corner_points(batch: Batch, k: float = 0.06, threshold: float = 1e-10) -> Points:
+def corner_points(batch: PhotoBatch, k: float = 0.06, threshold: float = 1e-10) -> Points:
     if torch.compiler.is_dynamo_compiling():  # no graph can hold a number of corners that is not known
         return torch.compiler.disable(corner_points)(batch, k, threshold)
     luma, points = batch.shared(plane, "luma", 0), {}
@@ -137,4 +137,4 @@ def _peaks(strength: Tensor, threshold: float) -> Tensor:
     return peaks
 
 
-SAMPLINGS: dict[str, Callable[[Batch], Points]] = {"dense": grid_points, "harris": corner_points}
+SAMPLINGS: dict[str, Callable[[PhotoBatch], Points]] = {"dense": grid_points, "harris": corner_points}

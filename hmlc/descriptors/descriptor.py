@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,9 +10,7 @@ from pcanet_torch._core.arrays import as_tensor
 from pcanet_torch._core.backend import exact_float32
 from pcanet_torch._core.model import Model
 
-from .batches import Batch, checked_photos, in_batches
-
-MAX_LENGTH = 1 << 24
+from .photo_batch import PhotoBatch, checked_photos, in_batches
 
 
 class Assembly(Model):
@@ -33,35 +30,35 @@ class Descriptor(Assembly):
     a row of NaN: an error would have to wait for the GPU. No gradient passes.
     """
 
-    learns: ClassVar[bool] = False
-    sparse: ClassVar[bool] = False
+    _learns: ClassVar[bool] = False
+    _sparse: ClassVar[bool] = False
     light: ClassVar[bool] = False  # see `in_batches`
 
     @property
     def fitted(self) -> bool:
         return True
 
-    def describe(self, batch: Batch) -> Tensor:
+    def _describe(self, batch: PhotoBatch) -> Tensor:
         """Return (N, D) float32."""
         raise NotImplementedError
 
-    def sample(self, batch: Batch) -> Sequence[Tensor]:
+    def _sample(self, batch: PhotoBatch) -> Sequence[Tensor]:
         """Return, for each photo, the rows that `learn` needs of it."""
         raise NotImplementedError
 
-    def learn(self, samples: Tensor) -> None:
+    def _learn(self, samples: Tensor) -> None:
         """Fit to the joined results of `sample`."""
         raise NotImplementedError
 
     def fit(self, images: Any) -> Self:
         """Learn from a batch, or from an iterable of photos or batches whose sizes may differ."""
-        if self.learns:
+        if self._learns:
             samples: list[Tensor] = []
 
-            def sample(_: slice, batch: Batch) -> None:
-                if batch.spoilt is not None and batch.spoilt.any():
+            def sample(_: slice, batch: PhotoBatch) -> None:
+                if batch.invalid is not None and batch.invalid.any():
                     raise ValueError("images hold NaN or values outside [0, 1]: scale them, or pass uint8")
-                samples.extend(self.sample(batch))
+                samples.extend(self._sample(batch))
 
             for part in _parts(images):
                 self._follow(part)
@@ -69,7 +66,7 @@ class Descriptor(Assembly):
             if not samples:
                 raise ValueError(f"{type(self).__name__}.fit needs at least one image")
             with exact_float32(self.device):
-                self.learn(torch.cat(samples))
+                self._learn(torch.cat(samples))
         return self
 
     def forward(self, images: Any) -> Tensor:
@@ -98,43 +95,11 @@ def describe_all(descriptors: Sequence[Descriptor], images: Any) -> list[Tensor]
     return parts[0] if len(parts) == 1 else [torch.cat(rows) for rows in zip(*parts, strict=True)]
 
 
-def _rows(descriptor: Descriptor, batch: Batch) -> Tensor:
-    rows, dtype = descriptor.describe(batch), descriptor.dtype
-    if batch.spoilt is not None:
-        rows = rows.masked_fill(batch.spoilt.view(-1, 1), torch.nan)
+def _rows(descriptor: Descriptor, batch: PhotoBatch) -> Tensor:
+    rows, dtype = descriptor._describe(batch), descriptor.dtype
+    if batch.invalid is not None:
+        rows = rows.masked_fill(batch.invalid.view(-1, 1), torch.nan)
     return rows if rows.dtype == dtype else rows.to(dtype)
-
-
-def as_pair(name: str, size: int | Sequence[int]) -> tuple[int, int]:
-    rows, columns = several(name, size, 2, 4096)
-    return rows, columns
-
-
-def several(name: str, value: Any, count: int, most: int) -> tuple[int, ...]:
-    """`count` whole numbers, from as many or from one that stands for all."""
-    values = list(value) if np.ndim(value) else [value] * count
-    if len(values) != count:
-        raise ValueError(f"{name} must be one number or {count}, got {value!r}")
-    return tuple(positive(name, each, most) for each in values)
-
-
-def positive(name: str, value: Any, most: int) -> int:
-    if not hasattr(value, "__index__") or not 1 <= value <= most:
-        raise ValueError(f"{name} must be a whole number from 1 to {most:,}, got {value!r}")
-    return int(value)
-
-
-def checked_seed(seed: Any) -> int:
-    if not hasattr(seed, "__index__") or not 0 <= seed < 1 << 63:
-        raise ValueError(f"random_state must be a whole number, 0 or more, got {seed!r}")
-    return int(seed)
-
-
-def check_length(length: int) -> None:
-    if length > MAX_LENGTH:
-        raise ValueError(
-            f"{length:,} values a photo pass the limit of {MAX_LENGTH:,}: use fewer bins or regions"
-        )
 
 
 def _parts(images: Any) -> Iterable[Tensor]:

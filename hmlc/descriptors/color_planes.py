@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .batches import Batch, floats
+from .photo_batch import PhotoBatch, floats
 
 
-def plane(batch: Batch, name: str, octave: int) -> Tensor:
+def plane(batch: PhotoBatch, name: str, octave: int) -> Tensor:
     """One channel of a colour space, (N, H, W), halved `octave` times."""
     if octave:
         return functional.avg_pool2d(batch.shared(plane, name, octave - 1)[:, None], 2, ceil_mode=True)[:, 0]

@@ -7,11 +7,12 @@ from torch import Tensor
 
 from pcanet_torch._core import ranks
 
-from .base import Descriptor, as_pair, check_length, checked_seed, positive
-from .batches import Batch
+from .arguments import as_pair, check_length, checked_seed, positive
+from .descriptor import Descriptor
 from .histograms import shares
+from .keypoints import SAMPLINGS
 from .kmeans import KMeans
-from .points import SAMPLINGS
+from .photo_batch import PhotoBatch
 from .sift import COLORS, checked_color, describe_part, descriptor_length, sampled_sift
 
 
@@ -28,8 +29,8 @@ class BagOfWords(Descriptor):
         pyramid: Grids of (rows, columns). The default is the whole photo, quarters and three bands.
     """
 
-    learns = True
-    sparse = True
+    _learns = True
+    _sparse = True
 
     def __init__(
         self,
@@ -58,18 +59,18 @@ class BagOfWords(Descriptor):
     def fitted(self) -> bool:
         return len(self.codebook.centers) > 0
 
-    def sample(self, batch: Batch) -> Sequence[Tensor]:
+    def _sample(self, batch: PhotoBatch) -> Sequence[Tensor]:
         draw = self.sampling, self.points_per_photo, self.random_state
         rows = torch.cat([batch.shared(_drawn_part, part, *draw) for part in COLORS[self.color]], 1)
         photos = torch.cat(list(batch.shared(_drawn_points, *draw).values()))[:, 0]
         return rows[photos.argsort(stable=True)].split(photos.bincount(minlength=len(batch)).tolist())
 
-    def learn(self, samples: Tensor) -> None:
+    def _learn(self, samples: Tensor) -> None:
         if not sum(ranks.gather(len(samples))):  # no photo had a point: one word, which none of them uses
             samples = samples.new_zeros(1, descriptor_length(self.color))
         self.codebook.fit(samples)
 
-    def describe(self, batch: Batch) -> Tensor:
+    def _describe(self, batch: PhotoBatch) -> Tensor:
         words = self.codebook(sampled_sift(batch, self.color, self.sampling))
         size = len(self.codebook.centers)
         regions = batch.shared(_regions, self.sampling, self.pyramid)
@@ -80,11 +81,11 @@ class BagOfWords(Descriptor):
         return shares(counts.view(len(batch), per_photo, size))
 
 
-def _drawn_part(batch: Batch, part: str, sampling: str, count: int, seed: int) -> Tensor:
+def _drawn_part(batch: PhotoBatch, part: str, sampling: str, count: int, seed: int) -> Tensor:
     return describe_part(batch, part, batch.shared(_drawn_points, sampling, count, seed))
 
 
-def _drawn_points(batch: Batch, sampling: str, count: int, seed: int) -> dict[float, Tensor]:
+def _drawn_points(batch: PhotoBatch, sampling: str, count: int, seed: int) -> dict[float, Tensor]:
     """At most `count` points of each photo, by a hash of its pixels: its batch has no say."""
     points = batch.shared(SAMPLINGS[sampling])
     photo, row, column = torch.cat(list(points.values())).unbind(1)
@@ -100,7 +101,7 @@ def _drawn_points(batch: Batch, sampling: str, count: int, seed: int) -> dict[fl
     return {scale: where[part] for (scale, where), part in zip(points.items(), parts, strict=True)}
 
 
-def _regions(batch: Batch, sampling: str, pyramid: tuple[tuple[int, int], ...]) -> Tensor:
+def _regions(batch: PhotoBatch, sampling: str, pyramid: tuple[tuple[int, int], ...]) -> Tensor:
     """(grids, P): the region of each point in each grid, numbered through the whole batch."""
     photo, row, column = torch.cat(list(batch.shared(SAMPLINGS[sampling]).values())).unbind(1)
     height, width = batch.pixels.shape[2:]
