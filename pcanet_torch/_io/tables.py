@@ -1,13 +1,12 @@
 """Tables as people and spreadsheets save them: their separator, their header, and their cells as text.
 
 Typed lists have rows of any length, and messages need each row's line. pyarrow offers neither, so text
-is split by the `csv` module. Parquet and typed columns (columns.py) are pyarrow's.
+is split by the `csv` module. pyarrow reads Parquet, and the typed columns of hmlc.data.
 """
 
 import csv
 import difflib
 import gc
-import io
 import json
 import os
 import re
@@ -18,8 +17,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path, PureWindowsPath
-from typing import Any, NamedTuple, Self
+from typing import Any, BinaryIO, NamedTuple, Self
 
 from .._core.progress import first_few
 from .files import PathLike
@@ -89,13 +89,14 @@ def is_parquet(path: PathLike) -> bool:
     return Path(path).suffix.lower() in PARQUET_SUFFIXES
 
 
-def read_parquet(path: PathLike) -> Any:
-    """Return a Parquet file as a pyarrow table."""
+def read_parquet(path: PathLike, rows: int | None = None) -> Any:
+    """Return a Parquet file, or its first `rows`, as a pyarrow table."""
     import pyarrow.parquet
 
     with open(path, "rb") as file:
         try:
-            return pyarrow.parquet.ParquetFile(file).read()
+            parquet = pyarrow.parquet.ParquetFile(file)
+            return next(parquet.iter_batches(rows)) if rows and parquet.metadata.num_rows else parquet.read()
         except (pyarrow.ArrowException, OSError) as error:
             raise ValueError(f"{path}: not a readable Parquet file: {error}") from None
 
@@ -127,7 +128,8 @@ def split_rows(path: PathLike, text: str, separator: str) -> Iterator[Row]:
     """Yield the rows of a file's text that hold anything, without the empty cells at their ends."""
     if '" ' in text:
         text = re.sub(f'" +(?=[{re.escape(separator)}\n]|$)', '"', text)
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=True)
+    lines = (line[0] for line in re.finditer(r".*\n|.+", text))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
     line = 1
     try:
         for record in reader:
@@ -147,11 +149,33 @@ def split_rows(path: PathLike, text: str, separator: str) -> Iterator[Row]:
 def read_rows(path: PathLike, separators: str = SEPARATORS) -> list[Row]:
     """Return the rows of a text file, split at whichever of `separators` fits best, or of a Parquet file."""
     if is_parquet(path):
-        table = read_parquet(path)
-        rows = [table.column_names, *zip(*(column.to_pylist() for column in table.columns), strict=True)]
-        return [Row(line, list(map(cell_text, cells))) for line, cells in enumerate(rows, 1)]
+        return _parquet_rows(read_parquet(path))
     text = read_text(path)
     return list(split_rows(path, text, find_separator(text, separators)))
+
+
+def read_head(file: BinaryIO) -> bytes:
+    """Return a file's first whole lines, up to one that ends outside quotes."""
+    lines = [file.read(_SAMPLE), *islice(file, 3)]
+    quotes = sum(line.count(b'"') for line in lines)
+    while quotes % 2 and (line := file.readline()):
+        lines.append(line)
+        quotes += line.count(b'"')
+    return b"".join(lines)
+
+
+def first_rows(path: PathLike, count: int = 100) -> list[Row]:
+    """Return the start of `read_rows`, without reading all of a large file."""
+    if is_parquet(path):
+        return _parquet_rows(read_parquet(path, count - 1))
+    with open(path, "rb") as file:
+        text = decode(path, read_head(file))
+    return list(islice(split_rows(path, text, find_separator(text)), count))
+
+
+def _parquet_rows(table: Any) -> list[Row]:
+    rows = [table.column_names, *zip(*(column.to_pylist() for column in table.columns), strict=True)]
+    return [Row(line, list(map(cell_text, cells))) for line, cells in enumerate(rows, 1)]
 
 
 def find_header(path: PathLike, rows: Sequence[Row], known: Collection[str] = ()) -> int:
@@ -202,6 +226,20 @@ def require_column(path: PathLike, header: Sequence[str], name: str, option: str
     return place
 
 
+def even_rows(path: PathLike, header: list[str], rows: Iterable[Row]) -> Iterator[Row]:
+    """Yield the rows below a header, filled out to its length. Ruled lines and its repeats are not rows."""
+    for row in rows:
+        if row.cells == header or re.fullmatch("[-=]{3,}", "".join(row.cells)):
+            continue
+        if len(row.cells) > len(header):
+            raise ValueError(
+                f"{path}, line {row.line}: {len(row.cells)} cells under a header of {len(header)}; "
+                "name every column, and put quotes round a value that holds the separator"
+            )
+        row.cells.extend([""] * (len(header) - len(row.cells)))
+        yield row
+
+
 @dataclass
 class Table:
     """A header and the rows below it, each with as many cells as the header, and any title above."""
@@ -214,23 +252,12 @@ class Table:
 
     @classmethod
     def from_rows(cls, path: PathLike, rows: list[Row], start: int) -> Self:
-        """Build the table whose header is `rows[start]`. Ruled lines and repeats of it are not rows."""
+        """Build the table whose header is `rows[start]`."""
         header = [clean_name(cell) for cell in rows[start].cells]
-        body = [
-            row
-            for row in rows[start + 1 :]
-            if row.cells != header and not re.fullmatch("[-=]{3,}", "".join(row.cells))
-        ]
+        body = list(even_rows(path, header, rows[start + 1 :]))
         table = cls(Path(path), header, body, rows[:start])
         if not body:
             raise ValueError(f"{table.where(rows[start])}: there are no rows below the header")
-        for row in body:
-            if len(row.cells) > len(header):
-                raise ValueError(
-                    f"{table.where(row)}: {len(row.cells)} cells under a header of {len(header)}; "
-                    "name every column, and put quotes round a value that holds the separator"
-                )
-            row.cells.extend([""] * (len(header) - len(row.cells)))
         return table
 
     def column(self, *names: str) -> int | None:

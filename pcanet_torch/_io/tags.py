@@ -27,7 +27,7 @@ def split_tags(
 
     Args:
         cells: Names joined by a separator, or lists as Python, JSON or Label Studio write them.
-        separator: By default "@", ";" or ",", whichever the column uses.
+        separator: By default "@", ";", "," or a space, whichever the column plainly uses.
         source: The file and column, for messages.
         known: Names that are not to be split, unless `separator` is given.
 
@@ -98,17 +98,12 @@ def _find_separator(cells: Collection[str], source: str, known: Container[str]) 
             if not recur or any(len({">" in part for part in row}) > 1 for row in rows):
                 raise ambiguous(mark)
             return mark
-    if "|" in text and _tops_recur_below(split("|")):
-        raise ambiguous("|")
-    if not re.search(r"\|| > | / ", text) and _are_combinations(split(" ")):
+    if re.search(r"\|| > | / ", text) or not _are_combinations(rows := split(" ")):
+        return "@"
+    # Names of two or three words never have so few words among so many phrases of several lengths.
+    if len(rows) < 3 * len({word for row in rows for word in row}) or len(set(map(len, rows))) < 3:
         raise ambiguous(" ")
-    return "@"
-
-
-def _tops_recur_below(rows: list[list[str]]) -> bool:
-    """Tell whether many first parts also come later, as they do in lists of tags but not in paths."""
-    tops = {row[0] for row in rows if row}
-    return 4 * len(tops.intersection(part for row in rows for part in row[1:] if part != row[0])) > len(tops)
+    return " "
 
 
 def _are_combinations(rows: list[list[str]]) -> bool:

@@ -1,3 +1,5 @@
+from itertools import combinations
+
 import pytest
 
 from pcanet_torch._io.tags import flag, split_tags
@@ -27,7 +29,6 @@ def test_each_way_of_joining_tags(write):
         (["oak bark", "oak leaf", "elm bark", "elm leaf"], " "),
         (["Oil, gas", "Coal"], ","),
         (["Food, drink > Tea", "Food, drink > Jam"], ","),
-        (["Action|Comedy", "Comedy|Drama", "Drama"], "|"),
     ],
 )
 def test_cells_that_may_be_one_label_or_several_need_a_separator(cells, mark):
@@ -48,6 +49,11 @@ def test_cells_that_may_be_one_label_or_several_need_a_separator(cells, mark):
 )
 def test_names_and_paths_stay_whole(cells):
     assert split_tags(cells) == [[cell] for cell in cells]
+
+
+def test_many_combinations_of_few_words_are_split():
+    rows = [list(words) for size in (1, 2, 3) for words in combinations(["a", "b", "c", "d", "e"], size)]
+    assert split_tags([" ".join(words) for words in rows]) == rows
 
 
 def test_flags():
