@@ -14,7 +14,7 @@ from .._core.model import Model
 from .._core.progress import task
 from ..pcanet.features import count_type
 from ..pcanet.network import PCANet
-from ..svm.classifier import LinearSVM, svm_scores
+from ..svm.classifier import LinearSVM
 from .folds import FOLDS
 from .recipes import Recipe, View
 
@@ -46,7 +46,7 @@ class OrganModel(Model):
         super().__init__()
         self.recipe = recipe
         self.nets: Any = nn.ModuleList(view.network() for view in recipe.views)
-        self.svm = LinearSVM(recipe.C, tol=1e-3, compact=True)
+        self.svm = LinearSVM(recipe.C, fit_intercept=False, tol=1e-3, compact=True)
         self.classes: list[int] = []
         self.sharpness = _USUAL_SHARPNESS
         self.held_out = self.held_out_right = 0
@@ -82,9 +82,7 @@ class OrganModel(Model):
         truth = torch.tensor([place[labels[position]] for position in own], dtype=torch.int64)
         fold = torch.tensor([folds[position] for position in own], dtype=torch.int64)
         fold[fold >= fits_needed(len(slots)) - 1] = -1
-        self.svm.fit(features, truth, fold)
-        values, self.svm.held_out_ = self.svm.held_out_, None
-        assert values is not None
+        values = self.svm.cross_fit(features, truth, folds=fold)
         held = (fold >= 0).to(self.device)
         values, truth = ranks.gather_rows(values[held]), ranks.gather_rows(truth.to(self.device)[held])
         self.held_out, self.held_out_right = len(truth), int((values.argmax(1) == truth).sum())
@@ -123,7 +121,7 @@ class OrganModel(Model):
         if len(self.classes) == 1:
             return torch.ones(len(pictures), 1, dtype=torch.float32, device=self.device)
         # Called directly, because the SVM's own outputs would follow a `.half()` on the identifier.
-        values = svm_scores(self.features(pictures), self.svm.weight, self.svm.scale, self.svm.bias)
+        values = self.svm._scores(self.features(pictures))
         return (self.sharpness * values).softmax(1).clamp(min=1e-30)
 
     def _facts(self) -> dict[str, Any]:

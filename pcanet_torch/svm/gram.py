@@ -9,12 +9,13 @@ from .._core import ranks
 from .._core.memory import empty, piece_bytes
 from .._core.private import int8_product, product
 from .._core.progress import track
-from .matrix import FeatureMatrix
+from .feature_matrix import FeatureMatrix
 
 _ALIGN = 32  # CUDA's int8 product wants every side a multiple of 8, and over 16 rows
 
 
 def tile_bytes(device: torch.device) -> int:
+    """Return the size of the band of columns that is multiplied at once."""
     return piece_bytes(device) * (8 if device.type == "cpu" else 2)
 
 
@@ -37,14 +38,14 @@ def gram_matrix(
     # Sums of 2**16 products of bytes fit int32; sums in float32 are kept short for their rounding.
     widest = (1 << 15 if gram.is_cpu else 1 << 16) if dtype == torch.uint8 else 1 << 12
     across = min(max(tile_bytes(matrix.device) // (padded * dtype.itemsize) // 1024, 1) * 1024, widest)
-    own = math.ceil(matrix.values.shape[1] / ranks.size())
+    own = math.ceil(matrix.width / ranks.size())
     across = 128 * math.ceil(
         own / math.ceil(own / across) / 128
     )  # even tiles, since a short one costs as much
     buffer = empty(like, (padded, across), dtype)
 
     step = across * ranks.size()
-    for left in track(range(0, matrix.values.shape[1], step), "Comparing rows"):
+    for left in track(range(0, matrix.width, step), "Comparing rows"):
         tile = matrix.column_share(rows, slice(left, left + step), dtype)
         _fill(buffer, tile)
         for strip in strips:
@@ -80,6 +81,7 @@ def _fill(buffer: Tensor, tile: Tensor) -> None:
 
 
 def _multiply(left: Tensor, right: Tensor) -> Tensor:
+    """Return `left @ right.T`, reading bytes as int8."""
     if left.dtype == torch.uint8:
         return int8_product(left.view(torch.int8), right.view(torch.int8))
     return product(left, right)

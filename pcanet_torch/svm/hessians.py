@@ -10,22 +10,20 @@ from .._core import ranks
 from .._core.memory import empty, piece_bytes
 from .._core.private import product
 from .._core.threads import parallel_map
-from .linear import conjugate_gradients, solve_positive
-from .matrix import FeatureMatrix
-from .sparse import SparseMatrix
+from .feature_matrix import MOST_FACTORED_COLUMNS, FeatureMatrix
+from .linear_systems import conjugate_gradients, solve_positive
 
-MOST_DIRECT_COLUMNS = 2048  # of a matrix that is factored
-MOST_ROUGH_STEPS = 40  # Newton steps by conjugate gradients, where factoring can take over
+MOST_ITERATIVE_STEPS = 40  # Newton steps by conjugate gradients, where factoring can take over
 
 _SMALL = 3e8  # multiply-adds in all the Hessians. Below it, factoring takes fewer calls than iterating
-_SHARE = 0.1  # of the residual, which a rough step leaves
+_SHARE = 0.1  # of the residual, which conjugate gradients may leave
 _SAMPLE = 6  # rows per column that the preconditioner is made from, at least
 _INSIDE = 0.01  # the share of the rows that it takes to be inside a margin
 
 
 def problems_at_once(matrix: FeatureMatrix) -> int:
     """Return how many problems to solve together, so that their Hessians and tables fit in memory."""
-    side = matrix.columns if matrix.columns <= MOST_DIRECT_COLUMNS else 1
+    side = matrix.columns if matrix.width <= MOST_FACTORED_COLUMNS else 1
     # Tables of a value per row are quicker while small. With long rows, sharing each pass matters more.
     quick = max(piece_bytes(matrix.device) // (6 * matrix.rows), matrix.columns // 64)
     return max(1, min(quick, spare_bytes(matrix.device) // (8 * side**2)))
@@ -44,9 +42,9 @@ class NewtonSystems:
     """
 
     def __init__(self, matrix: FeatureMatrix, problems: int, C: float) -> None:
-        self.matrix, self.narrow = matrix, matrix.columns <= MOST_DIRECT_COLUMNS
+        self.matrix, self.narrow = matrix, matrix.width <= MOST_FACTORED_COLUMNS
         self.small = self.narrow and problems * matrix.rows * matrix.columns**2 < _SMALL
-        self.sparse, self.mean_square = isinstance(matrix, SparseMatrix), 0.0
+        self.mean_square = 0.0
         if self.narrow:
             cheap = piece_bytes(matrix.device) // (8 * matrix.columns)
             rows = matrix.sample(max(_SAMPLE * matrix.columns, cheap))
@@ -59,26 +57,30 @@ class NewtonSystems:
 
     def restart(self) -> None:
         """Begin on other problems."""
-        self.rough_steps = 0 if self.small else MOST_ROUGH_STEPS
+        self.iterative_steps = 0 if self.small else MOST_ITERATIVE_STEPS
         self.known: tuple[Tensor, Tensor] | None = None  # each problem's rows, and this rank's part of XᵀX
 
     def solve(self, problems: Tensor, inside: Tensor, right: Tensor, costs: Tensor) -> Tensor:
-        """Return the directions of some `problems`, which are among those of the last call."""
-        if self.rough_steps or not self.narrow:
+        """Return the directions of some `problems`, which are among those of the last call.
+
+        `inside` says which rows are inside each margin: as booleans, or as the rows' weights and zeros.
+        """
+        if self.iterative_steps or not self.narrow:
             direction, ended = self._iterate(inside, right, costs)
             if ended or not self.narrow:
-                self.rough_steps -= 1
+                self.iterative_steps -= 1
                 return direction
-            self.rough_steps = 0
+            self.iterative_steps = 0
         direction = ranks.from_rank(0, self._factor(problems, inside, right, costs))
         return torch.where(direction.isnan(), right, direction)
 
     def _iterate(self, inside: Tensor, right: Tensor, costs: Tensor) -> tuple[Tensor, bool]:
+        """Solve by conjugate gradients, and say whether they ended."""
         if self.narrow:
             inverse = self._preconditioner(float(costs.median()))
             dtype, most = torch.float32, _affordable_steps(inside, self.matrix.columns)
-        else:  # a Gram matrix can take over from sparse passes. Nothing is left to take over from others
-            dtype, most = (torch.float32, 50) if self.sparse else (torch.float64, 250)
+        else:  # nothing is left to take over
+            dtype, most = torch.float64, 250
         doubled = 2 * costs[:, None].to(dtype)
 
         def curve(vectors: Tensor) -> Tensor:
@@ -97,6 +99,7 @@ class NewtonSystems:
         return ranks.add_up(product(columns, columns))
 
     def _preconditioner(self, cost: float) -> Tensor:
+        """Return the inverse of a typical problem's Hessian, from a sample of the rows."""
         if self.inverse is None or self.inverse[0] != cost:
             typical = self._moments * (2 * cost * _INSIDE * self.matrix.rows)
             typical.diagonal().mul_(1.0001).add_(1)  # positive definite in spite of rounding
@@ -106,7 +109,9 @@ class NewtonSystems:
         return self.inverse[1]
 
     def _factor(self, problems: Tensor, inside: Tensor, right: Tensor, costs: Tensor) -> Tensor:
-        matrix, inside = self.matrix, inside[:, self.matrix.mine].to(torch.int8)
+        """Solve by Cholesky, having brought each XᵀX up to date."""
+        matrix = self.matrix
+        inside = inside[:, matrix.mine].to(torch.promote_types(inside.dtype, torch.int8))
         if self.known is None or self.afresh:
             common = inside.amin(0, keepdim=True)
             shared = right.new_zeros(1, matrix.columns, matrix.columns)
@@ -118,7 +123,6 @@ class NewtonSystems:
         signs = inside - before.index_select(0, problems)
         before.index_copy_(0, problems, inside)
 
-        @torch.inference_mode()  # the caller may be in it, and other threads could then not write
         def solve(batch: slice) -> Tensor:
             systems = scatters.index_select(0, problems[batch])
             _add_scatters(systems, matrix, signs[batch])
@@ -152,7 +156,7 @@ def _add_scatters(totals: Tensor, matrix: FeatureMatrix, signs: Tensor) -> None:
 
 
 def _solve_used(systems: Tensor, right: Tensor) -> Tensor:
-    """Leave out the columns that are zero in every row inside a margin: there a system is the identity."""
+    """Solve without the columns that are zero in every row inside a margin, where a system is I."""
     used = (systems.diagonal(dim1=1, dim2=2) != 1).any(0).nonzero()[:, 0]
     if len(used) < right.shape[1]:
         systems = systems.index_select(1, used).gather(2, used.expand(len(systems), len(used), -1))

@@ -1,6 +1,7 @@
 """The objective that both solvers minimise, per problem: ½‖w‖² + C·Σ max(0, 1 − y·wᵀx)².
 
-Arrays are `(problems, rows)`. A target y is 1, -1, or 0 for a row that the problem leaves out.
+Arrays are `(problems, rows)`. A target is y, which is 1 or -1, times the root of the row's weight: so it is
+0 for a row that the problem leaves out. An intercept is the weight of a last column of ones.
 """
 
 import math
@@ -15,6 +16,8 @@ _SEARCH_SHARE = 0.03  # of a step's length, to within which it is sought
 
 
 class Problems(NamedTuple):
+    """Two-class problems on the same rows, and when to stop solving them."""
+
     targets: Tensor
     kept: int  # how many leading problems' weights are wanted
     C: float
@@ -23,7 +26,10 @@ class Problems(NamedTuple):
 
 
 class Solution(NamedTuple):
+    """What a solver returns."""
+
     weights: Tensor  # of at least the kept problems
+    biases: Tensor
     outputs: Tensor
     gap: float  # the largest duality gap, as a share of its problem's objective
     steps: int
@@ -35,6 +41,7 @@ def slacks(targets: Tensor, outputs: Tensor) -> Tensor:
 
 
 def objective(squared_norms: Tensor, slack: Tensor, C: float) -> Tensor:
+    """Return each problem's objective. It is never 0, so that it can divide."""
     return squared_norms / 2 + C * slack.clamp(min=0).square_().sum(1) + torch.finfo(slack.dtype).tiny
 
 
@@ -60,7 +67,7 @@ class Patience:
         self.lowest, self.idle = torch.full_like(like, torch.inf), torch.zeros_like(like)
 
     def lasts(self, problems: Tensor, values: Tensor, final: Tensor) -> Tensor:
-        """Note the objective `values` of some `problems`, where their costs are `final`."""
+        """Return which `problems` go on, noting their objective `values` where the costs are `final`."""
         values = values.where(final, torch.inf)
         self.idle[problems] += final & (values >= self.lowest[problems])
         self.lowest[problems] = self.lowest[problems].minimum(values)

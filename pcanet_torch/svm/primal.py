@@ -6,18 +6,19 @@ import torch
 from torch import Tensor
 
 from .._core.progress import task
-from .hessians import MOST_ROUGH_STEPS, NewtonSystems, problems_at_once
-from .matrix import FeatureMatrix
+from .feature_matrix import FeatureMatrix
+from .hessians import MOST_ITERATIVE_STEPS, NewtonSystems, problems_at_once
 from .objective import Patience, Problems, Solution, first_cost, next_costs, objective, slacks, step_lengths
 
 
-def solve_primal(matrix: FeatureMatrix, problems: Problems, start: Tensor | None = None) -> Solution:
-    """Solve from zero, or from the weights `start`."""
+def solve_primal(matrix: FeatureMatrix, problems: Problems, start: Solution | None = None) -> Solution:
+    """Solve from zero, or from `start`, a group of problems at a time."""
     targets = problems.targets
     weights = targets.new_zeros(len(targets), matrix.columns, dtype=torch.float64)
     outputs = torch.zeros_like(targets, dtype=torch.float64)
     if start is not None:
-        outputs = matrix.times(weights.copy_(start))
+        weights[:, : matrix.width], weights[:, matrix.width :] = start.weights, start.biases[:, None]
+        outputs = matrix.times(weights)
     size = problems_at_once(matrix)
     systems = NewtonSystems(matrix, len(targets), problems.C)
     cost = problems.C if start is not None else first_cost(systems.mean_square, problems.C)
@@ -26,10 +27,10 @@ def solve_primal(matrix: FeatureMatrix, problems: Problems, start: Tensor | None
         for first in range(0, len(targets), size):
             group = slice(first, first + size)
             systems.restart()
-            some = problems._replace(targets=targets[group].double())
+            some = problems._replace(targets=targets[group])
             gaps, taken = _newton(systems, some, weights[group], outputs[group], cost, advance)
             gap, steps = gap.maximum(gaps.max()), max(steps, taken)
-    return Solution(weights, outputs, float(gap), steps)
+    return Solution(weights[:, : matrix.width], weights[:, matrix.width :].sum(1), outputs, float(gap), steps)
 
 
 def _newton(
@@ -41,7 +42,8 @@ def _newton(
     advance: Callable[[float], None],
 ) -> tuple[Tensor, int]:
     """Improve the weights `solved` and their outputs in place. Return the gaps and the steps taken."""
-    matrix, targets, C = systems.matrix, problems.targets, problems.C
+    matrix, targets, C = systems.matrix, problems.targets.double(), problems.C
+    weighted = problems.targets.is_floating_point()
     weights, outputs, slack = solved.clone(), solved_outputs.clone(), slacks(targets, solved_outputs)
     gaps, costs = solved.new_zeros(len(solved)), solved.new_full((len(solved),), cost)
     unsolved = torch.arange(len(solved), device=matrix.device)
@@ -52,7 +54,7 @@ def _newton(
         # With the multipliers 2C·slack, the duality gap is half the gradient's squared length.
         shares = weights.sub(pull, alpha=C).square().sum(1) / (2 * values)
         going = shares > (problems.tol if step < problems.max_iter else torch.inf)
-        if step > MOST_ROUGH_STEPS:  # most fits end sooner, and need no watching for a stall
+        if step > MOST_ITERATIVE_STEPS:  # most fits end sooner, and need no watching for a stall
             going &= patience.lasts(unsolved, values, costs == C)
         if not going.all():
             solved[unsolved], solved_outputs[unsolved], gaps[unsolved] = weights, outputs, shares
@@ -64,7 +66,8 @@ def _newton(
                 each.index_select(0, kept)
                 for each in (unsolved, costs, targets, weights, outputs, slack, inside, pull)
             )
-        direction = systems.solve(unsolved, inside, costs[:, None] * pull - weights, costs)
+        counted = targets.square().float() * inside if weighted else inside
+        direction = systems.solve(unsolved, counted, costs[:, None] * pull - weights, costs)
         change = matrix.times(direction)
         gain = targets * change
         slope, curvature = torch.linalg.vecdot(weights, direction), direction.square().sum(1)

@@ -30,22 +30,24 @@ def tiles(
         for top in range(0, count, down):
             some = slice(top, top + down)
             tile = values[some, columns] if rows is None else pick(values[:, columns], rows[some])
+            if tile.itemsize > dtype.itemsize:  # less to send, and the device may lack float64
+                tile = tile.to(dtype)
             yield some, columns, tile.to(device).to(dtype)
 
 
 def pick(values: Tensor, rows: Tensor) -> Tensor:
+    """Return `values[rows]`, wherever the row numbers lie."""
     return values.index_select(0, rows.to(values.device))
 
 
 @kernel(cpu="products_numba", least=WORTH_A_TWIN)
-def products(values: Tensor, weights: Tensor) -> Tensor:
-    """Return `values @ weights.T`. Tiles are multiplied in float32, and added to each other in float64."""
-    total = empty(weights, (values.shape[0], weights.shape[0]), torch.float32)
+def products(values: Tensor, weights: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return `values @ weights.T`. Tiles are multiplied in float32, and added to each other in `dtype`."""
+    total = empty(weights, (values.shape[0], weights.shape[0]), dtype)
     for some, columns, tile in tiles(values, None, torch.float32, weights.device, weights.shape[0]):
         if some.start == 0:
             part = weights[:, columns].float()
         if columns.start:
-            total = total.double()
             total[some] += product(tile, part)
         else:
             total[some] = product(tile, part)

@@ -18,7 +18,7 @@ def fit_everything(shard):
     results = [stage.weight for stage in net.stages]
     wide = torch.randint(0, 9, (90, 301), generator=generator, dtype=torch.uint8)
     for features in wide, wide / 7, wide[:, :10]:
-        svm = LinearSVM(fit_intercept=True, tol=1e-9).fit(features[shard], labels[shard], folds[shard])
+        svm = LinearSVM(fit_intercept=True, tol=1e-9).fit(features[shard], labels[shard], folds=folds[shard])
         held_out = torch.zeros(90, 3)
         held_out[shard] = svm.held_out_
         results += [svm(features), held_out[70:]]

@@ -52,7 +52,7 @@ def test_the_paper_recipe_is_the_preset_with_a_plain_svm():
     plants = PlantIdentifier("paper").fit(images, names)
     prepared = PCANet.preset_transform("lifeclef2015")(images)
     counts = PCANet.preset("lifeclef2015").fit(prepared).counts(prepared)
-    expected = LinearSVM().fit(counts, names).coef_
+    expected = LinearSVM(fit_intercept=False).fit(counts, names).coef_
     assert (plants.models[0].svm.coef_ - expected).norm() < 0.01 * expected.norm()
 
 

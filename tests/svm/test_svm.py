@@ -7,9 +7,9 @@ from sklearn.svm import LinearSVC
 
 from pcanet_torch import LinearSVM, load, use_backend
 from pcanet_torch._core.private import multiplies_bytes
-from pcanet_torch.svm import classifier, dual, hessians, sparse
+from pcanet_torch.svm import dual, hessians, solver
+from pcanet_torch.svm.feature_matrix import FeatureMatrix
 from pcanet_torch.svm.gram import gram_matrix
-from pcanet_torch.svm.matrix import FeatureMatrix
 from pcanet_torch.svm.products import all_outputs, masked_sums, products, row_sums
 
 
@@ -20,20 +20,20 @@ def counts(rows, columns, classes=3, signal=0.3):
     return random.poisson(rates[labels]).astype(np.uint8), labels
 
 
-def objectives(weights, biases, features, labels, C):
+def objectives(weights, biases, features, labels, C, row_weights=1):
     signs = np.where(labels == np.unique(labels)[-len(weights) :, None], 1, -1)
     slack = np.maximum(0, 1 - signs * (weights @ features.T.astype(float) + biases[:, None]))
-    return ((weights**2).sum(1) + biases**2) / 2 + C * (slack**2).sum(1)
+    return ((weights**2).sum(1) + biases**2) / 2 + C * (row_weights * slack**2).sum(1)
 
 
-def assert_as_good_as_liblinear(svm, features, labels):
+def assert_as_good_as_liblinear(svm, features, labels, row_weights=1):
     peer = LinearSVC(C=svm.C, fit_intercept=svm.fit_intercept, dual=False, tol=1e-10, max_iter=10_000)
-    peer.fit(features.astype(float), labels)
+    peer.fit(features.astype(float), labels, row_weights * np.ones(len(labels)))
     count = len(peer.coef_)
     ours = [part.double().cpu().numpy()[-count:] for part in (svm.coef_, svm.bias)]
-    theirs = objectives(peer.coef_, peer.intercept_ + np.zeros(count), features, labels, svm.C)
+    theirs = objectives(peer.coef_, peer.intercept_ + np.zeros(count), features, labels, svm.C, row_weights)
     assert svm.converged_
-    assert (objectives(*ours, features, labels, svm.C) <= theirs * (1 + 1e-5)).all()
+    assert (objectives(*ours, features, labels, svm.C, row_weights) <= theirs * (1 + 1e-5)).all()
     np.testing.assert_allclose(ours[0], peer.coef_, atol=0.02 * np.abs(peer.coef_).max())
 
 
@@ -47,72 +47,54 @@ def test_reaches_the_optimum(device, shape, scale, intercept):
     assert_as_good_as_liblinear(svm, features, labels)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize(
     "route", ["working set", "outgrown working set", "searched steps", "conjugate gradients"]
 )
-def test_each_route_for_large_inputs_reaches_the_optimum(device, monkeypatch, route):
+def test_each_route_for_large_inputs_reaches_the_optimum(device, monkeypatch, route, weighted):
     if "working set" in route:
         monkeypatch.setattr(dual, "first_working_size", lambda rows, problems: 40)
     if route == "outgrown working set":
-        for module in dual, classifier:
+        for module in dual, solver:
             monkeypatch.setattr(module, "MOST_ROWS", 60)
     if route == "searched steps":
-        monkeypatch.setattr(dual, "_BOLD_STEPS", 1)
+        monkeypatch.setattr(dual, "_FULL_STEPS", 1)
     if route == "conjugate gradients":
-        monkeypatch.setattr(hessians, "MOST_DIRECT_COLUMNS", 0)
+        monkeypatch.setattr(hessians, "MOST_FACTORED_COLUMNS", 0)
     features, labels = counts(200, 30 if route == "conjugate gradients" else 400, signal=1)
-    svm = LinearSVM(0.5, fit_intercept=True).to(device).fit(features, labels)
-    assert_as_good_as_liblinear(svm, features, labels)
+    weights = np.arange(200) % 7 / 10 if weighted else None
+    svm = LinearSVM(0.5).to(device).fit(features, labels, weights)
+    assert_as_good_as_liblinear(svm, features, labels, weights if weighted else 1)
 
 
-@pytest.mark.parametrize("route", ["rough steps", "rough, then exact", "failing rough steps", "in groups"])
-@pytest.mark.parametrize("shape", [(300, 20), (150, 400)], ids=str)
-def test_rough_steps_reach_the_optimum(device, monkeypatch, route, shape):
+@pytest.mark.parametrize("shape", [(70, 301), (300, 20), (80, 200, 2), (3000, 200)], ids=str)
+def test_the_third_argument_weights_the_rows(device, shape):
+    features, labels = counts(*shape)
+    weights = np.random.default_rng(1).integers(0, 5, len(labels)) ** 2
+    svm = LinearSVM(0.01).to(device).fit(features, labels, weights)
+    assert_as_good_as_liblinear(svm, features, labels, weights)
+
+
+@pytest.mark.parametrize("route", ["alone", "then factoring", "failing", "in groups"])
+def test_conjugate_gradients_reach_the_optimum(device, monkeypatch, route):
     monkeypatch.setattr(hessians, "_SMALL", 0)
-    monkeypatch.setattr(dual, "_affordable_steps", lambda inside: 100)
-    if route == "rough, then exact":
-        monkeypatch.setattr(hessians, "MOST_ROUGH_STEPS", 2)
-        steps = iter([100, 100])
-        monkeypatch.setattr(dual, "_affordable_steps", lambda inside: next(steps, 0))
-    if route == "failing rough steps":
-        for module in dual, hessians:
-            monkeypatch.setattr(module, "conjugate_gradients", lambda *given: (given[2] * np.nan, False))
+    if route == "then factoring":
+        monkeypatch.setattr(hessians, "MOST_ITERATIVE_STEPS", 2)
+    if route == "failing":
+        monkeypatch.setattr(hessians, "conjugate_gradients", lambda *given: (given[2] * np.nan, False))
     if route == "in groups":
-        monkeypatch.setattr(hessians, "MOST_ROUGH_STEPS", 1)
+        monkeypatch.setattr(hessians, "MOST_ITERATIVE_STEPS", 1)
         monkeypatch.setattr(hessians, "spare_bytes", lambda device: 2 * 8 * 21**2)
-    features, labels = counts(*shape, signal=1)
+    features, labels = counts(300, 20, signal=1)
     features[:, 3] = 0
     svm = LinearSVM(0.5, fit_intercept=True).to(device).fit(features, labels)
     assert_as_good_as_liblinear(svm, features, labels)
 
 
-@pytest.mark.parametrize(("intercept", "gram"), [(False, False), (True, False), (True, True)])
-def test_mostly_zero_features_need_a_gram_matrix_only_if_passes_fail(monkeypatch, intercept, gram):
-    solved = []
-    monkeypatch.setattr(sparse, "_PASS_PRICE", 1)
-    monkeypatch.setattr(classifier, "_MOST_SPARSE_STEPS", 1 if gram else 20)
-    monkeypatch.setattr(classifier, "solve_dual", lambda *given: solved.append(1) or dual.solve_dual(*given))
-    features, labels = counts(150, 2100)
-    features = np.where(features > 4, np.float32(0.2), 0)
-    features[7] = 0
-    svm = LinearSVM(fit_intercept=intercept).fit(features, labels)
-    assert bool(solved) == gram
-    assert_as_good_as_liblinear(svm, features, labels)
-
-
-@pytest.mark.parametrize(
-    ("columns", "exact", "chosen"), [(20_000, False, True), (20_000, True, False), (500_000, False, False)]
-)
-def test_passes_over_non_zeros_are_chosen_only_if_quicker_and_no_larger(columns, exact, chosen):
-    row = (torch.arange(columns) % 250 == 0).byte()
-    matrix = FeatureMatrix(row.expand(4000, -1), row.device, False)
-    assert sparse.is_sparse(matrix, 20, exact) == chosen
-
-
 def test_a_preconditioner_that_cannot_be_factored_does_not_end_the_fit(monkeypatch):
     monkeypatch.setattr(hessians, "_SMALL", 0)
     monkeypatch.setattr(hessians, "_INSIDE", 1 / 600)
-    monkeypatch.setattr(hessians.NewtonSystems, "_moments", torch.eye(4) / -1.0001)  # a pivot of zero
+    monkeypatch.setattr(hessians.NewtonSystems, "_moments", torch.eye(5) / -1.0001)  # a pivot of zero
     features, labels = counts(300, 4, signal=1)
     assert_as_good_as_liblinear(LinearSVM().fit(features, labels), features, labels)
 
@@ -154,7 +136,10 @@ def test_byte_products_are_exact_past_int32(device):
 def test_held_out_values_come_from_fits_without_the_fold(device, shape):
     features, labels = counts(*shape)
     folds = np.arange(len(labels)) // 7 % 4 - 1
-    svm = LinearSVM(tol=1e-10).to(device).fit(features, labels, folds)
+    svm = LinearSVM(tol=1e-10).to(device).fit(features, labels, folds=folds)
+    assert torch.equal(
+        svm.held_out_, LinearSVM(tol=1e-10).to(device).cross_fit(features, labels, folds=folds)
+    )
     for fold in -1, 0, 2:
         training = (folds != fold) | (folds < 0)
         expected = LinearSVM(tol=1e-10).fit(features[training], labels[training])(features[folds == fold])
@@ -216,9 +201,9 @@ def test_products_with_bytes_match_float64(rows, columns, problems):
     weights = torch.randn(problems, columns, generator=generator).half()
     factors = torch.randn(problems, rows, generator=generator).clamp(min=0)
     for found, expected in [
-        (products(values, weights).double(), values.double() @ weights.double().T),
-        (products(values, weights.float()).double(), values.double() @ weights.double().T),
-        (products(values.float(), weights).double(), values.double() @ weights.double().T),
+        (products(values, weights, torch.float32).double(), values.double() @ weights.double().T),
+        (products(values, weights.float(), torch.float64), values.double() @ weights.double().T),
+        (products(values.float(), weights, torch.float64), values.double() @ weights.double().T),
         (row_sums(values, factors, order).double(), factors.double() @ values[order].double()),
     ]:
         torch.testing.assert_close(found, expected, rtol=0, atol=2e-6 * expected.abs().max())
@@ -228,7 +213,7 @@ def test_products_with_bytes_match_float64(rows, columns, problems):
 def test_products_stay_in_float32_under_the_autocast_of_the_weights_device(device, rows):
     values, weights = torch.randn(rows + 9, 500, generator=torch.Generator().manual_seed(0)).split([rows, 9])
     with torch.autocast(device.type):  # the kernel's wrapper knows only the device of the values
-        found = products.__wrapped__(values, weights.to(device))
+        found = products.__wrapped__(values, weights.to(device), torch.float32)
     torch.testing.assert_close(found.cpu().double(), values.double() @ weights.double().T, rtol=0, atol=2e-4)
 
 
@@ -258,9 +243,3 @@ def test_stops_early_and_says_so_when_rounding_bars_the_way():
     features[1] = features[0]
     with pytest.warns(RuntimeWarning, match="Rounding stops it"):
         assert LinearSVM(C=1e6).fit(features, labels).n_iter_ < 200
-
-
-def test_weights_that_overflow_are_refused():
-    features = 1e-25 * torch.randn(20, 300, generator=torch.Generator().manual_seed(0))
-    with pytest.raises(ValueError, match="overflow"):
-        LinearSVM(C=1e50).fit(features, torch.arange(20) % 3)

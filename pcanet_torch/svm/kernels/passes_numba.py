@@ -52,7 +52,7 @@ def _fill_outputs(values: Any, weights: Any, outputs: Any, share: Any) -> None:
 
 
 def masked_sums(values: Tensor, factors: Tensor, along: Tensor | None) -> Tensor:
-    """Only the rows with a factor are visited, and only the problems with weights."""
+    """Return `factors @ values`, visiting only the rows with a factor and the problems with weights."""
     if not _covered(values, factors) or not len(factors):
         return NotImplemented
     vectors = None if along is None else along.contiguous().numpy()

@@ -20,7 +20,8 @@ def _covered(values: Tensor, other: Tensor) -> bool:
     return bytes_in_rows and values.is_cpu and other.is_cpu and other.dtype in (torch.float32, torch.float16)
 
 
-def products(values: Tensor, weights: Tensor) -> Tensor:
+def products(values: Tensor, weights: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return `values @ weights.T`, with blocks of rows and of problems shared among the threads."""
     if not _covered(values, weights):
         return NotImplemented
     halves = weights.dtype == torch.float16  # numba knows them only by their bits
@@ -39,7 +40,7 @@ def products(values: Tensor, weights: Tensor) -> Tensor:
     parallel_map(add, [(some, first) for some in row_shares for first in range(0, len(weights), step)])
     if rest := values.shape[1] % HALF:
         total += (values[:, -rest:].double() @ weights[:, -rest:].double().T).numpy()
-    return torch.from_numpy(total)
+    return torch.from_numpy(total).to(dtype)
 
 
 @compiled
@@ -88,7 +89,7 @@ def _settle(sums: Any, total: Any, row: int, problem: int, remaining: int) -> No
 
 
 def row_sums(values: Tensor, factors: Tensor, rows: Tensor) -> Tensor:
-    """Most rows are no support vector of a given problem, so only the non-zero factors are visited."""
+    """Return `factors @ values[rows]`, visiting only the non-zero factors: a problem's support vectors."""
     if not _covered(values, factors):
         return NotImplemented
     problems, places = factors.nonzero(as_tuple=True)

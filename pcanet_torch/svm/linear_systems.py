@@ -1,4 +1,4 @@
-"""Positive definite systems, many at once: exactly by factoring, or roughly by conjugate gradients."""
+"""Positive definite systems, many at once: exactly by factoring, or approximately by conjugate gradients."""
 
 from collections.abc import Callable
 

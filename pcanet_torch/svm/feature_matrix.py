@@ -8,24 +8,37 @@ from .._core import ranks
 from .._core.memory import empty
 from .products import WORTH_A_TWIN, all_outputs, masked_sums, pick, products, row_sums, tiles
 
+MOST_FACTORED_COLUMNS = 2048  # beside the intercept's, in a Hessian that is factored
+
 
 class FeatureMatrix:
     """Every rank's `values` one under another, with a last column of ones if there is an intercept.
 
     Row numbers count across the ranks, and each method gives every rank the same answer.
+
+    Attributes:
+        width: The columns of `values`. `columns` also counts the intercept's.
+        mine: This rank's rows among all the `rows`.
+        bounds: Each column's lowest and highest value, `(2, width)` on the host. None for wide bytes.
+        holds_bytes: Whether all values are whole numbers from 0 to 255.
     """
 
     def __init__(self, values: Tensor, device: torch.device, intercept: bool) -> None:
-        self.values, self.device, self.intercept = values, device, intercept
-        counts, widths, surveys = zip(*ranks.gather((*values.shape, _survey(values))), strict=True)
+        # Features stay on the host if a GPU has no room to spare, and each pass then brings them in tiles.
+        roomy = device.type == "cpu" or (
+            device.type == "cuda" and 3 * values.nbytes < torch.cuda.mem_get_info(device)[0]
+        )
+        self.values, self.device, self.intercept = values.to(device) if roomy else values, device, intercept
+        counts, widths, kinds = zip(*ranks.gather((*values.shape, values.dtype)), strict=True)
         if len(set(widths)) > 1:
             raise ValueError(f"the ranks have different numbers of features: {widths}")
-        if not all(finite for finite, _ in surveys):
-            raise ValueError("features has NaN or infinite values")
-        self.holds_bytes = all(whole for _, whole in surveys)
+        self.width: int = widths[0]
+        self.bounds, self.holds_bytes = None, True
+        if self.width <= MOST_FACTORED_COLUMNS or not set(kinds) <= {torch.uint8, torch.bool}:
+            self.bounds, self.holds_bytes = _survey(self.values)
         self.first = sum(counts[: ranks.rank()])
         self.mine = slice(self.first, self.first + len(values))
-        self.rows, self.columns = sum(counts), widths[0] + intercept
+        self.rows, self.columns = sum(counts), self.width + intercept
 
     def lay_out(self, room: int) -> None:
         """Copy the values into the rows and type that many passes read fastest, if that fits in `room`."""
@@ -45,12 +58,10 @@ class FeatureMatrix:
         return places, rows[places] - self.first
 
     def times(self, weights: Tensor) -> Tensor:
-        """Return the float64 outputs `(problems, rows)` of `weights` `(problems, columns)`."""
+        """Return float64 outputs `(problems, rows)`. Only float64 `weights` may end in an intercept."""
         if weights.dtype == torch.float64:
             return ranks.gather_rows(all_outputs(self.values, weights).T).T.contiguous()
-        width = self.values.shape[1]
-        outputs = ranks.gather_rows(products(self.values, weights[:, :width]).double())
-        return outputs.T.contiguous() + weights[:, width:].sum(1, keepdim=True)
+        return ranks.gather_rows(products(self.values, weights, torch.float64)).T.contiguous()
 
     def masked_sum(self, factors: Tensor, along: Tensor | None = None) -> Tensor:
         """Return `factors` `(problems, rows)` times the rows. With `along`, each also times its output."""
@@ -64,13 +75,11 @@ class FeatureMatrix:
         return shuffled[:size].sort().values.to(self.device)
 
     def weighted_sum(self, coefficients: Tensor, rows: Tensor) -> Tensor:
-        """Return `coefficients` `(problems, rows)` times those rows, in the coefficients' dtype."""
+        """Return `coefficients` `(problems, rows)` times those rows of `values`, in their own dtype."""
         used = coefficients.any(0)
         coefficients, rows = coefficients[:, used], rows[used]
         places, own = self.own(rows)
-        factors = coefficients[:, places]
-        total = row_sums(self.values, factors, own)
-        return ranks.add_up(torch.cat([total, factors.sum(1, keepdim=True)], 1) if self.intercept else total)
+        return ranks.add_up(row_sums(self.values, coefficients[:, places], own))
 
     def own_rows(self, rows: Tensor, dtype: torch.dtype) -> Tensor:
         """Return the rows of `values` with these numbers, in `dtype` and with the intercept's column."""
@@ -93,13 +102,16 @@ class FeatureMatrix:
         return tile[:, share.start : share.stop]
 
 
-def _survey(values: Tensor) -> tuple[bool, bool]:
-    """Return whether all values are finite, and whether all are whole numbers from 0 to 255."""
-    finite = whole = True
-    if values.dtype not in (torch.uint8, torch.bool):
-        dtype = torch.float64 if values.dtype == torch.float64 else torch.float32
-        for *_, tile in tiles(values, None, dtype, values.device):
-            low, high = torch.stack(tile.aminmax()).tolist()
-            finite = finite and float("-inf") < low <= high < float("inf")
-            whole = whole and 0 <= low <= high <= 255 and not tile.frac().amax()
-    return finite, whole
+def _survey(values: Tensor) -> tuple[Tensor, bool]:
+    """Return the bounds of each column over all ranks, and whether all values are bytes. Refuse NaN."""
+    dtype = values.dtype if values.dtype in (torch.uint8, torch.float32) else torch.float64
+    low = torch.full((values.shape[1],), torch.inf, dtype=torch.float64, device=values.device)
+    high, whole = -low, True
+    for _, columns, tile in tiles(values, None, dtype, values.device):
+        low[columns], high[columns] = low[columns].minimum(tile.amin(0)), high[columns].maximum(tile.amax(0))
+        whole = whole and (dtype == torch.uint8 or not tile.frac().amax())
+    lows, highs, wholes = zip(*ranks.gather((low.cpu(), high.cpu(), whole)), strict=True)
+    bounds = torch.stack([torch.stack(lows).amin(0), torch.stack(highs).amax(0)])
+    if len(unusable := (~bounds.isfinite().all(0)).nonzero()):
+        raise ValueError(f"features has NaN or infinite values in column {int(unusable[0])}")
+    return bounds, all(wholes) and bool(bounds.min() >= 0 and bounds.max() <= 255)
