@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from .._core.arrays import Array, ArrayLike, DeviceLike, as_tensor
-from .._core.backend import exact_float32, has_float64, operator
+from .._core.backend import has_float64, operator
 from .._core.model import Model, all_or_nothing
+from .._core.precision import exact_float32
 from .feature_matrix import FeatureMatrix
 from .objective import Problems, Solution
 from .products import products
