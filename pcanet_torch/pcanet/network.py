@@ -13,8 +13,8 @@ from .._core.arrays import as_tensor
 from .._core.memory import in_pieces, join
 from .._core.model import Model
 from .._core.progress import task
-from .image_batches import batches
 from .features import block_grid, count_type, feature_length, pcanet_features, stage_input
+from .image_batches import batches
 from .moments import patch_moment
 from .presets import Prepare, find_preset
 from .stage import Stage
