@@ -9,14 +9,15 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from PIL import ExifTags, Image
 from torch import Tensor
 
-from pcanet_torch._io.images import FORMATS, ImageSource
+from pcanet_torch._io.images import ImageSource, open_header
 from pcanet_torch._io.tables import clean_name, read_text
 
 Tags = dict[str, float | str]
@@ -25,11 +26,17 @@ _MOST_VALUES = 255
 _ABSENT = ("", "?", "-", "na", "n/a", "nan", "inf", "undef", "unknown", "null")
 _NUMBER = r"[-+]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[-+]?\d+)?"
 _GROUP = re.compile(r"^\s*(\[\w+\]|exif:)\s*", re.IGNORECASE)  # as in "[EXIF] ISO" and "exif:ISO"
-# Programs spell out EXIF's metering codes in these ways, among others.
-_METERING = {"cent": 2, "multispot": 4, "spot": 3, "pattern": 5, "multi": 5, "matrix": 5, "evaluative": 5}
-_METERING |= {"partial": 6, "average": 1, "other": 255}
-# Tags that programs write and captions do not.
-_BESIDE_A_CAMERA = {"make", "manufacturer", "exposuretime", "fnumber", "isospeedratings", "datetimeoriginal"}
+# The names that the standard, ExifTool, exiv2 and Flickr give to EXIF's codes, as `_key` writes them.
+_METERING = {"average": 1, "centerweightedaverage": 2, "centerweighted": 2, "spot": 3, "multispot": 4}
+_METERING |= {"pattern": 5, "multisegment": 5, "matrix": 5, "evaluative": 5, "partial": 6, "other": 255}
+_FIRED = {"fired", "flashfired", "on", "yes", "true"}
+_NOT_FIRED = {"didnotfire", "flashdidnotfire", "noflash", "noflashfunction", "off", "no", "none", "false"}
+# A caption's "Model: ..." names a person, who must not end up in a saved annotator. It has none of these.
+_CAMERA_TAGS = {"make", "manufacturer", "exposuretime", "fnumber", "isospeedratings", "datetimeoriginal"}
+
+
+def _key(text: str) -> str:
+    return re.sub(r"[\W_]", "", text.casefold())
 
 
 def _real(text: str) -> float:
@@ -46,17 +53,14 @@ def _whole(text: str) -> float:
 
 
 def _metering(text: str) -> str:
-    codes = (code for word, code in _METERING.items() if word in _key(text))
-    code = int(_real(text)) if text[0].isdigit() else next(codes, text)
-    return str(code or "")
+    return str((int(_real(text)) if text[0].isdigit() else _METERING.get(_key(text), text)) or "")
 
 
 def _flash_fired(text: str) -> float:
     if text[0].isdigit():
         return (int(text.split()[0], 16) if text.startswith("0x") else _real(text)) % 2
-    if re.search(r"\b(no|not|none|off|false)\b", text.split("return")[0].replace("fired, no", "")):
-        return 0.0
-    return 1.0 if re.search(r"\b(fired|on|yes|true)\b", text) else math.nan
+    phrases = set(map(_key, re.split("[,(]", text)))
+    return 0.0 if phrases & _NOT_FIRED else 1.0 if phrases & _FIRED else math.nan
 
 
 def _date_part(index: int) -> Callable[[str], float]:
@@ -99,13 +103,30 @@ FEATURES = {
     "model": _Feature("Model", str, ("Camera Model Name", "Camera Model"), nominal=True),
     "software": _Feature("Software", str, nominal=True),
 }
+_KEYS = {name: [_key(tag) for tag in (feature.tag, *feature.aliases)] for name, feature in FEATURES.items()}
+_KNOWN = {key for keys in _KEYS.values() for key in keys}
 
 
 def read_exif(source: ImageSource) -> Tags:
-    """Return the features that a photo has, by name: numbers, or lower-case text for nominal ones.
+    """Return the camera settings of a photo that the annotator can learn from.
 
-    Lines of `tag: value` in "photo.jpg.txt" or "photo.txt" take precedence over the photo's own EXIF.
-    Broken EXIF counts as absent, but a value in a text file that cannot be read is an error.
+    A text file "photo.jpg.txt" or "photo.txt" takes precedence over the photo's own EXIF. It has lines of
+    `tag: value`, or as in MIRFLICKR each tag on one line and its value on the next.
+
+    Args:
+        source: A path or a PIL image. Tensors and arrays have no settings.
+
+    Returns:
+        The features that the photo has, by name: numbers, or lower-case text for nominal ones.
+
+    Raises:
+        ValueError: If a value in the text file cannot be read. Broken EXIF in a photo counts as absent.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("owl.txt").write_text("Make: Canon\\nExposure Time: 1/250")
+        >>> read_exif("owl.jpg")
+        {'exposure_time': 0.004, 'make': 'canon'}
     """
     tags: Tags = {}
     embedded = _embedded(source)
@@ -115,14 +136,16 @@ def read_exif(source: ImageSource) -> Tags:
                 tags |= _parsed(name, text)
     if isinstance(source, str | os.PathLike):
         stems = os.fspath(source), os.path.splitext(source)[0]
-        beside = (stem + suffix for stem in stems for suffix in (".txt", ".TXT"))
+        beside = [stem + suffix for stem in stems for suffix in (".txt", ".TXT")]
+        if mirflickr := re.fullmatch(r"im(\d+)", os.path.basename(stems[1])):
+            beside.append(os.path.join(os.path.dirname(source), "meta", "exif", f"exif{mirflickr[1]}.txt"))
         if path := next(filter(os.path.isfile, beside), None):
             tags |= _from_text(Path(path))
     return tags
 
 
 def common_values(photos: Sequence[Tags]) -> list[list[str] | None]:
-    """For each nominal feature the values that two photos or more share, and None for the others."""
+    """Return for each nominal feature the values that two photos or more share, and None for the others."""
     categories: list[list[str] | None] = []
     for name, feature in FEATURES.items():
         counts = Counter(sorted(str(tags[name]) for tags in photos if feature.nominal and name in tags))
@@ -132,11 +155,11 @@ def common_values(photos: Sequence[Tags]) -> list[list[str] | None]:
 
 
 def exif_matrix(photos: Sequence[Tags], categories: Sequence[Sequence[str] | None]) -> Tensor:
-    """(N, features) float32, with NaN for an absent tag and for a value outside `categories`."""
+    """Return (N, features) float32, with NaN for an absent tag and for a value outside `categories`."""
     columns = []
     for name, values in zip(FEATURES, categories, strict=True):
-        found: list[Any] = [tags.get(name, math.nan) for tags in photos]
-        codes = {value: code for code, value in enumerate(values or ())}
+        found = [tags.get(name, math.nan) for tags in photos]
+        codes: dict[float | str, int] = {value: code for code, value in enumerate(values or ())}
         columns.append(found if values is None else [codes.get(value, math.nan) for value in found])
     return torch.tensor(columns, dtype=torch.float32, device="cpu").T
 
@@ -159,33 +182,38 @@ def _embedded(source: ImageSource) -> dict[str, str]:
         if isinstance(source, Image.Image):
             return listed(source)
         if isinstance(source, str | os.PathLike):
-            with Image.open(source, formats=FORMATS) as image:
-                return listed(image)
+            with open(source, "rb") as file:
+                return listed(open_header(file))
     return {}
 
 
-def _key(text: str) -> str:
-    return re.sub(r"[\W_]", "", text.casefold())
-
-
 def _from_text(path: Path) -> Tags:
-    lines: dict[str, tuple[int, str, str]] = {}
-    grouped = set()
-    for number, line in enumerate(read_text(path).split("\n"), 1):
-        tag, *rest = re.split("[:=\t]", _GROUP.sub("", line), maxsplit=1)
-        lines.setdefault(_key(tag), (number, tag.strip(), "".join(rest).lstrip(": \t")))
-        if _GROUP.match(line) and lines[_key(tag)][0] == number:
-            grouped.add(_key(tag))
-    # In a caption "Model: ..." names a person, and that must not end up in a saved annotator.
-    plausible = "model" in grouped or _BESIDE_A_CAMERA & lines.keys()
-    if not plausible or {"cameramodel", "cameramodelname"} & lines.keys():
-        lines.pop("model", None)
+    entries = _entries(read_text(path).split("\n"))
+    if not _CAMERA_TAGS & entries.keys() or {"cameramodel", "cameramodelname"} & entries.keys():
+        entries.pop("model", None)
     tags: Tags = {}
-    for name, feature in FEATURES.items():
-        for key in [key for key in map(_key, (feature.tag, *feature.aliases)) if key in lines][:1]:
-            number, tag, value = lines[key]
+    for name, keys in _KEYS.items():
+        if key := next(filter(entries.__contains__, keys), None):
+            number, tag, value = entries[key]
             try:
                 tags |= _parsed(name, value)
             except ValueError as error:
                 raise ValueError(f"{path}, line {number}: {tag} is {value[:60]!r}; {error}") from None
     return tags
+
+
+def _entries(lines: list[str]) -> dict[str, tuple[int, str, str]]:
+    """Return each tag's first line number, its spelling and its value, by its key."""
+    alone = [_key(line) in _KNOWN and not re.search("[:=]", line) for line in lines]
+    value_below = sum(alone) > 1 or any(line.startswith("-") for line in compress(lines, alone))
+    entries: dict[str, tuple[int, str, str]] = {}
+    for index, line in enumerate(lines):
+        tag, *rest = re.split("[:=\t]", _GROUP.sub("", line).strip(), maxsplit=1)
+        value, key = "".join(rest).lstrip(": \t"), _key(tag)
+        if value_below and alone[index] and index + 1 < len(lines):
+            below = lines[index + 1]
+            value = "" if alone[index + 1] or re.match("-[A-Za-z]", below) else below
+        if key == "model" and (_GROUP.match(line) or (value_below and alone[index])):
+            key = "cameramodel"
+        entries.setdefault(key, (index + 1, tag.strip("- "), value))
+    return entries

@@ -2,13 +2,12 @@ import io
 import os
 import struct
 import threading
-import time
 import zlib
 
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageCms
 
 from pcanet_torch._io.images import list_images, load_image, open_image, read_ahead, unreadable
 
@@ -20,7 +19,10 @@ def pixels(source, **options):
     return load_image(source, **options).permute(1, 2, 0).numpy()
 
 
-@pytest.mark.parametrize("name", ["a.png", "a.TIF", "a.Bmp", "a.webp", "a.ppm", "é x.PNG"])
+@pytest.mark.parametrize(
+    "name",
+    ["a.png", "a.TIF", "a.Bmp", "a.webp", "a.ppm", "é x.PNG", "a.jp2", "a.tga", "a.pcx", "a.qoi", "a.sgi"],
+)
 def test_lossless_formats_give_the_same_pixels(tmp_path, name):
     Image.fromarray(COLOR).save(tmp_path / name, lossless=True)
     assert np.array_equal(pixels(*list_images(tmp_path)), COLOR)
@@ -142,8 +144,7 @@ def test_reading_stays_a_bounded_way_ahead():
     started = []
     stream = read_ahead(started.append, range(1000), ahead=5)
     next(stream)
-    time.sleep(0.05)
-    assert len(started) <= 6
+    assert len(started) == max(5, torch.get_num_threads())
 
 
 def test_one_source_needs_no_thread_and_a_fault_is_not_a_failure():
@@ -172,3 +173,123 @@ def test_one_unread_pil_image_may_stand_many_times_in_a_list(tmp_path):
     with Image.open(tmp_path / "a.png") as image:
         found = [picture for _, picture in read_ahead(load_image, [image] * 4)]
     assert all(torch.equal(picture, load_image(tmp_path / "a.png")) for picture in found)
+
+
+def test_a_long_list_of_failures_is_cut_short():
+    failures = []
+    assert not list(read_ahead(load_image, [f"gone{number}.jpg" for number in range(25)], failures))
+    listing = str(unreadable(failures, "mend them"))
+    assert listing.count("gone") == 10 and listing.endswith("and 15 more")
+
+
+def write_tiff(path, values, *, bits=None, photometric=1, strip=None):
+    """An uncompressed TIFF of kinds that Pillow does not write."""
+    height, width, samples = np.atleast_3d(values).shape
+    strip = strip or values.tobytes()
+    tags = {256: width, 257: height, 258: bits or 8 * values.itemsize, 259: 1, 262: photometric, 273: 8}
+    tags |= {277: samples, 278: height, 279: len(strip), 339: "uif".index(values.dtype.kind) + 1}
+    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    path.write_bytes(
+        struct.pack("<2sHI", b"II", 42, 8 + len(strip))
+        + strip
+        + struct.pack("<H", len(tags))
+        + entries
+        + bytes(4)
+    )
+    return path
+
+
+def with_one_pixel(values, value):
+    values = values.copy()
+    values[0, 0] = value
+    return values
+
+
+DEEP = GREY.astype(np.uint16)
+FLOATS = GREY / np.float32(255)
+
+
+@pytest.mark.parametrize(
+    ("values", "photometric"),
+    [
+        (65535 - DEEP * 257, 0),
+        (1 - FLOATS, 0),
+        *[(with_one_pixel(FLOATS, stray), 1) for stray in (1.001, 40, np.inf, np.nan, -9999)],
+        *[(FLOATS * white, 1) for white in (255, 4095, 65535)],
+        (FLOATS * 2 - 1, 1),
+        *[(DEEP << shift, 1) for shift in (0, 2, 4, 6, 8)],
+        (with_one_pixel(DEEP << 4, 65535), 1),
+        (GREY.astype(np.uint32) << 24, 1),
+        ((GREY ^ 128).view(np.int8), 1),
+        ((DEEP * 257 ^ 32768).view(np.int16), 1),
+    ],
+)
+def test_deep_grey_looks_like_the_8_bit_file(tmp_path, values, photometric):
+    found = pixels(write_tiff(tmp_path / "a.tif", values, photometric=photometric))[..., 0]
+    assert np.abs(found.astype(int) - GREY).ravel()[1:].max() <= (4 if values.dtype == np.int16 else 1)
+
+
+def test_a_dark_picture_stays_dark_where_its_range_is_known(tmp_path):
+    dark = DEEP // 16
+    assert np.array_equal(pixels(write_tiff(tmp_path / "a.tif", dark * 257))[..., 0], dark)
+    packed = np.packbits(np.unpackbits((dark << 4).astype(">u2").view(np.uint8)).reshape(-1, 16)[:, 4:])
+    assert np.array_equal(
+        pixels(write_tiff(tmp_path / "b.tif", dark, bits=12, strip=packed.tobytes()))[..., 0], dark
+    )
+    assert not pixels(write_tiff(tmp_path / "c.tif", 0 * FLOATS)).any()
+
+
+@pytest.mark.parametrize("shift", [0, 2, 4, 8])
+def test_colour_scans_of_fewer_bits_than_their_file(tmp_path, shift):
+    values = COLOR.astype(np.uint16) << shift
+    rows = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values))
+    chunks = [b"IHDR" + struct.pack(">IIBB3x", 40, 24, 16, 2), b"IDAT" + rows, b"IEND"]
+    framed = (
+        struct.pack(">I", len(chunk) - 4) + chunk + struct.pack(">I", zlib.crc32(chunk)) for chunk in chunks
+    )
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + b"".join(framed))
+    for source in tmp_path / "a.png", write_tiff(tmp_path / "a.tif", values, photometric=2), values:
+        assert np.array_equal(pixels(source), COLOR)
+
+
+def test_files_that_cannot_be_read_say_what_they_are(tmp_path):
+    with pytest.raises(ValueError, match=r"a\.tif: a kind of TIFF that cannot be read"):
+        load_image(write_tiff(tmp_path / "a.tif", COLOR / np.float32(255), photometric=2))
+    Image.fromarray(COLOR).save(tmp_path / "a.jpg", "EPS")
+    with pytest.raises(ValueError, match="not a JPEG"):
+        load_image(tmp_path / "a.jpg")
+
+
+@pytest.mark.parametrize("kind", ["png", "tif", "webp"])
+def test_a_colour_profile_is_applied_once(tmp_path, kind):
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    swapped = srgb.replace(b"rXYZ", b"?XYZ").replace(b"bXYZ", b"rXYZ").replace(b"?XYZ", b"bXYZ")
+    for profile, expected, error in (swapped, COLOR[..., ::-1], 1), (srgb, COLOR, 0), (b"damaged", COLOR, 0):
+        Image.fromarray(COLOR).save(tmp_path / f"a.{kind}", icc_profile=profile, lossless=True)
+        assert np.abs(pixels(open_image(tmp_path / f"a.{kind}")).astype(int) - expected).max() <= error
+
+
+@pytest.mark.parametrize("name", ["a.HEIC", "a.avif", "renamed.jpg"])
+def test_phone_photos_are_read_upright(tmp_path, name):
+    from pillow_heif import from_pillow
+
+    exif, image = Image.Exif(), Image.fromarray(np.rot90(COLOR))
+    exif[0x0112] = 6
+    (image if name == "a.avif" else from_pillow(image)).save(tmp_path / name, exif=exif.tobytes(), quality=95)
+    assert np.abs(pixels(*list_images(tmp_path)).astype(int) - COLOR).mean() < 4
+
+
+def test_outside_phone_photos_scans_and_profiles(shared_data):
+    photos, inputs = list_images(shared_data / "outside-files/phone"), shared_data.parent / "inputs"
+    assert [load_image(path, longest=64).float().std() > 20 for path in photos] == [True, True]
+    for name in "grey_10_bits_in_16.tif", "grey_8_bits_in_16.png":
+        assert (pixels(inputs / name).min(), pixels(inputs / name).max()) == (80, 255)
+    assert np.abs(pixels(inputs / "red_prophoto.png")[0, 0] - np.array([220, 30, 40])).max() < 8
+    assert pixels(inputs / "signed_bytes.tif")[0, :, 0].tolist() == [127, 128, 224]
+
+
+def test_a_folder_without_images_says_what_it_holds(tmp_path):
+    for name in "1.CR2", "2.cr2", "3.mov":
+        (tmp_path / name).touch()
+    with pytest.raises(ValueError, match=r"no images .* only 2 \.cr2, 1 \.mov"):
+        list_images(tmp_path)

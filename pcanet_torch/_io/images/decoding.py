@@ -1,20 +1,19 @@
-"""Decoding a picture. Whatever it was saved as, it leaves here upright, opaque and with 8 bits a channel."""
+"""Decoding a picture. Whatever it was saved as, it leaves here upright, opaque and in 8-bit sRGB."""
 
 import io
 import threading
 from contextlib import suppress
-from typing import Any
+from typing import IO
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
 from torch import Tensor
 
-from .sources import ImageSource
+from .sources import FORMATS, ImageSource
+from .tones import to_bytes, to_srgb
 
 MAX_PIXELS = 160_000_000
-# Pillow knows more formats, some through outside programs; a user's file may pick only these.
-FORMATS = ("JPEG", "PNG", "BMP", "PPM", "GIF", "TIFF", "WEBP")
 _SMALL_FILE = 1 << 18  # bytes
 # A PIL image reads its file on first use, and may stand twice in a list that threads are working on.
 _LOCKS = [threading.Lock() for _ in range(61)]
@@ -27,6 +26,11 @@ _TURNS = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+# Pillow keeps only the high byte of 16-bit colour. Unpacked in the other byte order, it keeps the low one.
+_OTHER_BYTE = {"RGB;16B": "RGB;16L", "RGB;16L": "RGB;16B", "RGB;16N": "RGB;16B"}
+
+Color = int | tuple[int, ...]
 
 
 def open_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
@@ -47,10 +51,13 @@ def open_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
         with open(source, "rb", io.DEFAULT_BUFFER_SIZE) as file:
             # Pillow seeks and reads many times, and each system call hands the GIL to another thread.
             start = file.read(_SMALL_FILE) if file.seekable() else b""
-            image = Image.open(io.BytesIO(start) if 0 < len(start) < _SMALL_FILE else file, formats=FORMATS)
+            stream = io.BytesIO(start) if 0 < len(start) < _SMALL_FILE else file
+            image = open_header(stream)
             _check_size(*image.size)
             if at_least:
                 image.draft(None, (at_least, at_least))
+            if _packing(image) in _OTHER_BYTE and stream.seekable():
+                return _plain(_deep_color(image, stream), at_least)
             return _plain(image, at_least)
     except MemoryError:
         raise
@@ -59,8 +66,27 @@ def open_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
         raise ValueError(f"{name or 'PIL image'}: {_reason(error)}") from error
 
 
+def open_header(file: IO[bytes]) -> ImageFile.ImageFile:
+    """Return an open file's picture with its size and metadata read, and its pixels not yet decoded."""
+    if not file.seekable():
+        file = io.BytesIO(file.read())
+    try:
+        return Image.open(file, formats=FORMATS)
+    except UnidentifiedImageError:
+        file.seek(0)
+        start = file.read(12)
+    if start[4:8] == b"ftyp":
+        from pillow_heif import HeifImageFile
+
+        file.seek(0)
+        return HeifImageFile(file)
+    if start.startswith(_TIFF_STARTS):
+        raise ValueError("a kind of TIFF that cannot be read; save it with 8 or 16 bits a channel")
+    raise ValueError("not a JPEG, PNG, TIFF, HEIC or other image that can be read")
+
+
 def planes(image: Image.Image, size: tuple[int, int] | None = None) -> np.ndarray:
-    """An image from `open_image` as (1 or 3, H, W) bytes, stretched to `size` (rows, columns) if given."""
+    """Return an image from `open_image` as (1 or 3, H, W) bytes, stretched to `size` (rows, columns)."""
     if size and size[::-1] != image.size:
         image = image.resize(size[::-1], Image.Resampling.BILINEAR)
     bands = bytearray().join([image.tobytes("raw", band) for band in image.getbands()])
@@ -68,7 +94,7 @@ def planes(image: Image.Image, size: tuple[int, int] | None = None) -> np.ndarra
 
 
 def to_tensor(image: Image.Image, size: tuple[int, int] | None = None) -> Tensor:
-    """Like `planes`, but a tensor, and always RGB."""
+    """Return `planes` as a tensor, and always RGB."""
     pixels = planes(image, size)
     return torch.from_numpy(pixels if len(pixels) == 3 else pixels.repeat(3, 0))
 
@@ -76,10 +102,22 @@ def to_tensor(image: Image.Image, size: tuple[int, int] | None = None) -> Tensor
 def load_image(
     source: ImageSource, *, size: tuple[int, int] | None = None, longest: int | None = None
 ) -> Tensor:
-    """A picture as (3, H, W) uint8 RGB on the CPU.
+    """Decode a picture to a tensor: upright, in sRGB, and with transparency over white.
 
-    `size` stretches it to (rows, columns). `longest` shrinks it, keeping its aspect, until no side
-    is longer than that.
+    Args:
+        source: A path, a PIL image, or a tensor or array of shape (C, H, W), (H, W, C) or (H, W).
+        size: The (rows, columns) to stretch it to.
+        longest: Without `size`, shrink it, keeping its aspect, until no side is longer than this.
+
+    Returns:
+        (3, H, W) uint8 RGB on the CPU.
+
+    Raises:
+        ValueError: If it cannot be read. The message starts with its path.
+
+    Example:
+        >>> load_image(torch.rand(40, 60), longest=30).shape
+        torch.Size([3, 20, 30])
     """
     image = open_image(source, max(size) if size else longest)
     if size is None and longest and max(image.size) > longest:
@@ -94,8 +132,6 @@ def _check_size(width: int, height: int) -> None:
 
 
 def _reason(error: Exception) -> str:
-    if isinstance(error, UnidentifiedImageError):
-        return "not a JPEG, PNG, TIFF, BMP, WebP, GIF or PGM image"
     if isinstance(error, Image.DecompressionBombError):
         return f"more than the limit of {MAX_PIXELS:,} pixels; scale it down"
     return getattr(error, "strerror", None) or str(error) or type(error).__name__
@@ -111,7 +147,7 @@ def _from_array(array: Tensor | np.ndarray) -> Image.Image:
         raise ValueError(f"an image must be (C, H, W) with 1, 3 or 4 channels, got shape {shape}")
     _check_size(array.shape[1], array.shape[0])
     if array.dtype == np.uint16:
-        array = array >> 8
+        array = to_bytes(array)
     elif array.dtype.kind in "bf":
         low, high = float(array.min()), float(array.max())
         if not (low > -0.01 and high < 1.01):
@@ -128,7 +164,7 @@ def _plain(image: Image.Image, at_least: int | None, borrowed: bool = False) -> 
     _check_size(*image.size)
     key = _transparent_color(image)
     image.load()
-    turn = None
+    turn, profile = None, image.info.get("icc_profile")
     with suppress(Exception):  # broken EXIF says nothing about the pixels
         turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     image = _opaque(image, key)
@@ -137,44 +173,72 @@ def _plain(image: Image.Image, at_least: int | None, borrowed: bool = False) -> 
     factor = next((f for f in (8, 4, 2) if at_least and min(image.size) >= f * at_least), 1)
     if factor > 1 or borrowed:
         image = image.reduce(factor)  # a copy if the factor is 1
-    image.info = {}  # or opening the result would turn it again
+    image = to_srgb(image, profile)
+    image.info = {}  # or opening the result would turn it and apply its profile again
     return image
 
 
-def _transparent_color(image: Image.Image) -> Any:
-    """A PNG's transparent colour on the scale of its decoded pixels, which Pillow leaves undone."""
-    key = image.info.get("transparency")
-    packing = next((tile.args for tile in getattr(image, "tile", ())), None)
+def _packing(image: Image.Image) -> object:
+    """Return how the file lays out its pixels, such as "RGB;16B", if they are not yet decoded."""
+    args = next((tile.args for tile in getattr(image, "tile", ())), None)
+    return args[0] if isinstance(args, tuple) and args else args
+
+
+def _deep_color(image: ImageFile.ImageFile, file: IO[bytes]) -> Image.Image:
+    """Load 16-bit colour, with its low bytes too if the high ones show that it holds 14 bits or fewer."""
+    packing = _OTHER_BYTE[str(_packing(image))]
+    if "transparency" in image.info or (high := np.asarray(image)).max() >= 64:
+        return image
+    low = open_header(file)
+    low.tile = [
+        tile._replace(args=(packing, *tile.args[1:]) if isinstance(tile.args, tuple) else packing)
+        for tile in low.tile
+    ]
+    joined = Image.fromarray(to_bytes(high.astype(np.uint16) << 8 | np.asarray(low)))
+    joined.info = image.info
+    return joined
+
+
+def _transparent_color(image: Image.Image) -> Color | None:
+    """Return a PNG's transparent colour on the scale of its decoded pixels, which Pillow leaves undone."""
+    key, packing = image.info.get("transparency"), _packing(image)
     if key is None or image.mode == "P":
         return None
     if packing == "RGB;16B":
         return tuple(value >> 8 for value in key)
-    return key * {"L;2": 85, "L;4": 17}[packing] if packing in ("L;2", "L;4") else key
+    return key * {"L;2": 85, "L;4": 17}.get(str(packing), 1)
 
 
-def _opaque(image: Image.Image, key: Any) -> Image.Image:
+def _opaque(image: Image.Image, key: Color | None) -> Image.Image:
+    """Return the image as "L", "RGB" or "CMYK", with transparency over white."""
     if image.mode == "1":
         image = image.convert("L")
     if key is not None and image.mode in ("L", "RGB"):
         pixels = np.atleast_3d(np.array(image))
         pixels[(pixels == key).all(axis=2)] = 255
         return _from_array(pixels.transpose(2, 0, 1))
-    if image.mode[0] in "IF":
+    if image.mode[0] in "IF" or (image.mode == "L" and _tiff_tag(image, "SampleFormat") == 2):
         return _narrowed(image, key)
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
         image = Image.alpha_composite(white, image.convert("RGBA"))
-    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+    return image if image.mode in ("L", "RGB", "CMYK") else image.convert("RGB")
 
 
-def _narrowed(image: Image.Image, key: int | None) -> Image.Image:
-    """Deep grey to 8 bits. Modes I and F state no range, so the brightest pixel settles it."""
-    values = np.nan_to_num(np.asarray(image))
-    brightest = values.max()
-    if image.mode == "F" and brightest <= 1:
-        grey = np.rint(values * 255)
-    elif image.mode in ("I", "F") and image.format != "PPM" and brightest <= 255:
-        grey = np.rint(values)
-    else:
-        grey = values // (256 if brightest < 2**16 else 2**23)
-    return Image.fromarray(np.where(values == key, 255, grey.clip(0, 255)).astype(np.uint8))
+def _narrowed(image: Image.Image, key: Color | None) -> Image.Image:
+    """Bring deep, signed or float grey to 8 bits."""
+    values = np.asarray(image)
+    if image.mode == "L":  # Pillow takes signed bytes for unsigned ones
+        return Image.fromarray(values ^ 128)
+    bits = _tiff_tag(image, "BitsPerSample")
+    if image.mode == "I" and bits == 32 and _tiff_tag(image, "SampleFormat") != 2:
+        values = values.view(np.uint32)
+    grey = to_bytes(values, 4095 if bits == 12 else None)
+    if _tiff_tag(image, "PhotometricInterpretation") == 0:  # WhiteIsZero, which Pillow undoes up to 8 bits
+        grey = 255 - grey
+    return Image.fromarray(grey if key is None else np.where(values == key, np.uint8(255), grey))
+
+
+def _tiff_tag(image: Image.Image, name: str) -> int | None:
+    value = getattr(image, "tag_v2", {}).get(ExifTags.Base[name])
+    return value[0] if isinstance(value, tuple) else value
