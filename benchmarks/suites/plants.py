@@ -97,7 +97,7 @@ def _identify(
 ) -> None:
     contenders: dict[str, Any] = {"ours": partial(model.identify, paths)}
     if bench.device.type == "cpu":
-        organ = model.organ_model(0)
+        organ = model.models[0]
         if model.recipe.name == "paper":
             plain = PlainPipeline(*_best_batches())
             plain.net, plain.weight, plain.classes = organ.nets[0], organ.svm.coef_, model.species_
@@ -113,7 +113,7 @@ def _plain_default(model: PlantIdentifier, weight: torch.Tensor, paths: list[Pat
     answers = []
     for pictures in torch.from_numpy(np.stack(on_threads(picture, paths))).split(8):
         parts, features = pictures.split(model.recipe.picture_bytes, 1), []
-        for net, view, pixels in zip(model.organ_model(0).nets, model.recipe.views, parts, strict=True):
+        for net, view, pixels in zip(model.models[0].nets, model.recipe.views, parts, strict=True):
             images, batch = view.images(pixels), max(1, 3 * _best_batches()[0] * 128**2 // view.size**2)
             mirrored = [images.flip(dims) for dims in ([], [3], [2], [2, 3])[: 1 + view.mirrors]]
             counts = plain_transform(net, torch.cat(mirrored), batch).unflatten(0, (len(mirrored), -1)).sum(0)

@@ -92,10 +92,6 @@ class Model(nn.Module):
     def _check(self) -> None:
         """Raise `ValueError` if loaded tensors are not safe to compute with. Unfitted state must pass."""
 
-    def _fill(self, file: ModelFile) -> None:
-        """Take the fitted state from a file. A model with large parts may keep `file` and read them later."""
-        self.load_state_dict(file.tensors())
-
     def save(self, path: PathLike) -> None:
         """Write the model to one safetensors file, which `load` opens.
 
@@ -188,7 +184,7 @@ def load_from(packages: tuple[str, ...], path: PathLike, device: torch.device | 
         if isinstance(kind, type) and issubclass(kind, Model):
             with file.blamed():
                 model = kind._from_settings(file.settings)
-                model._fill(file)
+                model.load_state_dict(file.tensors())
             return model.to(device)
     raise ValueError(
         f"{file.path} holds a {file.kind!r}, which {packages[0]} does not have: "

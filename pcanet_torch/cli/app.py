@@ -93,12 +93,14 @@ def predict(
     from .._core import ranks
     from .._io.images import Failure, unreadable
     from ..plants.inputs import query_photos
-    from .listing import observations, print_answers
+    from .listing import check_run_names, observations, print_answers
 
     with job(device) as chosen:
         identifier = _load(model, chosen)
         malformed: list[Failure] = []
         photos = query_photos(paths, organ, any(identifier.organs_) or by == Unit.observation, malformed)
+        if format == Format.lifeclef and by == Unit.image:
+            check_run_names(photos)
         scores, failures = identifier.scores(photos)
         if ranks.rank():
             return

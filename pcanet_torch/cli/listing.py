@@ -2,10 +2,12 @@
 
 import json
 import os
+from collections import defaultdict
 from collections.abc import Sequence
 
 from torch import Tensor
 
+from .._core.progress import first_few
 from .._io.terminal import print_table, write_csv
 from ..plants.identifier import PlantIdentifier
 from ..plants.photos import Photo
@@ -16,6 +18,18 @@ def observations(photos: Sequence[Photo]) -> list[str]:
     if any(photo.observation for photo in photos):
         return [photo.observation or str(photo.image) for photo in photos]
     return [os.path.dirname(str(photo.image)) or "." for photo in photos]
+
+
+def check_run_names(photos: Sequence[Photo]) -> None:
+    """Raise if two files have one name, since a LifeCLEF run file lists names without their folders."""
+    paths = defaultdict(set)
+    for photo in photos:
+        paths[os.path.basename(str(photo.image))].add(os.path.abspath(str(photo.image)))
+    if clashes := [" and ".join(sorted(same)[:2]) for same in paths.values() if len(same) > 1]:
+        raise ValueError(
+            "a LifeCLEF run file names images without their folders, so it cannot tell apart "
+            f"{first_few(clashes, '; ')}: rename them, or use --format csv"
+        )
 
 
 def print_answers(

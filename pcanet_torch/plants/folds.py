@@ -10,6 +10,12 @@ from .inputs import labelled_photos
 from .photos import Photo, path_of
 
 FOLDS = 4
+_MOST_ROWS_FOR_ALL_FOLDS = 2000  # above this, one fold holds plenty of images to calibrate on
+
+
+def fits_needed(images: int) -> int:
+    """Return how many SVMs an organ takes: the one that is kept, and one for each fold that is held out."""
+    return 1 + (FOLDS if images <= _MOST_ROWS_FOR_ALL_FOLDS else 1)
 
 
 def assign_folds(labels: Sequence[Any], photos: Sequence[Photo], seed: int) -> list[int]:

@@ -1,8 +1,6 @@
 """The PlantIdentifier module."""
 
-import json
 import random
-import threading
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -15,8 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from .._core import ranks
-from .._core.model import Model
-from .._core.modelfile import ModelFile
+from .._core.model import Model, all_or_nothing
 from .._core.progress import notice
 from .._io.images import Failure, unreadable
 from .._io.tables import suggestion
@@ -31,7 +28,6 @@ from .storage import Storage
 
 _ROUTER_IMAGES = 200  # of each organ, for the model that tells organs apart
 _LEAST_ORGAN_SHARE = 0.01  # an organ less likely than this is not asked
-_loading = threading.Lock()
 
 
 class Candidate(NamedTuple):
@@ -74,8 +70,8 @@ class PlantIdentifier(Model):
         self.validation_: dict[str, tuple[int, float]] = {}
         # One per organ and then, if there are several, the one that tells them apart.
         self.models: Any = nn.ModuleList()
-        self._unread: dict[int, ModelFile] = {}
 
+    @all_or_nothing
     def fit(self, data: Any, species: Iterable[Any] | None = None, *, skip_unreadable: bool = False) -> Self:
         """Train on a folder of species folders, a CSV file, a LifeCLEF folder or a list of `Photo`.
 
@@ -127,7 +123,7 @@ class PlantIdentifier(Model):
             for organ, model in zip(organs, models, strict=False)
             if model.held_out
         }
-        self.models, self._unread = nn.ModuleList(models), {}
+        self.models = nn.ModuleList(models)
         return self
 
     def forward(self, images: Any, organ: str | None = None) -> Tensor:
@@ -170,8 +166,7 @@ class PlantIdentifier(Model):
 
     def scores(self, photos: Sequence[Photo]) -> tuple[Tensor, list[Failure]]:
         """Return `(N, species)` probabilities in float32, and the photos that failed, whose rows are 0."""
-        if not self.species_:
-            raise RuntimeError("this PlantIdentifier is not fitted: call fit(data), or load a saved one")
+        self._require_fitted(self.species_)
         organs = self._organ_numbers(photos)
         share = ranks.share(len(photos))
         order = sorted(share, key=organs.__getitem__)  # so that an organ's weights serve whole batches
@@ -183,18 +178,6 @@ class PlantIdentifier(Model):
                 stacked = torch.from_numpy(np.stack(list(batch.values()))).to(self.device)
                 scores.index_copy_(0, rows, self._score(stacked, organ))
         return ranks.gather_rows(scores), reader.failures()
-
-    def organ_model(self, index: int) -> OrganModel:
-        """Return one of `models`, reading it from the model file if this is its first use."""
-        with _loading:
-            if file := self._unread.get(index):
-                with file.blamed():
-                    # Assigned, the weights stay mapped from the file, and the system can page them out.
-                    self.models[index].load_state_dict(file.tensors(f"models.{index}."), assign=True)
-                    self._check_classes(index)
-                self.models[index].to(self.device)
-                del self._unread[index]
-        return self.models[index]
 
     def _reader(self, photos: Sequence[Photo]) -> Pictures:
         return Pictures(photos, self.recipe, self.upright, batch_size(self.device))
@@ -209,14 +192,14 @@ class PlantIdentifier(Model):
         """Return one organ's probabilities, or for -1 those of all, mixed by how likely each organ looks."""
         shape = len(pictures), len(self.species_)
         if organ >= 0:
-            model = self.organ_model(organ)
+            model = self.models[organ]
             scores = model(pictures)
             if model.classes == list(range(len(self.species_))):
                 return scores
             return scores.new_zeros(shape).index_copy_(
                 1, torch.tensor(model.classes, device=self.device), scores
             )
-        shares = self.organ_model(len(self.organs_))(pictures)
+        shares = self.models[-1](pictures)
         shares *= shares >= _LEAST_ORGAN_SHARE * shares.amax(1, keepdim=True)
         shares /= shares.sum(1, keepdim=True)
         scores = shares.new_zeros(shape)
@@ -259,7 +242,7 @@ class PlantIdentifier(Model):
         self.organs_ = [str(organ) for organ in facts["organs"]]
         self.validation_ = {organ: (count, share) for organ, (count, share) in facts["validation"].items()}
         count = len(self.organs_) + (len(self.organs_) > 1)
-        self.models, self._unread = nn.ModuleList(OrganModel(self.recipe) for _ in range(count)), {}
+        self.models = nn.ModuleList(OrganModel(self.recipe) for _ in range(count))
 
     def _check(self) -> None:
         for index in range(len(self.models)):
@@ -270,25 +253,6 @@ class PlantIdentifier(Model):
         allowed = range(len(self.organs_ if routes else self.species_))
         if not classes or not set(classes) <= set(allowed) or (routes and classes != list(allowed)):
             raise ValueError(f"the classes of model {index} are not those that the identifier lists")
-
-    def _fill(self, file: ModelFile) -> None:
-        self._restore(json.loads(file.tensor("facts").numpy().tobytes()))
-        if len(self.organs_) > 1:
-            self._unread = dict.fromkeys(range(len(self.models)), file)
-        else:
-            super()._fill(file)
-
-    def _read_every_organ(self) -> None:
-        for index in list(self._unread):
-            self.organ_model(index)
-
-    def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        self._read_every_organ()
-        super()._save_to_state_dict(destination, prefix, keep_vars)
-
-    def __getstate__(self) -> dict[str, Any]:
-        self._read_every_organ()
-        return super().__getstate__()
 
     def extra_repr(self) -> str:
         return f"recipe={self.recipe.name!r}, species={len(self.species_)}, organs={self.organs_}"

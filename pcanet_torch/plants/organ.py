@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -15,21 +15,13 @@ from .._core.progress import task
 from ..pcanet.features import count_type
 from ..pcanet.network import PCANet
 from ..svm.classifier import LinearSVM
-from .folds import FOLDS
+from .folds import fits_needed
 from .recipes import Recipe, View
+from .storage import Storage
 
-if TYPE_CHECKING:
-    from .storage import Storage
-
-_MOST_ROWS_FOR_ALL_FOLDS = 2000  # above this, one fold holds plenty of images to calibrate on
 _MIRRORS = [3], [2], [2, 3]
 _SHARPNESS = 0.1, 30.0
 _USUAL_SHARPNESS = 4.0  # where no image can be held out
-
-
-def fits_needed(images: int) -> int:
-    """How many SVMs an organ takes: the one that is kept, and one for each fold that is held out."""
-    return 1 + (FOLDS if images <= _MOST_ROWS_FOR_ALL_FOLDS else 1)
 
 
 def batch_size(device: torch.device) -> int:
@@ -57,7 +49,7 @@ class OrganModel(Model):
         slots: Sequence[int | None],
         labels: Sequence[int],
         folds: Sequence[int],
-        storage: "Storage",
+        storage: Storage,
     ) -> Self:
         """Fit to images whose rows in `pictures` are `slots`, with None for those that another rank holds."""
         self.classes = sorted(set(labels))

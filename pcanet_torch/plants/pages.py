@@ -87,7 +87,7 @@ def _networks(report: Report, result: Evaluation) -> None:
         photo = next((photo for photo in result.photos if photo.organ == organ), result.photos[0])
         picture = torch.from_numpy(model.recipe.picture(photo.image, model.upright))[None].to(model.device)
         parts = picture.split(model.recipe.picture_bytes, 1)
-        for net, view, pixels in zip(model.organ_model(index).nets, model.recipe.views, parts, strict=True):
+        for net, view, pixels in zip(model.models[index].nets, model.recipe.views, parts, strict=True):
             report.heading(f"{organ or 'The'} network at {view.size}×{view.size}, {view.colors}")
             _filters(report, net, view)
             if index == 0:

@@ -4,21 +4,20 @@ import os
 import shutil
 import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from .._core import ranks
+from .._core.budget import card_budget, memory_budget
 from .._core.memory import empty
 from .._core.progress import notice
 from ..svm.classifier import LinearSVM
-from .organ import fits_needed
+from .folds import fits_needed
 from .recipes import Recipe
 
 _OVERHEAD = 0.8e9  # the interpreter, torch, the compilers and a batch on its way through
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 class Storage:
@@ -33,9 +32,15 @@ class Storage:
     ) -> None:
         self.device = device
         width = sum(recipe.feature_lengths)
-        solving = max(_solver_bytes(images, width, species) for images, species in organs)
+        solving = max(_solver_bytes(images, width, species, device) for images, species in organs)
+        if device.type == "cuda" and solving > (free := card_budget(device)):
+            raise MemoryError(
+                f"training needs {solving / 1e9:.1f} GB on {device}, which has {free / 1e9:.1f} GB free: "
+                "free some, train on fewer images, or use --device cpu"
+            )
+        self.solving = solving
         needed = _OVERHEAD + (solving if device.type == "cpu" else 0)
-        budget = memory * 1e9 if memory else _default_budget()
+        budget = memory_budget(memory)
         if needed > budget:
             raise MemoryError(
                 f"training needs {needed / 1e9:.1f} GB even with its features on disk, and the memory budget "
@@ -67,7 +72,7 @@ class Storage:
     def matrix(self, kind: str, rows: int, columns: int, dtype: torch.dtype) -> Tensor:
         """An empty matrix. One on disk has no file name, so nothing is left however the run ends."""
         size = rows * columns * dtype.itemsize
-        roomy = self.device.type == "cuda" and 3 * size < torch.cuda.mem_get_info(self.device)[0]
+        roomy = self.device.type == "cuda" and 3 * size < card_budget(self.device) - self.solving
         if kind == "features" and roomy:
             return torch.empty(rows, columns, dtype=dtype, device=self.device)
         if kind not in self.on_disk or not size:
@@ -84,20 +89,12 @@ class Storage:
             svm.weight = self.matrix("weights", rows, columns, svm.weight.dtype).copy_(svm.weight)
 
 
-def _solver_bytes(images: int, width: int, species: int) -> int:
-    """The fits on folds need working room, but leave no weights: they cost what narrow features would."""
+def _solver_bytes(images: int, width: int, species: int, device: torch.device) -> int:
+    """Estimate the SVM's memory. Fits on folds leave no weights, so they cost what narrow features would."""
     narrow = min(images, width)
-    folds = LinearSVM.memory_needed(images, narrow, fits_needed(images) * species)
+    folds = LinearSVM.memory_needed(images, narrow, fits_needed(images) * species, device)
     return (
-        LinearSVM.memory_needed(images, width, species)
+        LinearSVM.memory_needed(images, width, species, device)
         + folds
-        - LinearSVM.memory_needed(images, narrow, species)
+        - LinearSVM.memory_needed(images, narrow, species, device)
     )
-
-
-def _default_budget() -> float:
-    """Three quarters of the machine's or container's memory, shared by the ranks that run there."""
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") if hasattr(os, "sysconf") else 16e9
-    if _CONTAINER_LIMIT.exists() and (limit := _CONTAINER_LIMIT.read_text().strip()).isdigit():
-        total = min(total, int(limit))
-    return 0.75 * total / int(os.environ.get("LOCAL_WORLD_SIZE", 1))

@@ -11,7 +11,6 @@ from plant_cases import LOBES, SMALL, leaf, photos, write_folders
 
 import pcanet_torch
 from pcanet_torch import LinearSVM, PCANet, PlantIdentifier
-from pcanet_torch._core.modelfile import ModelFile
 from pcanet_torch.plants import Photo, evaluate, identifier, storage
 
 ORGANS = ("Leaf", "Flower")
@@ -142,17 +141,26 @@ def test_a_tight_budget_spills_to_disk_with_the_same_result(monkeypatch, capsys)
     assert torch.equal(plants(QUERIES), expected)
 
 
-def test_an_organ_is_read_when_it_is_needed(model, tmp_path, monkeypatch, device):
+def test_a_loaded_model_does_not_depend_on_its_file(model, tmp_path):
     model.save(tmp_path / "m")
-    read, tensor = [], ModelFile.tensor
-    monkeypatch.setattr(ModelFile, "tensor", lambda file, name: read.append(name) or tensor(file, name))
-    loaded = pcanet_torch.load(tmp_path / "m", device)
-    assert read == ["facts"]
-    torch.testing.assert_close(loaded(QUERIES[:3]).cpu(), model(QUERIES[:3]), atol=0.01, rtol=0)
-    assert {name.split(".")[1] for name in read[1:]} == {"1"}
+    loaded = pcanet_torch.load(tmp_path / "m")
+    loaded(QUERIES[:1])
+    (tmp_path / "m").write_bytes(bytes((tmp_path / "m").stat().st_size))  # in place, as cp does
+    assert torch.equal(loaded(QUERIES), model(QUERIES))
 
 
-def test_copies_of_a_partly_read_model_are_whole(model, tmp_path):
+def test_a_failed_fit_keeps_the_earlier_one(model, monkeypatch):
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    plants = copy.deepcopy(model)
+    monkeypatch.setattr(LinearSVM, "fit", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        plants.fit(photos()[:12])
+    assert plants.identify(QUERIES) == model.identify(QUERIES)
+
+
+def test_copies_of_a_loaded_model_are_whole(model, tmp_path):
     def opened():
         return pcanet_torch.load(tmp_path / "m")
 

@@ -82,7 +82,7 @@ def test_names_stay_text_in_every_output(pcanet, tmp_path):
     pcanet("train d -o m")
     (tmp_path / "d/Salix alba/0.png").rename(tmp_path / "d" / FORMULA / "9.png")
     assert "\x1b" not in pcanet("predict m d").out
-    for line in "predict m d --format csv", "predict m d --format lifeclef":
+    for line in "predict m d --format csv", "predict m d --format lifeclef --by observation":
         output = pcanet(line).out
         assert "'=1+1" in output and ",=" not in output and ";=" not in output
     assert "0.9333" in pcanet("evaluate m d --report r").out
@@ -111,6 +111,35 @@ def test_errors_are_one_line(pcanet, tmp_path, line, message):
     output = pcanet(line, status=1)
     assert message in output.err and output.err.count("\n") == 1 and not output.out
     assert sorted(os.listdir(tmp_path)) == ["d", "net", "t.csv"]
+
+
+def test_a_run_file_refuses_files_of_one_name(pcanet, tmp_path):
+    write_folders(tmp_path / "d", range(2))
+    pcanet("train d -o m")
+    output = pcanet("predict m d --format lifeclef", status=1)
+    assert not output.out and os.path.join("Acer mono", "0.png") in output.err
+    assert len(pcanet("predict m d --format lifeclef --by observation --top 1").out.splitlines()) == 3
+
+
+@pytest.mark.parametrize(
+    ("line", "kept"),
+    [
+        ("train d -o photo.png", "photo.png"),
+        ("train d -o t.csv", "t.csv"),
+        ("train d -o net", "net"),
+        ("study d -o photo.png", "photo.png"),
+        ("evaluate m d --report .", "index.html"),
+    ],
+)
+def test_only_a_file_of_the_kind_written_is_replaced(pcanet, tmp_path, line, kept):
+    write_folders(tmp_path / "d", range(2))
+    (tmp_path / "photo.png").write_bytes((tmp_path / "d/Acer mono/0.png").read_bytes())
+    (tmp_path / "t.csv").write_text("image,species\n")
+    (tmp_path / "index.html").write_text("<h1>My site</h1>")
+    pcanet_torch.PCANet().save(tmp_path / "net")
+    before = (tmp_path / kept).read_bytes()
+    assert "is not replaced" in pcanet(line, status=1).err
+    assert (tmp_path / kept).read_bytes() == before
 
 
 def test_study(pcanet, tmp_path, monkeypatch):
