@@ -10,7 +10,7 @@ from torch import Tensor
 from pcanet_torch._core import ranks
 from pcanet_torch._core.progress import task
 
-from .ensemble import Kind, Nursery
+from .ensemble import Grower, Kind
 from .predict import Predictor, predictor_of
 from .projections import no_projections
 from .trees import Trees, join
@@ -22,7 +22,7 @@ _OUT_OF_BAG = 0.37
 _JUDGED_CELLS, _CELLS_AT_ONCE, _STEPS = 1 << 23, 1 << 17, 1024
 
 
-def grow_forest(nursery: Nursery, kinds: Sequence[Kind], count: int) -> Predictor:
+def grow_forest(grower: Grower, kinds: Sequence[Kind], count: int) -> Predictor:
     """Grow `count` trees of one kind, or of the mixture of several that promises most."""
     half = min(_HALF_PILOT, max(count // 8, 1)) if len(kinds) > 1 else 0
     firsts = range(0, len(kinds) * _NUMBERS_PER_KIND, _NUMBERS_PER_KIND)
@@ -31,9 +31,9 @@ def grow_forest(nursery: Nursery, kinds: Sequence[Kind], count: int) -> Predicto
     if half:
         with task("Trying kinds of trees", 2 * half * len(kinds)) as advance:
             for kind, first, halves in zip(kinds, firsts, pilots, strict=True):
-                # Stands alternate, so the halves share no bag.
-                halves += [nursery.grow(kind, range(first + i, first + 2 * half, 2), advance) for i in (0, 1)]
-        products = _products(nursery, [grown for halves in pilots for grown in halves])
+                # Sets of projections alternate, so the halves share no bag.
+                halves += [grower.grow(kind, range(first + i, first + 2 * half, 2), advance) for i in (0, 1)]
+        products = _products(grower, [grown for halves in pilots for grown in halves])
         shares = ranks.gather(_share_out(products, half * _OUT_OF_BAG, count))[0]
 
     grown = []
@@ -43,22 +43,22 @@ def grow_forest(nursery: Nursery, kinds: Sequence[Kind], count: int) -> Predicto
             advance(half * len(reused))
             grown += reused
             if rest := share - half * len(reused):
-                grown.append(nursery.grow(kind, range(first + 2 * half, first + 2 * half + rest), advance))
+                grown.append(grower.grow(kind, range(first + 2 * half, first + 2 * half + rest), advance))
     trees, depths = zip(*grown, strict=True)
     projected = any(kind.projections and share for kind, share in zip(kinds, shares, strict=True))
-    projections = nursery.projections if projected else no_projections(trees[0].roots.device)
-    return predictor_of(join(trees), projections, len(nursery.label_weights), max(depths))
+    projections = grower.projections if projected else no_projections(trees[0].roots.device)
+    return predictor_of(join(trees), projections, len(grower.label_weights), max(depths))
 
 
-def _products(nursery: Nursery, forests: Sequence[tuple[Trees, int]]) -> NDArray[np.float64]:
+def _products(grower: Grower, forests: Sequence[tuple[Trees, int]]) -> NDArray[np.float64]:
     """Inner products among the forests' out-of-bag scores and, last, the truth, all less the labels' means.
 
     The scores are rounded, so that the sums are exact on every device.
     """
-    bags, width = nursery.bags, len(nursery.label_weights)
+    bags, width = grower.bags, len(grower.label_weights)
     features, _, labels, _ = bags.examples
     rows = bags.sample(max(_JUDGED_CELLS // width, 1))
-    features, truth = nursery.projections.append(features.take(rows)), labels.take(rows).to_dense()
+    features, truth = grower.projections.append(features.take(rows)), labels.take(rows).to_dense()
     means = truth.sum(0) * _STEPS // len(rows)
     reached = []
     for trees, depth in forests:

@@ -33,7 +33,7 @@ def _terms(scores: Tensor, frequencies: Tensor) -> list[Tensor]:
 
 
 def calibrate(scores: Tensor, frequencies: Tensor, weights: Tensor) -> Tensor:
-    """(rows, labels) float32. A score of 0 stays 0."""
+    """Return corrected (rows, labels) float32 scores. A score of 0 stays 0."""
     first, *others = (
         term * weight for term, weight in zip(_terms(scores, frequencies), weights.unbind(), strict=True)
     )
@@ -41,7 +41,7 @@ def calibrate(scores: Tensor, frequencies: Tensor, weights: Tensor) -> Tensor:
 
 
 def fit_calibration(truth: Tensor, scores: Tensor, frequencies: Tensor) -> Tensor:
-    """(TERMS,) float32 weights for out-of-bag `scores`, rounded so as to be the same on every machine."""
+    """Fit (TERMS,) float32 weights to out-of-bag `scores`, rounded so as to be the same on every machine."""
     truth, scores, frequencies = truth.cpu(), scores.cpu().nan_to_num(), frequencies.cpu()
     rows, labels = (scores > _FLOOR).nonzero().unbind(1)
     every = 1 + len(rows) // _MOST_PAIRS

@@ -8,7 +8,8 @@ from torch import Tensor
 from pcanet_torch._core.backend import kernel
 from pcanet_torch._core.memory import empty
 
-from .matrix import Matrix, pieces
+from .csr import Matrix
+from .segments import pieces
 
 MAX_ROWS = (1 << 24) - 1
 FAR = MAX_ROWS + 1  # beyond every code
@@ -18,7 +19,7 @@ _CELLS_AT_ONCE = 1 << 19
 
 
 class Columns(NamedTuple):
-    """The fields of these names in a `Table`."""
+    """The fields of these names in a `CodedData`."""
 
     values: Tensor
     zeros: Tensor
@@ -74,14 +75,22 @@ def _rank(cells: Tensor, owners: Tensor, width: int, height: int) -> tuple[Tenso
     """Sort keys of column and value, with a 0 added to each column. `owners` broadcast against `cells`."""
     every = torch.arange(width, device=cells.device)
     missing = cells.isnan()
-    bits = cells.masked_fill(missing, 0).view(torch.int32)
-    ordered = torch.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
+    present = cells.masked_fill(missing, 0)
+    if cells.dtype == torch.float64:  # too wide for a key: number the magnitudes first
+        magnitudes, sizes = torch.cat([present.new_zeros(1), present.abs().flatten()]).unique(
+            return_inverse=True
+        )
+        sizes = sizes[1:].view(cells.shape)
+    else:
+        magnitudes, sizes = None, present.abs().view(torch.int32)
+    ordered = torch.where(present < 0, -sizes, sizes)
     keys = torch.cat([every << 32, ((owners << 32) + ordered).flatten()])
     keys, ranks, counts = keys.unique(return_inverse=True, return_counts=True)
     zeros = ranks[:width].clone()
     codes = (ranks[width:].view(cells.shape) - zeros[owners]).int().masked_fill_(missing, MISSING)
     ordered = keys.int()
-    values = ordered.abs().view(torch.float32).copysign(ordered)
+    values = ordered.abs().view(torch.float32) if magnitudes is None else magnitudes[ordered.abs()]
+    values = values.copysign(ordered)
 
     gaps = owners.expand(cells.shape)[missing].bincount(minlength=width)
     # Columns in which one value other than 0 fills every row.

@@ -1,13 +1,13 @@
 """A tree as rules that people can read."""
 
-from collections.abc import Sequence
+from datetime import datetime, timedelta
 
 import numpy as np
 
 from pcanet_torch._core.progress import printable
 
 from ..hierarchy.hierarchy import Hierarchy
-from .inputs import Categories
+from .frames import Schema
 from .predict import Predictor
 from .trees import WHOLE, Trees
 
@@ -19,21 +19,26 @@ def describe(
     tree: int,
     max_depth: int | None,
     hierarchy: Hierarchy,
-    names: Sequence[str],
-    categories: Categories | None,
+    columns: int,
+    schema: Schema,
 ) -> str:
-    """Nested "if … else" lines. What lies below `max_depth` is shown as "…"."""
+    """Write a tree over so many `columns` as nested "if … else" lines. "…" is below `max_depth`."""
     trees = Trees(*(part.cpu() for part in forest.trees))
     sources, weights = forest.projections.projection_columns, forest.projections.projection_weights.flatten(1)
+
+    names, categories, times = schema
+
+    def feature(column: int) -> str:
+        return names[column] if names else f"x[{column}]"
 
     def projection(index: int) -> str:
         ranked = sources[weights[:, index].abs().argsort(descending=True, stable=True)]
         chief = list(dict.fromkeys(ranked.tolist()))[:3]
-        return f"projection {index} (of {', '.join(names[column] for column in chief)}, …)"
+        return f"projection {index} (of {', '.join(map(feature, chief))}, …)"
 
     def condition(split: int) -> str:
         column, left, _, missing, subset = trees.splits[split].tolist()
-        name = names[column] if column < len(names) else projection(column - len(names))
+        name = feature(column) if column < columns else projection(column - columns)
         if subset >= 0:
             known = (categories[column] if categories and column < len(categories) else None) or ()
             values = np.flatnonzero(np.unpackbits(trees.subsets[subset].numpy(), bitorder="little"))
@@ -41,7 +46,8 @@ def describe(
         threshold = trees.split_thresholds.numpy()[split]
         if np.isinf(threshold):
             return f"{name} is missing" if threshold < 0 else f"{name} is not missing"
-        return f"{name} <= {threshold!s}" + " or missing" * (missing == left)
+        bound = _date(float(threshold)) if times and column < columns and times[column] else str(threshold)
+        return f"{name} <= {bound}" + " or missing" * (missing == left)
 
     def prediction(leaf: int) -> str:
         start, stop = trees.leaf_offsets[leaf : leaf + 2].tolist()
@@ -75,3 +81,8 @@ def describe(
             waiting += [(depth + 1, right), (depth, None), (depth + 1, left)]
         lines.append("    " * depth + printable(line))
     return "\n".join(lines)
+
+
+def _date(seconds: float) -> str:
+    """Write seconds since 1970 as a date and time in UTC."""
+    return str(datetime(1970, 1, 1) + timedelta(seconds=seconds))

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .matrix import add_by
+from .segments import add_by
 
 KEYS = 1 << 32
 _BOOTSTRAP, _NODES, _ORDERS, _SIGNS, _SAMPLE = range(5)

@@ -10,14 +10,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .coded_data import CodedData
 from .codes import FAR
 from .draws import KEYS, derive
-from .leaves import label_shares
-from .matrix import offsets_of
+from .leaf_values import label_shares
 from .partition import partition
 from .search import Search, best_thresholds
+from .segments import offsets_of
 from .subsets import best_subsets
-from .table import Table
 from .trees import Trees, pack_subsets
 
 _ROUNDING = 1 + 2.0**-44  # a split that scores less than this times its node's has reduced no variance
@@ -50,43 +50,43 @@ def f_quantiles(significance: float, rows: int) -> Tensor:
 
 
 def grow(
-    table: Table, weights: Tensor, bags: Tensor, keys: Tensor, search: Search, stopping: Stopping
+    data: CodedData, weights: Tensor, bags: Tensor, keys: Tensor, search: Search, stopping: Stopping
 ) -> tuple[Trees, int]:
     """Grow a tree for each row of `weights` (trees, rows), bag number and key. Return their depth too."""
-    weights = weights.contiguous() if table.order is None else weights.index_select(1, table.order)
+    weights = weights.contiguous() if data.order is None else weights.index_select(1, data.order)
     drawn = weights.view(-1).nonzero()[:, 0]
     bag = torch.stack([drawn.int() % weights.shape[1], weights.take(drawn).int()], 1)
     bounds = offsets_of(weights.count_nonzero(1))
     nodes, origins = (
         torch.stack([bounds[:-1], bounds[1:], keys], 1),
-        torch.arange(len(keys), device=table.device),
+        torch.arange(len(keys), device=data.device),
     )
 
     levels: list[_Level] = []
     born = len(keys)
     while len(nodes) and len(levels) != stopping.max_depth:
-        scores, tests, subsets = _best_tests(table, bag, nodes, search)
+        scores, tests, subsets = _best_tests(data, bag, nodes, search)
         tests[:, 0].masked_fill_(_too_weak(nodes, scores, stopping), -1)
-        children, sides = partition(table, bag, nodes, tests, subsets)
+        children, sides = partition(data, bag, nodes, tests, subsets)
         levels.append(_Level(nodes[:, 2], origins, scores, tests, subsets, children, sides))
         children = children.view(-1, 3)
         kept = (children[:, 1] - children[:, 0] >= 2 * search.min_leaf).nonzero()[:, 0]
-        if search.stands > 1:
-            stands = (nodes[:, 2] % search.stands).repeat_interleave(2)
-            children[:, 2] += stands - children[:, 2] % search.stands
+        if search.projection_sets > 1:
+            sets = (nodes[:, 2] % search.projection_sets).repeat_interleave(2)
+            children[:, 2] += sets - children[:, 2] % search.projection_sets
         nodes, origins = children.index_select(0, kept), kept + born
         born += len(children)
     grown = _Level(*map(torch.cat, zip(*levels, strict=True)))
     depth = len(levels) - bool((levels[-1].tests[:, 0] < 0).all())
     levels.clear()
-    return _assemble(table, bag, bags, bounds, grown, search.random), depth
+    return _assemble(data, bag, bags, bounds, grown, search.random), depth
 
 
-def _best_tests(table: Table, bag: Tensor, nodes: Tensor, search: Search) -> tuple[Tensor, Tensor, Tensor]:
-    scores, tests = best_thresholds(table, bag, nodes, search)
-    if not table.categories:
-        return scores, tests, table.nominal[:0]
-    found, columns, subsets = best_subsets(table, bag, nodes, search)
+def _best_tests(data: CodedData, bag: Tensor, nodes: Tensor, search: Search) -> tuple[Tensor, Tensor, Tensor]:
+    scores, tests = best_thresholds(data, bag, nodes, search)
+    if not data.categories:
+        return scores, tests, data.nominal[:0]
+    found, columns, subsets = best_subsets(data, bag, nodes, search)
     better = found > scores[:, 0]
     scores[:, 0] = torch.maximum(found, scores[:, 0])
     return (
@@ -105,11 +105,13 @@ def _too_weak(nodes: Tensor, scores: Tensor, stopping: Stopping) -> Tensor:
     return weak
 
 
-def _assemble(table: Table, bag: Tensor, bags: Tensor, bounds: Tensor, grown: _Level, random: bool) -> Trees:
+def _assemble(
+    data: CodedData, bag: Tensor, bags: Tensor, bounds: Tensor, grown: _Level, random: bool
+) -> Trees:
     """Number splits and leaves from left to right, which does not depend on how trees were batched."""
     split = (grown.tests[:, 0] >= 0).nonzero()[:, 0]
     middles = grown.children[:, 0, 1].index_select(0, split)
-    marks = torch.zeros(len(bag) + 1, dtype=torch.bool, device=table.device).index_fill_(0, middles, True)
+    marks = torch.zeros(len(bag) + 1, dtype=torch.bool, device=data.device).index_fill_(0, middles, True)
     numbers = marks.cumsum(0, dtype=torch.int32).index_select(0, middles) - 1
     edges = marks.index_fill_(0, bounds, True).nonzero()[:, 0]
     leaf_at = marks.cumsum(0, dtype=torch.int32).neg_()
@@ -124,8 +126,8 @@ def _assemble(table: Table, bag: Tensor, bags: Tensor, bounds: Tensor, grown: _L
     low, high, missing, balance = grown.sides.index_select(0, split).unbind(1)
     left, right = children.index_select(0, split).unbind(1)
     missing_to = torch.where(torch.where(missing > 0, missing_left, balance) > 0, left, right)
-    if table.categories:
-        nominal = table.nominal.index_select(0, columns)
+    if data.categories:
+        nominal = data.nominal.index_select(0, columns)
         subset = (nominal.cumsum(0, dtype=torch.int32) * nominal).sub_(1)
         low, high, subsets = low * ~nominal, high * ~nominal, grown.subsets[split[nominal]]
     else:
@@ -133,12 +135,12 @@ def _assemble(table: Table, bag: Tensor, bags: Tensor, bounds: Tensor, grown: _L
     # A threshold that was drawn from the whole range is uniform within the gap where it fell.
     fraction = derive(grown.keys.index_select(0, split), 1 << 30).double() / KEYS if random else 0.5
 
-    lengths, labels, shares = label_shares(table, bag, torch.stack([edges[:-1], edges[1:]], 1))
+    lengths, labels, shares = label_shares(data, bag, torch.stack([edges[:-1], edges[1:]], 1))
     return Trees(
         roots,
         bags.int(),
-        torch.stack([columns, left, right, missing_to, subset], 1),
-        _between(table, columns, low, high, fraction),
+        torch.stack([data.sources.index_select(0, columns).int(), left, right, missing_to, subset], 1),
+        _between(data, columns, low, high, fraction),
         (grown.scores[:, 0] - grown.scores[:, 1]).float().index_select(0, split),
         pack_subsets(subsets),
         edges.diff().int(),
@@ -148,11 +150,11 @@ def _assemble(table: Table, bag: Tensor, bags: Tensor, bounds: Tensor, grown: _L
     )
 
 
-def _between(table: Table, columns: Tensor, low: Tensor, high: Tensor, fraction: Tensor | float) -> Tensor:
-    """A float32 from the value of code `low` up to, but not at, that of `high`; ±inf beyond the codes."""
-    zeros, no_left, no_right = table.zeros.index_select(0, columns), low == -FAR, high == FAR
-    below = table.values.take(zeros + low.masked_fill(no_left, 0))
-    above = table.values.take(zeros + high.masked_fill(no_right, 0))
-    thresholds = (below.double() + fraction * (above.double() - below.double())).float()
+def _between(data: CodedData, columns: Tensor, low: Tensor, high: Tensor, fraction: Tensor | float) -> Tensor:
+    """Return a threshold from the value of code `low` to just below that of `high`; ±inf beyond all."""
+    zeros, no_left, no_right = data.zeros.index_select(0, columns), low == -FAR, high == FAR
+    below = data.values.take(zeros + low.masked_fill(no_left, 0))
+    above = data.values.take(zeros + high.masked_fill(no_right, 0))
+    thresholds = (below.double() + fraction * (above.double() - below.double())).to(below.dtype)
     thresholds = torch.where(thresholds < above, thresholds, below)
     return thresholds.masked_fill_(no_left, -torch.inf).masked_fill_(no_right, torch.inf)

@@ -8,10 +8,11 @@ from torch import Tensor
 from pcanet_torch._core.progress import track
 
 from . import draws
-from .inputs import Examples
-from .matrix import Matrix, add_by, spread
+from .csr import Matrix
 from .predict import Predictor, step
+from .segments import add_by, spread
 from .trees import COLUMN, WHOLE, Trees
+from .validation import Examples
 
 _WALKS_AT_ONCE, _CELLS_AT_ONCE = 1 << 15, 1 << 25
 _FEW_COLUMNS = 128  # up to here, all rows walk again for each column sooner than detours are found
@@ -19,8 +20,8 @@ _FEW_COLUMNS = 128  # up to here, all rows walk again for each column sooner tha
 Errors = Callable[[Tensor, Tensor], Tensor]
 
 
-def genie3(forest: Predictor, columns: int) -> Tensor:
-    """The gains of the splits, by column. A projection's go to its inputs, by their squared weights."""
+def genie3_importances(forest: Predictor, columns: int) -> Tensor:
+    """Sum the splits' gains by column. A projection's go to its inputs, by their squared weights."""
     trees, projections = forest.trees, forest.projections
     gains = add_by(trees.splits[:, COLUMN], trees.split_gains.double(), columns + projections.width)
     power = projections.projection_weights.flatten(1).double().square()

@@ -1,6 +1,7 @@
 """The forest as a torch module."""
 
 import itertools
+import warnings
 import zlib
 from collections.abc import Sequence
 from functools import partial
@@ -10,21 +11,26 @@ import torch
 from torch import Tensor
 
 from pcanet_torch._core import ranks
-from pcanet_torch._core.model import Model
+from pcanet_torch._core.arrays import ArrayLike
+from pcanet_torch._core.model import Model, all_or_nothing
 
 from ..decisions import LabelRules, cap_by_parents, choose_thresholds, decide, steps_down
 from ..hierarchy.hierarchy import Hierarchy
-from . import inputs
+from ..hierarchy.matrices import rows_like
+from . import validation
 from .blend import grow_forest
 from .calibration import TERMS, calibrate, fit_calibration
+from .csr import Matrix
 from .describe import describe
-from .ensemble import Bags, Kind, Nursery
-from .importances import genie3, permutation_importances
-from .matrix import Matrix
+from .ensemble import Bags, Grower, Kind
+from .frames import Categories, Schema, is_frame, schema_of
+from .importances import genie3_importances, permutation_importances
+from .precision import narrowed
 from .predict import Predictor, predictor_of
 from .projections import MAX_INPUTS, MAX_SPARSE_CELLS, Projections, can_project, no_projections
 from .settings import BLENDED, PRESETS, check_settings, choices
 from .trees import Trees, check_trees, depth_of, no_trees
+from .validation import Features, Targets, Weights
 
 _JUDGED_CELLS = 1 << 25  # rows times labels on which calibration and thresholds are chosen
 _FEWEST_LEAVES = 16  # a blend passes over leaves of more than this part of the rows: they win by chance
@@ -33,31 +39,50 @@ _FEWEST_LEAVES = 16  # a blend passes over leaves of more than this part of the 
 class HMLCForest(Model):
     """A random forest of predictive clustering trees, each of which predicts all labels of a hierarchy.
 
-    >>> h = Hierarchy.from_paths(["animal/cat", "animal/owl", "plant"])
-    >>> forest = HMLCForest(h, bootstrap=False).fit([[0.0], [1.0], [2.0]], [["cat"], ["owl"], ["plant"]])
-    >>> h.decode(forest.predict([[0.9]]))
-    [['animal', 'animal/owl']]
+    No label ever scores above its parent. The module moves, saves, compiles and exports like any other.
 
     `min_samples_leaf`, `splitter` and `projections` each take a list as well. The forest then blends trees
     of every combination, in the proportions that do best out of bag.
 
     Args:
+        hierarchy: The L labels and their parents.
+        n_estimators: The number of trees.
         max_features: The columns that a node tries: a fraction, a number, "sqrt", "log2" (⌊log₂⌋ + 1) or
-            None for all. A node that none of them splits is a leaf.
+            None for all. Constant columns do not count. A node that none of them splits is a leaf.
         min_samples_leaf: The fewest distinct rows in a leaf.
+        max_depth: The most splits from a root to a leaf, or None for no limit.
         bootstrap: Whether each tree draws its rows with replacement, in proportion to `sample_weight`.
-        splitter: "random" tries one random test per column, for extremely randomised trees.
+        splitter: "best" tries every test on a column. "random" tries one, for extremely randomised trees.
         f_test: The significance level that a split must reach, if any.
-        w0, aggregate: The weights of the labels: see `Hierarchy.weights`.
+        w0: A label weighs this times the `aggregate` of its parents' weights: see `Hierarchy.weights`.
+        aggregate: "mean", "sum", "min" or "max".
         projections: Whether trees may also split on linear projections that are fitted to the labels.
         calibrate: Whether scores are corrected by a small model that is fitted out of bag.
-        oob: Whether `fit` leaves `oob_scores_`, (N, L) with NaN for a row that every tree has seen.
+        oob: Whether `fit` leaves `oob_scores_`.
         thresholds: "global" or "per_label" has `fit` choose those of `predict` out of bag. Otherwise 0.5.
         rules: Exclusive and "none of these" labels, which `predict` settles.
-        random_state: One seed gives one forest on every device, back end and number of threads.
+        random_state: One seed gives one forest on every device, back end and number of threads. None draws
+            a seed from torch's generator.
+
+    Attributes:
+        n_features_in_: The number F of columns of X, or 0 before `fit`.
+        feature_names: The columns' names, or None.
+        categories: For each column, its values in the order of their codes if it is nominal, or None.
+        times: For each column, whether it holds times. None if none does.
+        thresholds_: (L,) float32: the scores that labels must reach in `predict`.
+        oob_scores_: With `oob`, (N, L) scores of the training rows from the trees that have not seen them,
+            and NaN for a row that every tree has seen. They are not saved.
+
+    Example:
+        >>> h = Hierarchy.from_paths(["animal/cat", "animal/owl", "plant"])
+        >>> X, Y = [[0.0], [1.0], [2.0]], [["cat"], ["owl"], ["plant"]]
+        >>> forest = HMLCForest(h, bootstrap=False).fit(X, Y)
+        >>> h.decode(forest.predict([[0.9]]))
+        [['animal', 'animal/owl']]
     """
 
     roots: Tensor
+    split_thresholds: Tensor
     thresholds_: Tensor
     frequencies: Tensor
     calibration: Tensor
@@ -108,7 +133,9 @@ class HMLCForest(Model):
 
         self.n_features_in_ = 0
         self.feature_names: Sequence[str] | None = None
-        self.categories: inputs.Categories | None = None
+        self.categories: Categories | None = None
+        self.times: Sequence[bool] | None = None
+        self._coded_here = False  # whether the codes of `categories` were chosen by `fit`, not by the user
         self.oob_scores_: Tensor | None = None
         self._seed = self._checksum = self._depth = self._longest = 0
         self._steps: list[int] = []
@@ -120,62 +147,82 @@ class HMLCForest(Model):
 
     @classmethod
     def preset(cls, name: str, hierarchy: Hierarchy, **overrides: Any) -> Self:
-        """The "accurate" forest or that of the "paper". Any parameter can be overridden."""
+        """Return an unfitted forest with ready-made settings.
+
+        Args:
+            name: "accurate" for the best predictions, or "paper" for the annotation paper's forest.
+            hierarchy: The labels.
+            overrides: Any parameters of the constructor, which take the place of the preset's.
+
+        Example:
+            >>> HMLCForest.preset("accurate", Hierarchy.flat(["a", "b"]), n_estimators=50).calibrate
+            True
+        """
         if name not in PRESETS:
             raise ValueError(f"unknown preset {name!r}: choose {' or '.join(map(repr, PRESETS))}")
         return cls(hierarchy, **PRESETS[name] | overrides)
 
+    @all_or_nothing
     def fit(
         self,
-        X: Any,
-        Y: Any,
-        sample_weight: Any = None,
+        X: Features,
+        Y: Targets,
+        sample_weight: "Weights | None" = None,
         *,
-        nominal: Any = None,
+        nominal: ArrayLike | None = None,
         feature_names: Sequence[str] | None = None,
-        categories: inputs.Categories | None = None,
+        categories: Categories | None = None,
+        times: Sequence[bool] | None = None,
     ) -> Self:
-        """Grow the trees.
+        """Grow the trees. A fit that fails leaves the earlier forest whole.
 
         Args:
             X: (N, F) dense, sparse (SciPy or torch) or a DataFrame, with NaN for missing values.
-            Y: Each row's labels, as lists of names or as dense or sparse (N, L) indicators.
+            Y: Each row's labels, as lists of names or as dense or sparse (N, L) indicators. Ancestors are
+                implied. If X and Y are both from pandas, their rows are matched by index.
+            sample_weight: (N,) weights that are not negative, matched as Y is.
             nominal: A bool for each column: whether its values 0, 1, 2, … are unordered categories.
-            feature_names, categories: Each column's name, and the names of its values if it is nominal or
-                else None. They let later files and DataFrames be matched by name. A DataFrame has its own.
+            feature_names: Each column's name, by which later files and DataFrames are matched.
+            categories: For each column, the names of its values if it is nominal, or else None.
+            times: A bool for each column: whether it holds times, as seconds since 1970 in UTC.
+                A DataFrame has its own names, categories and times.
+
+        Returns:
+            The forest itself, on the device of X if it was on the CPU.
         """
         check_settings(self)
-        if inputs.is_frame(X):
-            feature_names, own_categories = inputs.describe_frame(X, feature_names)
-            categories = own_categories if categories is None else categories
-        features = inputs.feature_matrix(X, feature_names, categories)
-        feature_names, categories = inputs.checked_names(feature_names, categories, features.width)
+        schema = Schema(feature_names, categories, times)
+        if is_frame(X):
+            schema = schema_of(X, schema)
+        features = validation.feature_matrix(X, schema)
+        self.feature_names, self.categories, self.times = schema.checked(features.width)
+        self._coded_here = categories is None and any(self.categories or ())
         self._follow(features.cells)
-        examples = inputs.examples(
-            features, nominal, categories, self.hierarchy, Y, sample_weight, self.device
+        Y, sample_weight = rows_like(Y, X), rows_like(sample_weight, X)
+        examples = validation.examples(
+            features, nominal, self.categories, self.hierarchy, Y, sample_weight, self.device
         )
+        features = narrowed(examples.features)
+        examples = examples._replace(features=features)
         seed = int(torch.randint(1 << 62, ()) if self.random_state is None else self.random_state)
         bags = Bags(examples, bool(self.bootstrap), ranks.gather(seed)[0])
 
         kinds = self._kinds(can_project(examples), bags.total)
-        weights, projected = (
-            self.hierarchy.weights(self.w0, self.aggregate),
-            any(k.projections for k in kinds),
-        )
-        nursery = Nursery(bags, weights, projected, self.max_features, self.max_depth, self.f_test)
-        predictor = grow_forest(nursery, kinds, int(self.n_estimators))
+        weights = self.hierarchy.weights(self.w0, self.aggregate)
+        projected = any(kind.projections for kind in kinds)
+        grower = Grower(bags, weights, projected, self.max_features, self.max_depth, self.f_test)
+        predictor = grow_forest(grower, kinds, int(self.n_estimators))
         chosen, scores = self._choose_out_of_bag(predictor, bags)
 
-        # Nothing changes before this point, so a fit that fails leaves the earlier forest whole.
         for name, tensor in (predictor.trees._asdict() | predictor.projections._asdict() | chosen).items():
             setattr(self, name, tensor)
-        self.n_features_in_, self.feature_names, self.categories = features.width, feature_names, categories
-        self._seed, self.oob_scores_ = bags.seed, scores
+        self.n_features_in_, self._seed, self.oob_scores_ = features.width, bags.seed, scores
         self._checksum = examples.checksum() if self.bootstrap else -1  # then no rows are out of bag
         self._prepare(predictor)
         return self
 
     def _kinds(self, narrow: bool, rows: int) -> list[Kind]:
+        """List the combinations of blended settings that suit the data."""
         combinations = itertools.product(*(choices(getattr(self, name)) for name in BLENDED))
         kinds = [Kind(int(leaf), splitter, bool(projected)) for leaf, splitter, projected in combinations]
         largest = max(rows // _FEWEST_LEAVES, min(kind.min_samples_leaf for kind in kinds))
@@ -190,7 +237,7 @@ class HMLCForest(Model):
     def _choose_out_of_bag(self, predictor: Predictor, bags: Bags) -> tuple[dict[str, Tensor], Tensor | None]:
         """Return the buffers for calibration and thresholds, and `oob_scores_`."""
         features, _, labels, _ = bags.examples
-        thresholds = features.cells.new_full((labels.width,), 0.5)
+        thresholds = features.cells.new_full((labels.width,), 0.5, dtype=torch.float32)
         frequencies, weights, finish, scores = thresholds[:0], thresholds[:0], None, None
         if self.oob or self.calibrate or self.thresholds:
             left_out = bags.left_out(predictor.trees)
@@ -218,14 +265,30 @@ class HMLCForest(Model):
         self._edges = torch.cat([self._edges[:, :0].cpu(), *steps], 1).to(self.device)
         self._steps = [step.shape[1] for step in steps]
 
-    def forward(self, X: Any) -> Tensor:
-        """(N, L) probabilities in the order of `hierarchy.names`. No child scores above its parent."""
+    def forward(self, X: Features) -> Tensor:
+        """Score every label for each row.
+
+        Args:
+            X: (N, F) in any form that `fit` takes. A DataFrame's columns are matched by name, and its
+                categories by value, whatever their case and spacing. Unknown values count as missing.
+
+        Returns:
+            (N, L) probabilities in the order of `hierarchy.names`. No child scores above its parent.
+        """
         return self._scores(X).to(self.dtype)
 
-    def predict(self, X: Any, threshold: Any = None, *, top: int | None = None) -> Tensor:
-        """(N, L) bool: the labels that reach `threshold` (default `thresholds_`), or the `top` best.
+    def predict(
+        self, X: Features, threshold: float | ArrayLike | None = None, *, top: int | None = None
+    ) -> Tensor:
+        """Choose each row's labels.
 
-        The sets obey the hierarchy and the `rules`.
+        Args:
+            X: (N, F), as for `forward`.
+            threshold: The score that a label must reach, one or (L,). By default `thresholds_`.
+            top: Keep so many of the best labels instead.
+
+        Returns:
+            (N, L) bool. The sets obey the hierarchy and the `rules`.
         """
         scores = self._scores(X)
         return decide(
@@ -233,20 +296,33 @@ class HMLCForest(Model):
         )
 
     @property
+    def feature_dtype(self) -> torch.dtype:
+        """The type in which X is read: float32, or float64 if the training rows needed its digits."""
+        return self.split_thresholds.dtype
+
+    @property
     def feature_importances_(self) -> Tensor:
         """(F,) Genie3 importances: each column's share of the variance that all splits remove."""
-        return genie3(self._predictor(), self.n_features_in_)
+        return genie3_importances(self._predictor(), self.n_features_in_)
 
     def permutation_importances(
-        self, X: Any, Y: Any, sample_weight: Any = None, *, out_of_bag: bool = True
+        self, X: Features, Y: Targets, sample_weight: "Weights | None" = None, *, out_of_bag: bool = True
     ) -> Tensor:
-        """(F,): by what fraction the trees' weighted squared error grows when a column is shuffled.
+        """Measure how much worse the trees do when a column is shuffled.
 
-        Pass what `fit` was given, and each tree is judged on the rows that it has not seen. For other rows,
-        set `out_of_bag=False`.
+        Args:
+            X: (N, F), as for `forward`.
+            Y: The rows' labels, as for `fit`.
+            sample_weight: (N,) weights, as for `fit`.
+            out_of_bag: Whether these are the rows and weights that `fit` had. Each tree is then judged on
+                the rows that it has not seen.
+
+        Returns:
+            (F,) float32: the fraction by which the weighted squared error grows.
         """
         predictor = self._predictor()
-        examples = inputs.examples(
+        Y, sample_weight = rows_like(Y, X), rows_like(sample_weight, X)
+        examples = validation.examples(
             self._features(X), None, None, self.hierarchy, Y, sample_weight, self.device
         )
         counted = torch.ones(examples.features.height, len(self.roots), dtype=torch.bool, device=self.device)
@@ -261,14 +337,29 @@ class HMLCForest(Model):
         return permutation_importances(predictor, examples, counted, weights, self._seed)
 
     def describe(self, tree: int = 0, max_depth: int | None = None) -> str:
-        """One tree as nested rules. A leaf shows its rows and its likeliest labels."""
+        """Write one tree as nested rules. A leaf shows its likeliest labels and its number of rows.
+
+        Args:
+            tree: Which tree, from 0.
+            max_depth: How many levels to show, or None for all.
+
+        Example:
+            >>> tree = HMLCForest(Hierarchy.flat(["cold", "hot"]), 1, bootstrap=False)
+            >>> print(tree.fit([[5.0], [35.0]], [["cold"], ["hot"]], feature_names=["heat"]).describe())
+            if heat <= 20.0:
+                cold 1.00 (1 row)
+            else:
+                hot 1.00 (1 row)
+        """
         predictor = self._predictor()
         if not 0 <= tree < len(self.roots):
             raise ValueError(f"tree must be from 0 to {len(self.roots) - 1}, got {tree}")
-        names = self.feature_names or [f"x[{column}]" for column in range(self.n_features_in_)]
-        return describe(predictor, tree, max_depth, self.hierarchy, names, self.categories)
+        return describe(predictor, tree, max_depth, self.hierarchy, self.n_features_in_, self._schema())
 
-    def _scores(self, X: Any) -> Tensor:
+    def _schema(self) -> Schema:
+        return Schema(self.feature_names, self.categories, self.times)
+
+    def _scores(self, X: Features) -> Tensor:
         predictor, finish = self._predictor(), None
         if self.calibration.shape[0]:
             steps = self._edges.split(self._steps, 1) if self._steps else []
@@ -280,12 +371,23 @@ class HMLCForest(Model):
         return trees, Projections(*(getattr(self, name) for name in Projections._fields))
 
     def _predictor(self) -> Predictor:
-        if not self.n_features_in_:
-            raise RuntimeError("this HMLCForest is not fitted: call fit, or load a saved one")
+        self._require_fitted(self.n_features_in_)
         return Predictor(*self._parts(), self.thresholds_.shape[0], self._depth, self._longest)
 
-    def _features(self, X: Any) -> Matrix:
-        features = inputs.feature_matrix(X, self.feature_names, self.categories)
+    def _features(self, X: Features) -> Matrix:
+        """Read X as the training rows were read. A `Matrix` is taken to be coded already."""
+        if not (is_frame(X) or isinstance(X, Matrix) or torch.compiler.is_compiling()):
+            if self._coded_here and (not isinstance(X, Tensor) or self._schema().has_numbered_categories()):
+                raise TypeError(
+                    "X must be a DataFrame, as it was in fit, for its nominal columns to be read: "
+                    "pass pandas.DataFrame(X, columns=forest.feature_names)"
+                )
+            if self.feature_dtype == torch.float64 and str(getattr(X, "dtype", "")).endswith("float32"):
+                warnings.warn(
+                    "X is float32, which has lost digits that this forest splits on: pass float64",
+                    stacklevel=2,
+                )
+        features = validation.feature_matrix(X, self._schema(), self.feature_dtype)
         if features.width != self.n_features_in_:
             raise ValueError(
                 f"X has {features.width} columns, but the forest was fitted on {self.n_features_in_}"
@@ -310,6 +412,8 @@ class HMLCForest(Model):
             "columns": self.n_features_in_,
             "feature_names": self.feature_names,
             "categories": self.categories,
+            "times": self.times,
+            "coded_here": self._coded_here,
             "labels": self._label_checksum(),
             "training_rows": self._checksum,
             "seed": self._seed,
@@ -319,9 +423,9 @@ class HMLCForest(Model):
         if facts["labels"] != self._label_checksum():
             raise ValueError("the saved forest has other labels than this one's hierarchy, or another order")
         columns = int(facts["columns"])
-        self.feature_names, self.categories = inputs.checked_names(
-            facts["feature_names"], facts["categories"], columns
-        )
+        schema = Schema(facts["feature_names"], facts["categories"], facts.get("times"))
+        self.feature_names, self.categories, self.times = schema.checked(columns)
+        self._coded_here = bool(facts.get("coded_here"))
         self.n_features_in_, self._checksum, self._seed = columns, facts["training_rows"], int(facts["seed"])
         self.oob_scores_ = None
 
@@ -341,7 +445,7 @@ class HMLCForest(Model):
         in_range = ((self.frequencies >= 0) & (self.frequencies <= 1)).all()
         if not in_range or not torch.cat([self.calibration, self.thresholds_]).isfinite().all():
             raise ValueError("the forest is damaged: its calibration or thresholds are out of range")
-        if not 0 < columns <= inputs.MAX_COLUMNS:
+        if not 0 < columns <= validation.MAX_COLUMNS:
             raise ValueError(f"the forest is damaged: it claims {columns:,} columns")
         projections.check(columns)
         check_trees(trees, columns + projections.width, labels)

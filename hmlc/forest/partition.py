@@ -5,15 +5,15 @@ from torch import Tensor
 
 from pcanet_torch._core.backend import kernel
 
+from .coded_data import CodedData
 from .codes import FAR, MISSING
 from .draws import derive
-from .matrix import add_by, extreme_by, spread
-from .table import Table
+from .segments import add_by, extreme_by, spread
 
 
 @kernel(cpu="partition_numba", cuda="partition_triton")
 def partition(
-    table: Table, bag: Tensor, nodes: Tensor, tests: Tensor, subsets: Tensor
+    data: CodedData, bag: Tensor, nodes: Tensor, tests: Tensor, subsets: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Reorder the slots of each node in `bag` so that those that go left come first, in any order.
 
@@ -29,12 +29,10 @@ def partition(
     owners, slots = spread(starts, stops)
     rows, weights = bag[slots].long().unbind(1)
     columns, cuts, missing_left = tests[owners].unbind(1)
-    codes = table.codes.at(rows, columns).long()
+    codes = data.codes.at(rows, columns).long()
     missing, left = codes == MISSING, codes <= cuts
-    if table.categories:
-        left = torch.where(
-            table.nominal[columns], subsets[owners, codes.clamp(0, table.categories - 1)], left
-        )
+    if data.categories:
+        left = torch.where(data.nominal[columns], subsets[owners, codes.clamp(0, data.categories - 1)], left)
     left = torch.where(missing, missing_left > 0, left)
     bag[slots] = bag[slots[(owners * 2 + ~left).argsort()]]
 

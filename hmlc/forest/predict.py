@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pcanet_torch._core.backend import compiler_for, kernel, operator
 
-from .matrix import Matrix
+from .csr import Matrix
 from .projections import Projections
 from .trees import COLUMN, LEFT, MISSING_TO, RIGHT, SUBSET, WHOLE, Trees
 
@@ -48,7 +48,7 @@ class Predictor(NamedTuple):
             per_row = len(self.trees.roots) * per_tree + 8 * self.width + 2 * self.projections.width
             most = max((_CELLS_AT_ONCE << (0 if features.cells.is_cpu else 7)) // per_row, 1)
             if features.height > most:
-                scores = features.cells.new_empty(features.height, self.width)
+                scores = features.cells.new_empty(features.height, self.width, dtype=torch.float32)
                 for start in range(0, features.height, most):
                     some = None if counted is None else counted[start : start + most]
                     scores[start : start + most] = self.scores(
@@ -102,7 +102,7 @@ def find_leaves(
     width: int,
     depth: int,
 ) -> Tensor:
-    """(rows, trees) int32: the leaf that each row of a float32 `Matrix` reaches in trees of this `depth`."""
+    """(rows, trees) int32: the leaf that each row of a `Matrix` reaches in trees of this `depth`."""
     features = Matrix(cells, offsets, columns, width)
     rows = torch.arange(features.height, device=cells.device)[:, None]
     links = roots.long().expand(features.height, -1)

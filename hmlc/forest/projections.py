@@ -11,29 +11,33 @@ import torch
 from torch import Tensor
 
 from pcanet_torch._core import ranks
+from pcanet_torch._core.arrays import Array
 
 from . import draws
-from .inputs import Examples
-from .matrix import Matrix, spread
+from .csr import Matrix
+from .segments import spread
+from .validation import Examples
 
 MAX_INPUTS = 2048
 MAX_SPARSE_CELLS = 1 << 27
 
-_PER_STAND = 64
+_PER_SET = 64
 _UNIT, _CLIP, _INDICATOR = 64, 3, 2  # steps to a standard deviation; then two lengths in deviations
+_OUTLYING = 20  # median absolute deviations
 _PENALTIES = 10.0 ** (np.arange(-6, 4) / 2)
 _LARGEST_WEIGHT = 4095
 _ROWS_AT_ONCE = 4096
 
 
 class Projections(NamedTuple):
-    """Column j of stand s comes after the features, at s·(projections per stand) + j.
+    """Several sets of projections. Column j of set s comes after the features, at s·(size of a set) + j.
 
     Attributes:
         projection_columns: (inputs,) int32: the feature that each input is made of.
         projection_centres, projection_scales: (inputs,) float32: the input is (x - centre)·scale, clipped and
             rounded, or 0 if x is missing. With a scale of -1 it indicates whether x equals the centre.
-        projection_weights: (inputs, stands, projections per stand) int16.
+            The centres are float64 if the features are.
+        projection_weights: (inputs, sets, size of a set) int16.
     """
 
     projection_columns: Tensor
@@ -58,11 +62,13 @@ class Projections(NamedTuple):
             return features
         X, weights = features.to_dense(), self.projection_weights.flatten(1).double()
         parts = [X] if torch.compiler.is_compiling() else X.split(_ROWS_AT_ONCE)
-        joined = [torch.cat([part, (self.inputs(part) @ weights).float()], 1) for part in parts]
+        joined = [torch.cat([part, (self.inputs(part) @ weights).float().to(X.dtype)], 1) for part in parts]
         return Matrix.dense(joined[0] if len(joined) == 1 else torch.cat(joined))
 
     def check(self, columns: int) -> None:
-        for name, tensor, model in zip(self._fields, self, no_projections(), strict=True):
+        """Raise `ValueError` unless these are safe to apply to so many `columns`."""
+        narrowed = self._replace(projection_centres=self.projection_centres.float())
+        for name, tensor, model in zip(self._fields, narrowed, no_projections(), strict=True):
             if (tensor.dtype, tensor.ndim, tensor.shape[:1]) != (model.dtype, model.ndim, self[0].shape):
                 raise ValueError(f"the forest is damaged: {name} has the wrong type or shape")
         if ((self.projection_columns < 0) | (self.projection_columns >= columns)).any():
@@ -76,31 +82,31 @@ def no_projections(device: torch.device | None = None) -> Projections:
     return Projections(columns, columns.float(), columns.float(), columns.short().view(0, 0, 0))
 
 
-def stand_count(rows: int) -> int:
-    """32 stands, or down to 4 where their columns would take much memory."""
+def set_count(rows: int) -> int:
+    """Return 32 sets, or down to 4 where their columns would take much memory."""
     return 1 << min(max(20 - (rows - 1).bit_length(), 2), 5)
 
 
 def can_project(examples: Examples) -> bool:
-    """Projections need dense features, so sparse ones must be few enough to become so."""
+    """Return whether the features are narrow enough and, if sparse, few enough to be made dense."""
     features = examples.features
     fits = features.offsets is None or features.height * features.width <= MAX_SPARSE_CELLS
     return fits and features.width <= MAX_INPUTS
 
 
 def fit_projections(examples: Examples, bags: Tensor, label_weights: Tensor, seed: int) -> Projections:
-    """Fit the projections of each stand on its row of `bags` (stands, rows)."""
+    """Fit the projections of each set on its row of `bags` (sets, rows)."""
     X, labels, device = examples.features.to_dense(), examples.labels, bags.device
     assert labels.offsets is not None and labels.columns is not None
     used = bags.any(0)
     columns, centres, scales = (part.to(device) for part in _choose_inputs(X[used], examples.nominal))
     basis = Projections(columns, centres, scales, no_projections().projection_weights)
     width = len(basis.projection_columns)
-    count = min(_PER_STAND, width)
+    count = min(_PER_SET, width)
     sizes = (label_weights / label_weights.max()).sqrt().mul(_UNIT).round().to(device)
     weights, penalty = [], None
-    for stand, bag in enumerate(bags):
-        numbers = torch.arange(count, device=device) + stand * count
+    for number, bag in enumerate(bags):
+        numbers = torch.arange(count, device=device) + number * count
         mixing = sizes[:, None] * draws.signs(seed, torch.arange(len(sizes), device=device)[:, None], numbers)
         moments = X.new_zeros(1 + width + count, 1 + width + count, dtype=torch.float64)
         for rows in bag.nonzero()[:, 0].split(_ROWS_AT_ONCE):
@@ -132,15 +138,27 @@ def _choose_inputs(X: Tensor, nominal: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         if is_nominal:
             counts = np.bincount(values.astype(np.int64))
             indicators += [(-counts[value], column, value) for value in np.flatnonzero(counts)]
-        elif len(values) and (deviation := values.std()) > 1e-30:
-            inputs.append((column, values.mean(), _UNIT / deviation))
+        elif len(usual := _without_outliers(values)) and (deviation := usual.std()) > 1e-30:
+            inputs.append((column, usual.mean(), _UNIT / deviation))
     inputs += [(column, value, -1) for _, column, value in sorted(indicators)[: MAX_INPUTS - len(inputs)]]
     columns, centres, scales = torch.tensor(inputs or [(0, 0, 0)], dtype=torch.float64).unbind(1)
-    return columns.int(), centres.float(), scales.float()
+    return columns.int(), centres.to(X.dtype), scales.float()
+
+
+def _without_outliers(values: Array) -> Array:
+    """Drop values far from all the others, such as -9999 for "unknown", which would set the column's scale.
+
+    Distances are judged among the distinct values, so it does not matter how many rows hold such a code.
+    """
+    distinct = np.unique(values)
+    if len(distinct) < 3:
+        return values
+    middle = np.median(distinct)
+    return values[np.abs(values - middle) <= _OUTLYING * np.median(np.abs(distinct - middle))]
 
 
 def _best_penalty(covariance: Tensor, width: int, rows: float) -> float:
-    """Generalised cross-validation. `covariance` is that of the inputs followed by the targets."""
+    """Choose the ridge by generalised cross-validation. `covariance` is of the inputs, then the targets."""
     spectrum, directions = torch.linalg.eigh(covariance[:width, :width])
     power = (directions.T @ covariance[:width, width:]).square().sum(1)
     penalties = torch.from_numpy(_PENALTIES)[:, None] * _UNIT**2

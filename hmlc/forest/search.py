@@ -18,10 +18,10 @@ from torch import Tensor
 
 from pcanet_torch._core.backend import compiler_for, kernel
 
+from .coded_data import CodedData
 from .codes import FAR, MISSING
 from .draws import KEYS, derive
-from .matrix import add_by, extreme_by, first_best, pieces, running_sums, spread
-from .table import Table
+from .segments import add_by, extreme_by, first_best, pieces, running_sums, spread
 
 PLACE_BITS = FAR.bit_length()
 NOWHERE = 1 << 30
@@ -36,7 +36,8 @@ class Search(NamedTuple):
         skipped: How many columns the window is moved on by.
         min_leaf: The fewest rows on a side.
         random: Whether a column offers one random threshold instead of all.
-        stands: A node's key modulo this is its tree's stand, and so is the index of its shuffle.
+        projection_sets: A node's key modulo this is its tree's set of projections, and so is the index of
+            its shuffle.
         budget: About how many (row, column) pairs the definitions may hold at once.
     """
 
@@ -46,7 +47,7 @@ class Search(NamedTuple):
     skipped: int
     min_leaf: int
     random: bool
-    stands: int
+    projection_sets: int
     budget: int
 
     def column(self, keys: Tensor, places: Tensor) -> Tensor:
@@ -61,12 +62,12 @@ class Search(NamedTuple):
         return torch.where(places < 0, places + width, places)
 
 
-class Members(NamedTuple):
+class Samples(NamedTuple):
     """The rows of some nodes laid end to end, and what a score needs of them. All are int64.
 
     Attributes:
-        nodes, rows, weights: Each member's node, its row in the table and its weight m.
-        overlaps: m·Σ w·T over the member's labels, T being the label counts of its node.
+        nodes, rows, weights: Each sample's node, its row in the data and its weight m.
+        overlaps: m·Σ w·T over the sample's labels, T being the label counts of its node.
         totals: (nodes, 4): rows, weight, Σ w·T² and Σ w·T.
     """
 
@@ -78,11 +79,11 @@ class Members(NamedTuple):
 
 
 @kernel(cpu="search_numba")
-def best_thresholds(table: Table, bag: Tensor, nodes: Tensor, search: Search) -> tuple[Tensor, Tensor]:
+def best_thresholds(data: CodedData, bag: Tensor, nodes: Tensor, search: Search) -> tuple[Tensor, Tensor]:
     """Find the best test on a numeric column for each node.
 
     Args:
-        bag: (slots, 2) int32: a row of the table and its weight.
+        bag: (slots, 2) int32: a row of the data and its weight.
         nodes: (nodes, 3) int64: the start and stop of a node's slots, and its random key.
 
     Returns:
@@ -91,84 +92,84 @@ def best_thresholds(table: Table, bag: Tensor, nodes: Tensor, search: Search) ->
         that goes left, and whether missing values go left.
     """
     sizes = nodes[:, 1] - nodes[:, 0]
-    count, labels = int(sizes.sum()), len(table.label_weights)
-    per_row, per_node = 1 + search.tried * table.density, labels / 16
-    if compiler_for(table.device) != "triton":
-        per_row *= 1 + len(table.labels) / table.codes.height
+    count, labels = int(sizes.sum()), len(data.label_weights)
+    per_row, per_node = 1 + search.tried * data.density, labels / 16
+    if compiler_for(data.device) != "triton":
+        per_row *= 1 + len(data.labels) / data.codes.height
     if count * per_row + len(nodes) * per_node > 2 * search.budget:
         if len(runs := pieces(sizes * per_row + per_node, search.budget)) > 1 or len(nodes) > 1:
             runs = runs if len(runs) > 1 else [slice(-1), slice(-1, None)]
             scores, tests = zip(
-                *(best_thresholds(table, bag, nodes[run], search) for run in runs), strict=True
+                *(best_thresholds(data, bag, nodes[run], search) for run in runs), strict=True
             )
             return torch.cat(scores), torch.cat(tests)
         if half := search.tried // 2:
             rest = search._replace(tried=search.tried - half, skipped=search.skipped + half)
-            early = best_thresholds(table, bag, nodes, search._replace(tried=half))
-            late = best_thresholds(table, bag, nodes, rest)
+            early = best_thresholds(data, bag, nodes, search._replace(tried=half))
+            late = best_thresholds(data, bag, nodes, rest)
             return late if late[0][0, 0] > early[0][0, 0] else early
 
-    members = list_members(table, bag, nodes, count)
-    keys, entries = list_entries(table, nodes, members, search)
+    samples = list_samples(data, bag, nodes, count)
+    keys, entries = list_entries(data, nodes, samples, search)
     if search.random:
-        keys, entries = _cut_at_random(table, nodes, members, search, keys, entries)
+        keys, entries = _cut_at_random(data, nodes, samples, search, keys, entries)
     keys, order = keys.sort()
-    return best_prefixes(table, nodes, members, search, keys, entries[order])
+    return best_prefixes(data, nodes, samples, search, keys, entries[order])
 
 
-@kernel(cuda="members_triton")
-def list_members(table: Table, bag: Tensor, nodes: Tensor, count: int) -> Members:
+@kernel(cuda="samples_triton")
+def list_samples(data: CodedData, bag: Tensor, nodes: Tensor, count: int) -> Samples:
     """List the `count` rows of `nodes`, and sum their labels."""
     owners, slots = spread(nodes[:, 0], nodes[:, 1])
     rows, weights = bag[slots].long().unbind(1)
-    holders, labels = labels_of(table, rows)
-    tallies, tally = (owners[holders] * len(table.label_weights) + labels).unique(return_inverse=True)
-    amounts = weights[holders] * table.label_weights[labels]
+    holders, labels = labels_of(data, rows)
+    tallies, tally = (owners[holders] * len(data.label_weights) + labels).unique(return_inverse=True)
+    amounts = weights[holders] * data.label_weights[labels]
     overlaps = add_by(holders, amounts * add_by(tally, weights[holders], len(tallies))[tally], count)
     terms = torch.stack([torch.ones_like(rows), weights, overlaps, add_by(holders, amounts, count)], 1)
-    return Members(owners, rows, weights, overlaps, add_by(owners, terms, len(nodes)))
+    return Samples(owners, rows, weights, overlaps, add_by(owners, terms, len(nodes)))
 
 
-@kernel(cuda="members_triton")
-def list_entries(table: Table, nodes: Tensor, members: Members, search: Search) -> tuple[Tensor, Tensor]:
-    """List every step of every sweep, in any order: a key that sorts it into place, and its member.
+@kernel(cuda="samples_triton")
+def list_entries(data: CodedData, nodes: Tensor, samples: Samples, search: Search) -> tuple[Tensor, Tensor]:
+    """List every step of every sweep, in any order: a key that sorts it into place, and its sample.
 
     From the top, a key holds the candidate (node·tried + place in the window), the sweep, and FAR - |code|.
     """
-    matrix, node_keys = table.codes, nodes[members.nodes, 2]
+    matrix, node_keys = data.codes, nodes[samples.nodes, 2]
     if matrix.offsets is None or matrix.columns is None:
-        first = torch.zeros_like(members.rows)
+        first = torch.zeros_like(samples.rows)
         entries, places = spread(first, first + search.tried)
         columns = search.column(node_keys[entries], places)
-        codes = matrix.cells[members.rows[entries], columns]
+        codes = matrix.cells[samples.rows[entries], columns]
     else:
-        entries, cells = spread(matrix.offsets[members.rows], matrix.offsets[members.rows + 1])
+        entries, cells = spread(matrix.offsets[samples.rows], matrix.offsets[samples.rows + 1])
         places = search.place(node_keys[entries], matrix.columns[cells])
         inside = (places < search.tried).nonzero()[:, 0]
         entries, places, cells = entries[inside], places[inside], cells[inside]
         columns, codes = matrix.columns[cells], matrix.cells[cells]
-    missing, positive, gaps = codes == MISSING, codes > 0, table.gaps[columns]
+    missing, positive, gaps = codes == MISSING, codes > 0, data.gaps[columns]
     negative = (codes < 0) & ~missing
     sweeps = torch.stack([negative, missing | negative & gaps, positive, missing | positive & gaps], 1)
-    kept, sweep = (sweeps & ~table.nominal[columns, None]).nonzero().unbind(1)
-    candidates = members.nodes[entries[kept]] * search.tried + places[kept]
+    kept, sweep = (sweeps & ~data.nominal[columns, None]).nonzero().unbind(1)
+    candidates = samples.nodes[entries[kept]] * search.tried + places[kept]
     return (candidates * 4 + sweep << PLACE_BITS) + FAR - codes[kept].abs(), entries[kept].int()
 
 
 @kernel(cuda="search_triton")
 def best_prefixes(
-    table: Table, nodes: Tensor, members: Members, search: Search, keys: Tensor, entries: Tensor
+    data: CodedData, nodes: Tensor, samples: Samples, search: Search, keys: Tensor, entries: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Score each prefix of the sorted sweeps, and return what `best_thresholds` does."""
-    sweeps, weights, owners = keys >> PLACE_BITS, members.weights[entries], members.nodes[entries]
-    holders, labels = labels_of(table, members.rows[entries])
+    sweeps, weights, owners = keys >> PLACE_BITS, samples.weights[entries], samples.nodes[entries]
+    holders, labels = labels_of(data, samples.rows[entries])
     run = sweeps.unique_consecutive(return_inverse=True)[1]
-    tallies, order = (run[holders] * len(table.label_weights) + labels).sort(stable=True)
+    tallies, order = (run[holders] * len(data.label_weights) + labels).sort(stable=True)
     holders, labels = holders[order], labels[order]
     moved = weights[holders]
-    growth = table.label_weights[labels] * moved * (2 * running_sums(moved, tallies) - moved)
-    steps = [torch.ones_like(weights), weights, add_by(holders, growth, len(keys)), members.overlaps[entries]]
-    side, totals = running_sums(torch.stack(steps, 1), sweeps), members.totals[owners]
+    growth = data.label_weights[labels] * moved * (2 * running_sums(moved, tallies) - moved)
+    steps = [torch.ones_like(weights), weights, add_by(holders, growth, len(keys)), samples.overlaps[entries]]
+    side, totals = running_sums(torch.stack(steps, 1), sweeps), samples.totals[owners]
     allowed = (keys != keys.roll(-1)) & large_enough(side, totals, search.min_leaf)
     allowed[-1:] = large_enough(side[-1:], totals[-1:], search.min_leaf)
     best, chosen = first_best(
@@ -179,18 +180,18 @@ def best_prefixes(
     sweep, size = key >> PLACE_BITS & 3, FAR - key % (1 << PLACE_BITS)
     column = search.column(nodes[:, 2], (key >> PLACE_BITS + 2) % search.tried)
     tests = torch.stack([column, torch.where(sweep < 2, -size, size - 1), (sweep == 1) | (sweep == 2)], 1)
-    _, weight, squares, perfect = members.totals.double().unbind(1)
+    _, weight, squares, perfect = samples.totals.double().unbind(1)
     return torch.stack([best, squares / weight, perfect], 1), tests.int() * best.isfinite()[:, None]
 
 
-def labels_of(table: Table, rows: Tensor) -> tuple[Tensor, Tensor]:
+def labels_of(data: CodedData, rows: Tensor) -> tuple[Tensor, Tensor]:
     """Every label of every row: the index in `rows` that has it, and the label."""
-    holders, places = spread(table.label_offsets[rows], table.label_offsets[rows + 1])
-    return holders, table.labels[places].long()
+    holders, places = spread(data.label_offsets[rows], data.label_offsets[rows + 1])
+    return holders, data.labels[places].long()
 
 
 def split_scores(side: Tensor, totals: Tensor) -> Tensor:
-    """Score splits given one side's (rows, weight, Σ w·S², Σ w·S·T) and the node's `Members.totals`.
+    """Score splits given one side's (rows, weight, Σ w·S², Σ w·S·T) and the node's `Samples.totals`.
 
     The twins round in this same order, with no fused multiply-add.
     """
@@ -205,7 +206,7 @@ def large_enough(side: Tensor, totals: Tensor, min_leaf: int) -> Tensor:
 
 
 def _cut_at_random(
-    table: Table, nodes: Tensor, members: Members, search: Search, keys: Tensor, entries: Tensor
+    data: CodedData, nodes: Tensor, samples: Samples, search: Search, keys: Tensor, entries: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Draw a threshold in each candidate's range. Keep the entries beyond it, as one tie, and the missing."""
     candidates, candidate = (keys >> PLACE_BITS + 2).unique(return_inverse=True)
@@ -214,10 +215,10 @@ def _cut_at_random(
     sweep, place = keys >> PLACE_BITS & 3, keys % (1 << PLACE_BITS)
     present = place > 0
     codes = torch.where(sweep < 2, place - FAR, FAR - place) * present
-    values = table.values[table.zeros[columns][candidate] + codes].double()
+    values = data.values[data.zeros[columns][candidate] + codes].double()
 
     listed = add_by(candidate, torch.where(present, sweep % 2 == 0, sweep == 1).long(), count)
-    has_zero = listed < members.totals[owners, 0]
+    has_zero = listed < samples.totals[owners, 0]
     low = extreme_by(candidate[present], values[present], count, "amin", torch.inf)
     high = extreme_by(candidate[present], values[present], count, "amax", -torch.inf)
     low, high = low.where(~has_zero, low.clamp(max=0)), high.where(~has_zero, high.clamp(min=0))

@@ -53,11 +53,12 @@ _ALLOWED: dict[str, tuple[Callable[[Any], bool], str]] = {
 
 
 def choices(value: Any) -> list[Any]:
-    """The values of a parameter that can be blended."""
+    """List the values of a parameter that can be blended."""
     return list(dict.fromkeys(value)) if isinstance(value, list | tuple) and value else [value]
 
 
 def check_settings(forest: Any) -> None:
+    """Raise `ValueError` unless a forest's parameters are allowed, alone and together."""
     for name, (allowed, wanted) in _ALLOWED.items():
         value = getattr(forest, name)
         if not all(map(allowed, choices(value) if name in BLENDED else [value])):
@@ -71,7 +72,7 @@ def check_settings(forest: Any) -> None:
 
 
 def columns_tried(max_features: float | str | None, width: int) -> int:
-    """How many of `width` columns a node tries."""
+    """Return how many of `width` columns a node tries."""
     if max_features is None:
         return width
     if isinstance(max_features, str):

@@ -10,34 +10,36 @@ from torch import Tensor
 
 from pcanet_torch._core.backend import kernel
 
+from .coded_data import CodedData
 from .codes import MISSING
 from .draws import KEYS, derive
-from .matrix import add_by, extreme_by, first_best, offsets_of, pieces, spread
-from .search import Search, labels_of, large_enough, list_members, split_scores
-from .table import Table
+from .search import Search, labels_of, large_enough, list_samples, split_scores
+from .segments import add_by, extreme_by, first_best, offsets_of, pieces, spread
 
 
 @kernel(cpu="subsets_numba", cuda="subsets_triton")
-def best_subsets(table: Table, bag: Tensor, nodes: Tensor, search: Search) -> tuple[Tensor, Tensor, Tensor]:
+def best_subsets(
+    data: CodedData, bag: Tensor, nodes: Tensor, search: Search
+) -> tuple[Tensor, Tensor, Tensor]:
     """Return each node's score (-inf without a test), its column, and the values that go left.
 
     The last is (nodes, categories) bool. Missing values go right, along with values that the node has not
     seen. If it has seen nothing missing, the right side is the heavier one.
     """
-    scores = torch.full((len(nodes),), -torch.inf, dtype=torch.float64, device=table.device)
+    scores = torch.full((len(nodes),), -torch.inf, dtype=torch.float64, device=data.device)
     columns = torch.zeros_like(scores, dtype=torch.int32)
-    left = torch.zeros(len(nodes), table.categories, dtype=torch.bool, device=table.device)
-    nominal = table.nominal.nonzero()[:, 0]
-    per_row = (1 + search.tried * len(nominal) / table.codes.width) * (
-        1 + len(table.labels) / table.codes.height
+    left = torch.zeros(len(nodes), data.categories, dtype=torch.bool, device=data.device)
+    nominal = data.nominal.nonzero()[:, 0]
+    per_row = (1 + search.tried * len(nominal) / data.codes.width) * (
+        1 + len(data.labels) / data.codes.height
     )
-    per_node = len(nominal) + len(table.label_weights) / 16
+    per_node = len(nominal) + len(data.label_weights) / 16
     for run in pieces((nodes[:, 1] - nodes[:, 0]) * per_row + per_node, search.budget):
         places = search.place(nodes[run, 2, None], nominal).sort(dim=1).values
         owners, index = (places < search.tried).nonzero().unbind(1)
         if len(owners):
             offered = search.column(nodes[run][owners, 2], places[owners, index])
-            found, sides = _grow_subsets(table, bag, nodes[run], owners, offered, search)
+            found, sides = _grow_subsets(data, bag, nodes[run], owners, offered, search)
             scores[run], chosen = first_best(owners, found, len(places))
             valid = scores[run].isfinite()
             columns[run], left[run] = offered[chosen] * valid, sides[chosen] & valid[:, None]
@@ -45,15 +47,15 @@ def best_subsets(table: Table, bag: Tensor, nodes: Tensor, search: Search) -> tu
 
 
 def _grow_subsets(
-    table: Table, bag: Tensor, nodes: Tensor, owners: Tensor, columns: Tensor, search: Search
+    data: CodedData, bag: Tensor, nodes: Tensor, owners: Tensor, columns: Tensor, search: Search
 ) -> tuple[Tensor, Tensor]:
     """The score and left values of each candidate, which is a node in `owners` and one of `columns`."""
-    count, gap, width = len(owners), table.categories, len(table.label_weights)
+    count, gap, width = len(owners), data.categories, len(data.label_weights)
     sizes = nodes[:, 1] - nodes[:, 0]
-    members, starts = list_members(table, bag, nodes, int(sizes.sum())), offsets_of(sizes)
+    samples, starts = list_samples(data, bag, nodes, int(sizes.sum())), offsets_of(sizes)
     candidates, entries = spread(starts[owners], starts[owners + 1])
-    rows, weights, totals = members.rows[entries], members.weights[entries], members.totals[owners]
-    codes = table.codes.at(rows, columns[candidates]).long()
+    rows, weights, totals = samples.rows[entries], samples.weights[entries], samples.totals[owners]
+    codes = data.codes.at(rows, columns[candidates]).long()
     values = codes.masked_fill(codes == MISSING, gap)
     merged = values
     if search.random:
@@ -61,17 +63,17 @@ def _grow_subsets(
 
     # A group is the rows of a candidate that share a value, and a cell is a label of a group.
     groups, group = (candidates * (gap + 1) + merged).unique(return_inverse=True)
-    holders, labels = labels_of(table, rows)
+    holders, labels = labels_of(data, rows)
     cells, cell = (group[holders] * width + labels).unique(return_inverse=True)
     counts, cell_group, parent = (
         add_by(cell, weights[holders], len(cells)),
         cells // width,
         groups // (gap + 1),
     )
-    weighted = counts * table.label_weights[cells % width]
+    weighted = counts * data.label_weights[cells % width]
     tallies, tally = (parent[cell_group] * width + cells % width).unique(return_inverse=True)
     terms = torch.stack(
-        [torch.ones_like(rows), weights, torch.zeros_like(rows), members.overlaps[entries]], 1
+        [torch.ones_like(rows), weights, torch.zeros_like(rows), samples.overlaps[entries]], 1
     )
     alone = add_by(group, terms, len(groups))
     alone[:, 2] = add_by(cell_group, weighted * counts, len(groups))
@@ -97,7 +99,7 @@ def _grow_subsets(
     inside = (joined <= last[parent])[group]
     missing_inside = 2 * add_by(candidates, weights * inside, count) > totals[:, 1]
     missing_inside[candidates[values == gap]] = inside[values == gap]
-    left = torch.zeros(count, gap + 1, dtype=torch.bool, device=table.device)
+    left = torch.zeros(count, gap + 1, dtype=torch.bool, device=data.device)
     left[candidates, values] = inside != missing_inside[candidates]
     return best, left[:, :gap]
 

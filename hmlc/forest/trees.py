@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from .matrix import offsets_of
+from .segments import offsets_of
 
 WHOLE = 1 << 24
 COLUMN, LEFT, RIGHT, MISSING_TO, SUBSET = range(5)
@@ -19,7 +19,7 @@ class Trees(NamedTuple):
         roots: (trees,) int32 links.
         bags: (trees,) int32: which draw of rows each tree was grown on.
         splits: (splits, 5) int32: the column; links for left, right and missing; the subset, or -1.
-        split_thresholds: (splits,) float32. Without a subset, values up to this go left.
+        split_thresholds: (splits,) float32, or float64 like the features. Values up to this go left.
         split_gains: (splits,) float32: the variance reduction, in a unit that the trees share.
         subsets: (subsets, bytes) uint8. The nominal values whose bits are set go left.
         leaf_rows: (leaves,) int32: the number of distinct training rows.
@@ -63,13 +63,13 @@ def join(batches: Sequence[Trees]) -> Trees:
         return batches[0]
     moved, splits, leaves, subsets = [], 0, 0, 0
     for batch in batches:
-        roots, table = batch.roots.clone(), batch.splits.clone()
-        for links in roots, table[:, LEFT:SUBSET]:
+        roots, tests = batch.roots.clone(), batch.splits.clone()
+        for links in roots, tests[:, LEFT:SUBSET]:
             links += torch.where(links < 0, -leaves, splits)
-        table[:, SUBSET] += (table[:, SUBSET] >= 0) * subsets
-        moved.append(batch._replace(roots=roots, splits=table, leaf_offsets=batch.leaf_offsets.diff()))
+        tests[:, SUBSET] += (tests[:, SUBSET] >= 0) * subsets
+        moved.append(batch._replace(roots=roots, splits=tests, leaf_offsets=batch.leaf_offsets.diff()))
         splits, leaves, subsets = (
-            splits + len(table),
+            splits + len(tests),
             leaves + len(batch.leaf_rows),
             subsets + len(batch.subsets),
         )
@@ -93,7 +93,8 @@ def check_trees(trees: Trees, columns: int, labels: int) -> None:
             raise ValueError(f"the forest is damaged: {fault}")
 
     for name, tensor, model in zip(Trees._fields, trees, no_trees(), strict=True):
-        require(tensor.dtype == model.dtype and tensor.ndim == model.ndim, f"{name} has the wrong type")
+        typed = tensor.dtype == model.dtype or (name, tensor.dtype) == ("split_thresholds", torch.float64)
+        require(typed and tensor.ndim == model.ndim, f"{name} has the wrong type")
     require(len(trees.roots) == len(trees.bags) > 0, "it has no trees")
     splits, leaves, cells = len(trees.splits), len(trees.leaf_rows), len(trees.leaf_labels)
     require(trees.splits.shape[1] == 5, "its splits have the wrong shape")

@@ -99,7 +99,7 @@ def test_rows_that_stay_in_their_order_give_the_same_forest(monkeypatch, bootstr
     X, Y = problem(200)
     forest = HMLCForest(TREE, 2, max_features=4, bootstrap=bootstrap)
     moved = deepcopy(forest.fit(X, Y, X[:, 0].abs(), nominal=NOMINAL))
-    monkeypatch.setattr("hmlc.forest.table._MOVED_CELLS", 0)
+    monkeypatch.setattr("hmlc.forest.coded_data._MOVED_CELLS", 0)
     assert_same_forest(forest.fit(X.to_sparse(), Y, X[:, 0].abs(), nominal=NOMINAL), moved)
 
 

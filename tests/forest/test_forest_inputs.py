@@ -11,7 +11,8 @@ from forest_cases import NOMINAL, TREE, assert_same_forest, problem
 
 import hmlc
 from hmlc import Hierarchy, HMLCForest, LabelRules
-from hmlc.forest.inputs import feature_matrix
+from hmlc.forest.frames import Schema
+from hmlc.forest.validation import feature_matrix
 from pcanet_torch._core.backend import compiler_for
 
 X, Y = problem(120)
@@ -81,7 +82,8 @@ def test_data_frames_are_matched_by_name_also_after_loading(tmp_path):
     expected = fit(nominal=NOMINAL)(X)
     assert torch.equal(forest(frame[list("hgfedcba")].assign(other="x")), expected)
     assert torch.equal(forest(frame[:1]), expected[:1])
-    assert torch.equal(forest(frame.assign(d="new")), forest(frame.assign(d=None)))
+    with pytest.warns(UserWarning, match="unknown values"):
+        assert torch.equal(forest(frame.assign(d="new")), forest(frame.assign(d=None)))
     with pytest.raises(ValueError, match="lacks the column 'c'"):
         forest(frame.drop(columns="c"))
     with pytest.raises(TypeError, match="column 'a' of X is not numeric"):
@@ -111,7 +113,7 @@ def test_feature_names_pick_the_columns_of_a_frame():
 
 def test_a_frame_of_sparse_columns_stays_sparse():
     frame = pd.get_dummies(np.arange(len(X)) % 9, sparse=True)
-    assert len(feature_matrix(frame).cells) == len(X)
+    assert len(feature_matrix(frame, Schema()).cells) == len(X)
     assert_same_forest(fit(frame), fit(frame.sparse.to_dense()))
     gaps = pd.DataFrame(X.numpy()).astype(pd.SparseDtype(float, np.nan))
     assert torch.equal(fit(gaps)(gaps), fit()(X))

@@ -215,7 +215,7 @@ def test_a_state_knows_that_it_has_no_rows_out_of_bag():
 
 def test_the_loops_load_where_no_cache_can_be_written():
     nowhere = "import numba.core.caching as caching; caching.CacheImpl._locator_classes = []"
-    subprocess.run([sys.executable, "-c", f"{nowhere}; import hmlc.forest.predict_numba"], check=True)
+    subprocess.run([sys.executable, "-c", f"{nowhere}; import hmlc.forest.kernels.predict_numba"], check=True)
 
 
 def grow_on_a_rank(rank, folder):

@@ -1,6 +1,6 @@
 """The best of a node's tests on columns that offer few, by counting labels for a block of tests at a time.
 
-Each member has a ballot: a bit for each test, set if the member is on the side that the test's sweep builds.
+Each sample has a ballot: a bit for each test, set if the sample is on the side that the test's sweep builds.
 A column with N codes below 0 and P above takes N + P bits, or with gaps 2N + 1 + 2P, in the order of its
 sweeps and their prefixes. Nothing is sorted.
 """
@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..coded_data import CodedData
 from ..codes import MISSING
-from ..table import Table
 from .loops_numba import LOW, Array, Labels, at, blocks, inner
 from .members_numba import WEIGHT, Node, Totals, label_of, split_scores
 from .vectors_numba import LANES, flags, full, highest, load, store, where
@@ -24,7 +24,7 @@ class Ballots(NamedTuple):
     """Space for counting any one node.
 
     Attributes:
-        words: The first `BITS` bits of each member's ballot, then the next of each, and so on.
+        words: The first `BITS` bits of each sample's ballot, then the next of each, and so on.
         columns: (columns, 6) for those on the ballot: their first bit, their place in the window, N, P,
             whether they have gaps, and by how much their codes were moved towards 0.
         by_set, by_label, scores: Blocks. `by_label` is 0 between uses.
@@ -37,10 +37,10 @@ class Ballots(NamedTuple):
     scores: Array
 
 
-def ballot_space(table: Table) -> Ballots:
-    rows, by_label = table.codes.height, blocks(LANES * len(table.label_weights))
+def ballot_space(data: CodedData) -> Ballots:
+    rows, by_label = data.codes.height, blocks(LANES * len(data.label_weights))
     by_label[:] = 0
-    columns, scores = np.empty((table.codes.width, 6), np.int64), blocks(LANES).view(np.float64)
+    columns, scores = np.empty((data.codes.width, 6), np.int64), blocks(LANES).view(np.float64)
     words = blocks(4 * rows + _SPARE_WORDS)[:-LANES]  # `enter` clears up to a block past the last ballot
     return Ballots(words, columns, blocks(LANES * (rows + 1)), by_label, scores)
 
@@ -52,7 +52,7 @@ def count_tests(negatives: int, positives: int, gaps: int) -> int:
 
 @inner
 def votes(code: int, negatives: int, positives: int, gaps: int) -> int:
-    """The bits of a column that a member with this code sets."""
+    """The bits of a column that a sample with this code sets."""
     end = negatives + positives * (code > 0)
     run = (1 << end) - (1 << (end - abs(code) & 63))
     if not gaps:
@@ -72,8 +72,8 @@ def enter(space: Ballots, rows: int, count: int, end: int, column: tuple[int, in
         if ((end >> 6) + 1) * rows > len(space.words):
             return -1
         words = space.words[(end >> 6) * rows :]
-        for member in range(0, rows, LANES):
-            store(words, member, full(0))
+        for sample in range(0, rows, LANES):
+            store(words, sample, full(0))
     record = space.columns[at(count)]
     record[FIRST_BIT], record[PLACE], record[INSET] = end, place, inset
     record[NEGATIVES], record[POSITIVES], record[GAPS] = negatives, positives, gaps
@@ -90,10 +90,10 @@ def count_ballots(
     store(by_set, 0, full(0))
     for bit in range(0, end, LANES):
         words, sums = space.words[(bit >> 6) * totals.rows :], full(0)
-        # Sum rows << 32 | weight, from the first member to the last of each set.
-        for member in range(totals.rows):
-            sums = where(flags(words[member] >> (bit & BITS - 1)), sums + (1 << 32 | slots[member, 1]), sums)
-            store(by_set, LANES * np.int64(node.set_of[member]), sums)
+        # Sum rows << 32 | weight, from the first sample to the last of each set.
+        for sample in range(totals.rows):
+            sums = where(flags(words[sample] >> (bit & BITS - 1)), sums + (1 << 32 | slots[sample, 1]), sums)
+            store(by_set, LANES * np.int64(node.set_of[sample]), sums)
         allowed = (sums >> 32 >= min_leaf) & (sums >> 32 < totals.rows - min_leaf + 1)
         for pair in range(totals.pairs):
             own, label = LANES * (node.pairs[pair] >> 32), LANES * np.int64(label_of(node, pair))

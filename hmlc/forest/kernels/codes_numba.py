@@ -14,6 +14,8 @@ _SIGN, _INFINITY = 0x7FFFFFFF, 0x7F800000
 
 
 def rank_dense(cells: Tensor) -> tuple[Tensor, Columns]:
+    if cells.dtype != torch.float32:
+        return NotImplemented
     bits = cells.numpy().view(np.int32)
     width, height = bits.shape
     codes, zeros, flags = np.empty_like(bits), np.empty((width, 2), np.int64), np.empty((2, width), np.bool_)

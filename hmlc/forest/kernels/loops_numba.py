@@ -14,7 +14,7 @@ from pcanet_torch._core.jit import compiled
 from pcanet_torch._core.threads import parallel_map
 
 from .. import draws
-from ..table import Table
+from ..coded_data import CodedData
 from .vectors_numba import LANES, count_below, keep_loops_rolled, take_turn
 
 Array = NDArray[Any]
@@ -32,11 +32,11 @@ _UNUSED = (1 << 31) - 1
 _LENGTH_BITS = 26
 _STEPS_PER_THREAD = 10_000
 
-_kept: WeakKeyDictionary[Table, dict[Any, Any]] = WeakKeyDictionary()
+_kept: WeakKeyDictionary[CodedData, dict[Any, Any]] = WeakKeyDictionary()
 
 
 class Codes(NamedTuple):
-    """A table's codes. Dense `cells` are flat, column after column, and have no `offsets` or `columns`."""
+    """A data's codes. Dense `cells` are flat, column after column, and have no `offsets` or `columns`."""
 
     cells: Array
     offsets: Array
@@ -45,18 +45,18 @@ class Codes(NamedTuple):
 
 
 class Labels(NamedTuple):
-    """A table's labels. A row with the same labels as the one before it has the same span."""
+    """A data's labels. A row with the same labels as the one before it has the same span."""
 
     spans: Array
     labels: Array
     weights: Array
 
 
-def kept(make: Callable[[Table], R], table: Table, thread: int = 0) -> R:
-    """`make(table)`, made once for each thread and kept as long as the table."""
-    made = _kept.setdefault(table, {})
+def kept(make: Callable[[CodedData], R], data: CodedData, thread: int = 0) -> R:
+    """`make(data)`, made once for each thread and kept as long as the data."""
+    made = _kept.setdefault(data, {})
     if (make, thread) not in made:
-        made[make, thread] = make(table)
+        made[make, thread] = make(data)
     return made[make, thread]
 
 
@@ -73,15 +73,15 @@ def compressed_rows(offsets: Tensor | None, columns: Tensor | None) -> tuple[Arr
     return offsets.contiguous().numpy(), columns.contiguous().numpy().view(np.uint32)
 
 
-def code_arrays(table: Table) -> Codes:
-    cells = table.codes.cells.numpy().T.ravel()
-    return Codes(cells, *compressed_rows(table.codes.offsets, table.codes.columns), table.codes.height)
+def code_arrays(data: CodedData) -> Codes:
+    cells = data.codes.cells.numpy().T.ravel()
+    return Codes(cells, *compressed_rows(data.codes.offsets, data.codes.columns), data.codes.height)
 
 
-def label_arrays(table: Table) -> Labels:
-    labels, spans = table.labels.numpy().view(np.uint32), np.empty(table.codes.height, np.int64)
-    _share_spans(table.label_offsets.numpy(), labels, spans)
-    return Labels(spans, labels, table.label_weights.numpy())
+def label_arrays(data: CodedData) -> Labels:
+    labels, spans = data.labels.numpy().view(np.uint32), np.empty(data.codes.height, np.int64)
+    _share_spans(data.label_offsets.numpy(), labels, spans)
+    return Labels(spans, labels, data.label_weights.numpy())
 
 
 @loop

@@ -1,17 +1,17 @@
 """One node's rows and labels, in the compact form that the numba searches walk many times.
 
-The table keeps rows with the same labels together, so labels are read once for each such run, a set.
+The data keeps rows with the same labels together, so labels are read once for each such run, a set.
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..table import Table
+from ..coded_data import CodedData
 from .loops_numba import LOW, Array, Labels, at, blocks, inner, label_range
 from .vectors_numba import floats, prefetch
 
-SPAN, MEMBERS_END, WEIGHT_END, PAIRS_END = range(4)
+SPAN, SAMPLES_END, WEIGHT_END, PAIRS_END = range(4)
 WEIGHT, HOLDERS, COUNTER = range(3)
 
 
@@ -19,8 +19,8 @@ class Node(NamedTuple):
     """Space for any one node.
 
     Attributes:
-        sets: (sets + 1, 4): a set's span of labels, and where its members, weight and pairs end. Row 0 is 0.
-        set_of: Each member's set, counted from 1.
+        sets: (sets + 1, 4): a set's span of labels, and where its samples, weight and pairs end. Row 0 is 0.
+        set_of: Each sample's set, counted from 1.
         pairs: set << 32 | label, for each label of each set.
         tallies: (labels, 3): a label's weight and rows in the node, both 0 between nodes, and its counter.
         seen: The labels of the node.
@@ -34,7 +34,7 @@ class Node(NamedTuple):
 
 
 class Totals(NamedTuple):
-    """`Members.totals`, Σ w over the labels that all rows have, and how much of its `Node` is filled."""
+    """`Samples.totals`, Σ w over the labels that all rows have, and how much of its `Node` is filled."""
 
     rows: int
     weight: int
@@ -46,12 +46,12 @@ class Totals(NamedTuple):
     labels: int
 
 
-def node_space(table: Table) -> Node:
-    rows, width = table.codes.height, len(table.label_weights)
+def node_space(data: CodedData) -> Node:
+    rows, width = data.codes.height, len(data.label_weights)
     sets = np.empty((rows + 1, 4), np.int64)
     sets[0] = 0
     tallies, seen = np.zeros((width, 3), np.int64), np.empty(width + 1, np.uint32)
-    return Node(sets, np.empty(rows, np.uint32), blocks(len(table.labels)), tallies, seen)
+    return Node(sets, np.empty(rows, np.uint32), blocks(len(data.labels)), tallies, seen)
 
 
 @inner
@@ -59,21 +59,21 @@ def load_node(labels: Labels, slots: Array, node: Node) -> Totals:
     """Fill `node` with some slots of the bag. `unload_node` must follow."""
     sets, set_of, pairs, tallies, seen = node
     count, total, last = 0, 0, -1
-    for member in range(len(slots)):
-        span = labels.spans[np.uint32(slots[member, 0])]
+    for sample in range(len(slots)):
+        span = labels.spans[np.uint32(slots[sample, 0])]
         prefetch(labels.labels, label_range(span)[0])
-        count, total, last = count + (span != last), total + slots[member, 1], span
-        set_of[member] = count
-        sets[at(count), SPAN], sets[at(count), MEMBERS_END], sets[at(count), WEIGHT_END] = (
+        count, total, last = count + (span != last), total + slots[sample, 1], span
+        set_of[sample] = count
+        sets[at(count), SPAN], sets[at(count), SAMPLES_END], sets[at(count), WEIGHT_END] = (
             span,
-            member + 1,
+            sample + 1,
             total,
         )
 
     filled = distinct = 0
     for index in range(1, count + 1):
         weight = sets[index, WEIGHT_END] - sets[index - 1, WEIGHT_END]
-        holders = sets[index, MEMBERS_END] - sets[index - 1, MEMBERS_END]
+        holders = sets[index, SAMPLES_END] - sets[index - 1, SAMPLES_END]
         place, stop = label_range(sets[index, SPAN])
         while place < stop:
             label = labels.labels[at(place)]

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..coded_data import CodedData
 from ..codes import FAR, MISSING
-from ..table import Table
 from .loops_numba import Array, Codes, at, code_arrays, derive, kept, look_up, loop, next_node, over_nodes
 from .vectors_numba import keep_loops_rolled, prefetch
 
@@ -13,23 +13,23 @@ _BLOCK, _AHEAD = 64, 4
 
 
 def partition(
-    table: Table, bag: Tensor, nodes: Tensor, tests: Tensor, subsets: Tensor
+    data: CodedData, bag: Tensor, nodes: Tensor, tests: Tensor, subsets: Tensor
 ) -> tuple[Tensor, Tensor]:
     spans, splits = nodes.numpy(), tests.numpy()
-    sets = subsets.numpy().reshape(len(spans), table.categories)
+    sets = subsets.numpy().reshape(len(spans), data.categories)
     children, sides = np.empty((len(spans), 2, 3), np.int64), np.empty((len(spans), 4), np.int64)
     slots = bag.numpy(), bag.numpy().view(np.int64).ravel()
-    given = kept(code_arrays, table), table.nominal.numpy(), *slots, spans, splits, sets, children, sides
+    given = kept(code_arrays, data), data.nominal.numpy(), *slots, spans, splits, sets, children, sides
 
     def work(thread: int, queue: Array) -> None:
-        _partition(*given, *kept(_space, table, thread), queue)
+        _partition(*given, *kept(_space, data, thread), queue)
 
-    over_nodes(work, spans, 0.25 if table.codes.offsets is None else 1)
+    over_nodes(work, spans, 0.25 if data.codes.offsets is None else 1)
     return torch.from_numpy(children), torch.from_numpy(sides)
 
 
-def _space(table: Table) -> tuple[Array, Array]:
-    return np.empty(table.codes.height, np.int64), np.empty((2, _BLOCK), np.int64)
+def _space(data: CodedData) -> tuple[Array, Array]:
+    return np.empty(data.codes.height, np.int64), np.empty((2, _BLOCK), np.int64)
 
 
 @loop

@@ -3,18 +3,18 @@
 import triton.language as tl
 from torch import Tensor
 
-from ..table import Table
-from .loops_triton import FAR, MISSING, code_at, code_tensors, derive, launchable
+from ..coded_data import CodedData
+from .shared_triton import FAR, MISSING, code_at, code_tensors, derive, launchable
 
 _SLOTS = tl.constexpr(256)
 
 
 def partition(
-    table: Table, bag: Tensor, nodes: Tensor, tests: Tensor, subsets: Tensor
+    data: CodedData, bag: Tensor, nodes: Tensor, tests: Tensor, subsets: Tensor
 ) -> tuple[Tensor, Tensor]:
-    matrix, sparse = code_tensors(table), table.codes.offsets is not None
+    matrix, sparse = code_tensors(data), data.codes.offsets is not None
     children, sides = nodes.new_empty(len(nodes), 2, 3), nodes.new_empty(len(nodes), 4)
-    splits = nodes, tests, table.nominal, subsets, table.categories
+    splits = nodes, tests, data.nominal, subsets, data.categories
     _partition[(len(nodes),)](*matrix, *splits, bag.clone(), bag, children, sides, sparse, num_warps=2)
     return children, sides
 

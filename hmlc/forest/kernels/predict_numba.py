@@ -33,7 +33,7 @@ def find_leaves(
 
     def work(start: int, stop: int) -> None:
         block = min(stop - start, _WALKS_AT_ONCE, stop if offsets is None else max(_SPREAD_CELLS // width, 1))
-        spread = np.zeros(0 if offsets is None else block * width, np.float32)
+        spread = np.zeros(0 if offsets is None else block * width, features[0].dtype)
         _find(
             *features,
             *trees,

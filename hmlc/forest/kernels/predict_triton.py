@@ -6,7 +6,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .. import trees
-from .loops_triton import launchable, sparse_cells
+from .shared_triton import launchable, sparse_cells
 
 WHOLE = tl.constexpr(trees.WHOLE)
 COLUMN, LEFT, RIGHT, MISSING_TO, SUBSET = map(

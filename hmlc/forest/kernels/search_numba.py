@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..coded_data import CodedData
 from ..codes import FAR, MISSING
 from ..draws import KEYS
 from ..search import Search
-from ..table import Table
 from .ballots_numba import (
     BITS,
     FIRST_BIT,
@@ -46,18 +46,18 @@ from .loops_numba import (
     window_of,
 )
 from .members_numba import Node, Totals, is_pure, load_node, node_space, unload_node
-from .sweeps_numba import Sweeps, is_hopeless, list_members, sweep_column, sweep_space
+from .sweeps_numba import Sweeps, is_hopeless, list_samples, sweep_column, sweep_space
 from .vectors_numba import LANES, prefetch
 from .windows_numba import Window, find_entries, group_entries, window_space
 
 _NEGATIVES, _POSITIVES, _GAPS, _TESTS = range(4)
 _FEW_ENTRIES = 12
-_ENTRY_COST, _COLUMN_COST = 12, 100  # of a sweep, where a member or label of a block of tests costs 1
+_ENTRY_COST, _COLUMN_COST = 12, 100  # of a sweep, where a sample or label of a block of tests costs 1
 _CACHED_CELLS, _AHEAD = 1 << 18, 128
 
 
 class Columns(NamedTuple):
-    """A table's columns.
+    """A data's columns.
 
     Attributes:
         extents: (columns, 4): N, P, gaps and tests as on a ballot, up to `BITS`. A nominal one has no tests.
@@ -93,30 +93,30 @@ class Best(NamedTuple):
 Given = tuple[Codes, Columns, Labels, Array, Array, Node, Totals, Window, Offer]
 
 
-def best_thresholds(table: Table, bag: Tensor, nodes: Tensor, search: Search) -> tuple[Tensor, Tensor]:
+def best_thresholds(data: CodedData, bag: Tensor, nodes: Tensor, search: Search) -> tuple[Tensor, Tensor]:
     spans = nodes.numpy()
     scores, tests = np.empty((len(spans), 3)), np.zeros((len(spans), 3), np.int32)
-    data = kept(code_arrays, table), kept(_columns, table), kept(label_arrays, table)
+    arrays = kept(code_arrays, data), kept(_columns, data), kept(label_arrays, data)
     window = search.orders.numpy(), search.tried, search.skipped
-    given = *data, *window, search.min_leaf, search.random, bag.numpy(), spans, scores, tests
+    given = *arrays, *window, search.min_leaf, search.random, bag.numpy(), spans, scores, tests
 
     def work(thread: int, queue: Array) -> None:
-        _search(*given, kept(node_space, table, thread), *kept(_spaces, table, thread), queue)
+        _search(*given, kept(node_space, data, thread), *kept(_spaces, data, thread), queue)
 
-    over_nodes(work, spans, 2 + search.tried * table.density)
+    over_nodes(work, spans, 2 + search.tried * data.density)
     return torch.from_numpy(scores), torch.from_numpy(tests)
 
 
-def _spaces(table: Table) -> tuple[Window, Ballots, Sweeps, Array]:
-    return window_space(table), ballot_space(table), sweep_space(table), np.empty(table.codes.width, np.int64)
+def _spaces(data: CodedData) -> tuple[Window, Ballots, Sweeps, Array]:
+    return window_space(data), ballot_space(data), sweep_space(data), np.empty(data.codes.width, np.int64)
 
 
-def _columns(table: Table) -> Columns:
-    values, zeros = table.values.numpy(), table.zeros.numpy()
+def _columns(data: CodedData) -> Columns:
+    values, zeros = data.values.numpy(), data.zeros.numpy()
     extents = np.empty((len(zeros), 4), np.uint8)
-    _measure(values, zeros, table.gaps.numpy(), table.nominal.numpy(), extents)
+    _measure(values, zeros, data.gaps.numpy(), data.nominal.numpy(), extents)
     fewest = extents[:, _TESTS].min(initial=BITS, where=extents[:, _TESTS] > 0)
-    return Columns(values, zeros, extents, int(fewest), table.density)
+    return Columns(values, zeros, extents, int(fewest), data.density)
 
 
 @loop
@@ -218,10 +218,10 @@ def _by_ballots(given: Given, ballots: Ballots, entered: Array, random: bool) ->
                     _vote_beyond(entries, negatives, positives, gaps, inset, words, shift)
                 elif not sparse:  # in two loops, of which the second is vectorised
                     own = codes.cells[column * codes.height :]
-                    for member in range(totals.rows):
-                        fetched[member] = own[np.uint32(slots[member, 0])]
-                    for member in range(totals.rows):
-                        words[member] |= votes(fetched[member], negatives, positives, gaps) << shift
+                    for sample in range(totals.rows):
+                        fetched[sample] = own[np.uint32(slots[sample, 0])]
+                    for sample in range(totals.rows):
+                        words[sample] |= votes(fetched[sample], negatives, positives, gaps) << shift
                 entered[at(place)] = count
                 count, end = count + 1, bit + count_tests(negatives, positives, gaps)
             turn += 1
@@ -239,7 +239,7 @@ def _by_ballots(given: Given, ballots: Ballots, entered: Array, random: bool) ->
 def _by_sweeps(given: Given, sweeps: Sweeps, best: Best) -> Best:
     """Improve on the `best` of the ballots with the columns that they left over."""
     codes, columns, labels, orders, slots, node, totals, window, offer = given
-    sparse, counting = len(codes.offsets) > 0, list_members(labels, slots, node, totals, sweeps)
+    sparse, counting = len(codes.offsets) > 0, list_samples(labels, slots, node, totals, sweeps)
     group_entries(window, offer.found)
     for turn in range(offer.places):
         place = window.occupied[turn]
@@ -255,8 +255,8 @@ def _by_sweeps(given: Given, sweeps: Sweeps, best: Best) -> Best:
             continue
         if len(codes.cells) > _CACHED_CELLS and not sparse and totals.rows <= _AHEAD:
             following = column_at(orders, offer.order, offer.first + place + 1) * codes.height
-            for member in range(totals.rows if turn + 1 < offer.places else 0):
-                prefetch(codes.cells, following + slots[member, 0])
+            for sample in range(totals.rows if turn + 1 < offer.places else 0):
+                prefetch(codes.cells, following + slots[sample, 0])
         gaps = np.int64(columns.extents[at(column), _GAPS])
         score, cut, missing_left = sweep_column(entries, gaps, totals, counting, sweeps, offer.min_leaf, bar)
         if score > bar:
@@ -285,8 +285,8 @@ def _fetch(codes: Codes, window: Window, slots: Array, column: int, place: int) 
     if len(codes.offsets):
         return slice(window.ends[at(place)], window.ends[at(place + 1)])
     own = codes.cells[column * codes.height :]
-    for member in range(len(slots)):
-        window.grouped[member] = np.int64(own[np.uint32(slots[member, 0])]) << 32 | member
+    for sample in range(len(slots)):
+        window.grouped[sample] = np.int64(own[np.uint32(slots[sample, 0])]) << 32 | sample
     return slice(0, len(slots))
 
 

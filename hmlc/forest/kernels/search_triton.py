@@ -10,10 +10,10 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ..search import Members, Search
-from ..table import Table
-from .loops_triton import FAR, LABELS_AT_ONCE, add_to_labels, first_at_least, launchable, split_score
-from .members_triton import PLACE_BITS
+from ..coded_data import CodedData
+from ..search import Samples, Search
+from .samples_triton import PLACE_BITS
+from .shared_triton import FAR, LABELS_AT_ONCE, add_to_labels, first_at_least, launchable, split_score
 
 _LANES, _CLEARED, _COMPARED = map(tl.constexpr, (32, 128, 1024))
 _MOST_WARPS = 1 << 14
@@ -21,17 +21,17 @@ _MOST_WORDS = 1 << 25
 
 
 def best_prefixes(
-    table: Table, nodes: Tensor, members: Members, search: Search, keys: Tensor, entries: Tensor
+    data: CodedData, nodes: Tensor, samples: Samples, search: Search, keys: Tensor, entries: Tensor
 ) -> tuple[Tensor, Tensor]:
-    count, width = len(keys), len(table.label_weights)
+    count, width = len(keys), len(data.label_weights)
     warps = max(min(triton.cdiv(count, 2 * _LANES.value), _MOST_WARPS, _MOST_WORDS // width), 1)
     prefixes, bounds = keys.new_empty(count, dtype=torch.float64), keys.new_zeros(len(nodes), 2)
-    labels = table.label_offsets, table.labels, table.label_weights, width, keys.new_empty(warps, width)
+    labels = data.label_offsets, data.labels, data.label_weights, width, keys.new_empty(warps, width)
     _score[(warps,)](
         keys,
         entries,
         count,
-        *members,
+        *samples,
         *labels,
         search.min_leaf,
         prefixes,
@@ -41,7 +41,7 @@ def best_prefixes(
     )
     scores, tests = prefixes.new_empty(len(nodes), 3), entries.new_empty(len(nodes), 3)
     window = search.orders, *search.orders.shape, search.tried, search.skipped
-    _pick[(len(nodes),)](keys, count, prefixes, bounds, nodes, members.totals, *window, scores, tests)
+    _pick[(len(nodes),)](keys, count, prefixes, bounds, nodes, samples.totals, *window, scores, tests)
     return scores, tests
 
 
@@ -107,11 +107,11 @@ def _score(
     for first in range(start, stop, _LANES):
         place = first + lane
         real = place < stop
-        key, member = tl.load(keys + place, real, other=-1), tl.load(entries + place, real, other=0)
+        key, sample = tl.load(keys + place, real, other=-1), tl.load(entries + place, real, other=0)
         before = tl.load(keys + place - 1, real & (place > start), other=-1)
         after = tl.load(keys + place + 1, place + 1 < stop, other=-1)
-        node, row = tl.load(owners + member), tl.load(rows + member)
-        weight = tl.load(weights + member, real, other=0)
+        node, row = tl.load(owners + sample), tl.load(rows + sample)
+        weight = tl.load(weights + sample, real, other=0)
         own_labels = labels + tl.load(offsets + row)
         length = tl.where(real, tl.load(offsets + row + 1) - tl.load(offsets + row), 0).to(tl.int32)
 
@@ -153,7 +153,7 @@ def _score(
         sizes = lane + 1 - head + size * carries
         nears = _running(weight, head, near * carries)
         all_squares = _running(growth * weight, head, squares * carries)
-        all_overlaps = _running(tl.load(overlaps + member), head, overlap * carries)
+        all_overlaps = _running(tl.load(overlaps + sample), head, overlap * carries)
         size, near, squares, overlap = _last(sizes), _last(nears), _last(all_squares), _last(all_overlaps)
 
         allowed = (key != after) & (tl.minimum(sizes, tl.load(totals + 4 * node) - sizes) >= min_leaf)

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..coded_data import CodedData
 from ..codes import MISSING
 from ..draws import KEYS
 from ..search import Search
-from ..table import Table
 from .loops_numba import (
     LOW,
     Array,
@@ -41,7 +41,7 @@ from .members_numba import (
     unload_node,
 )
 
-# What is kept for each value that a node has. Its members are ordered[_END - _ROWS:_END].
+# What is kept for each value that a node has. Its samples are ordered[_END - _ROWS:_END].
 _VALUE, _ROWS, _END, _FIRST_CELL, _CELLS_END, _WEIGHT, _SQUARES, _OVERLAP, _JOINED = range(9)
 _NEVER = 1 << 30
 
@@ -58,28 +58,30 @@ class _Space(NamedTuple):
     side: Array
 
 
-def _space(table: Table) -> _Space:
+def _space(data: CodedData) -> _Space:
     return _Space(
-        np.empty((2, table.codes.height), np.int64),
-        np.empty(table.codes.height, np.int64),
-        np.empty(table.codes.height, np.int64),
-        np.empty((table.categories + 1, _JOINED + 1), np.int64),
-        np.zeros(table.categories + 1, np.int64),
-        np.empty(len(table.labels) + 1, np.int64),
-        np.zeros(len(table.label_weights), np.int64),
+        np.empty((2, data.codes.height), np.int64),
+        np.empty(data.codes.height, np.int64),
+        np.empty(data.codes.height, np.int64),
+        np.empty((data.categories + 1, _JOINED + 1), np.int64),
+        np.zeros(data.categories + 1, np.int64),
+        np.empty(len(data.labels) + 1, np.int64),
+        np.zeros(len(data.label_weights), np.int64),
     )
 
 
-def best_subsets(table: Table, bag: Tensor, nodes: Tensor, search: Search) -> tuple[Tensor, Tensor, Tensor]:
-    spans, nominal = nodes.numpy(), table.nominal.numpy()
+def best_subsets(
+    data: CodedData, bag: Tensor, nodes: Tensor, search: Search
+) -> tuple[Tensor, Tensor, Tensor]:
+    spans, nominal = nodes.numpy(), data.nominal.numpy()
     scores, columns = np.full(len(spans), -np.inf), np.zeros(len(spans), np.int32)
-    left = np.zeros((len(spans), table.categories), np.bool_)
-    data = kept(code_arrays, table), kept(label_arrays, table), nominal
-    given = *data, search.orders.numpy(), search.tried, search.min_leaf, search.random, bag.numpy(), spans
+    left = np.zeros((len(spans), data.categories), np.bool_)
+    arrays = kept(code_arrays, data), kept(label_arrays, data), nominal
+    given = *arrays, search.orders.numpy(), search.tried, search.min_leaf, search.random, bag.numpy(), spans
 
     def work(thread: int, queue: Array) -> None:
         _search(
-            *given, scores, columns, left, kept(node_space, table, thread), kept(_space, table, thread), queue
+            *given, scores, columns, left, kept(node_space, data, thread), kept(_space, data, thread), queue
         )
 
     over_nodes(work, spans, 1 + 4 * search.tried * nominal.mean())
@@ -119,8 +121,8 @@ def _search(
             if is_pure(totals) or scores[index] >= totals.perfect:
                 break
             look_up(codes, slots, column, found)
-            for member in range(totals.rows):
-                values[member] = gap if found[0, member] == MISSING else found[0, member]
+            for sample in range(totals.rows):
+                values[sample] = gap if found[0, sample] == MISSING else found[0, sample]
             if random:
                 _halve(values, totals.rows, gap, derive(key, column + 2))
             present = _order_by_value(values, totals.rows, space.counts, ordered, groups)
@@ -146,20 +148,20 @@ def _search(
 def _halve(values: Array, rows: int, gap: int, key: int) -> None:
     """`subsets._halve_at_random`, in place."""
     low, high = KEYS, 0
-    for member in range(rows):
-        if values[member] != gap:
-            draw = derive(key, values[member])
+    for sample in range(rows):
+        if values[sample] != gap:
+            draw = derive(key, values[sample])
             low, high = min(low, draw), max(high, draw)
-    for member in range(rows):
-        if values[member] != gap:
-            values[member] = 2 * derive(key, values[member]) > low + high
+    for sample in range(rows):
+        if values[sample] != gap:
+            values[sample] = 2 * derive(key, values[sample]) > low + high
 
 
 @inner
 def _order_by_value(values: Array, rows: int, counts: Array, ordered: Array, groups: Array) -> int:
-    """A counting sort of the members. Returns the number of groups, and leaves `counts` at 0."""
-    for member in range(rows):
-        counts[at(values[member])] += 1
+    """A counting sort of the samples. Returns the number of groups, and leaves `counts` at 0."""
+    for sample in range(rows):
+        counts[at(values[sample])] += 1
     present = end = 0
     for value in range(len(counts)):
         size = counts[value]
@@ -168,9 +170,9 @@ def _order_by_value(values: Array, rows: int, counts: Array, ordered: Array, gro
             end += size
             groups[present, _VALUE], groups[present, _ROWS], groups[present, _END] = value, size, end
             present += 1
-    for member in range(rows):
-        ordered[at(counts[at(values[member])])] = member
-        counts[at(values[member])] += 1
+    for sample in range(rows):
+        ordered[at(counts[at(values[sample])])] = sample
+        counts[at(values[sample])] += 1
     for group in range(present):
         counts[groups[group, _VALUE]] = 0
     return present

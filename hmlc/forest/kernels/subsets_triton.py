@@ -1,4 +1,4 @@
-"""The twin of `subsets.best_subsets`. A program takes whole nodes, and counts labels by value in a table."""
+"""The twin of `subsets.best_subsets`. A program takes whole nodes, and counts labels by value."""
 
 from typing import Any
 
@@ -7,9 +7,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from ..coded_data import CodedData
 from ..search import Search
-from ..table import Table
-from .loops_triton import MISSING, add_to_labels, code_at, code_tensors, derive, launchable, split_score
+from .shared_triton import MISSING, add_to_labels, code_at, code_tensors, derive, launchable, split_score
 
 _SLOTS, _PLACES, _NEVER = map(tl.constexpr, (64, 128, 1 << 30))
 _TILE = 1024
@@ -17,8 +17,8 @@ _MOST_PROGRAMS = 4096
 _MOST_CELLS, _MOST_CELLS_EACH = 1 << 26, 1 << 18
 
 
-def best_subsets(table: Table, bag: Tensor, nodes: Tensor, search: Search) -> Any:
-    gap, width = table.categories, len(table.label_weights)
+def best_subsets(data: CodedData, bag: Tensor, nodes: Tensor, search: Search) -> Any:
+    gap, width = data.categories, len(data.label_weights)
     cells = (gap + 1) * (width + 3)
     if cells > _MOST_CELLS_EACH:
         return NotImplemented
@@ -27,11 +27,11 @@ def best_subsets(table: Table, bag: Tensor, nodes: Tensor, search: Search) -> An
     scores, columns = nodes.new_empty(len(nodes), dtype=torch.float64), bag.new_empty(len(nodes))
     left = nodes.new_zeros(len(nodes), gap, dtype=torch.bool)
     _search[(programs,)](
-        *code_tensors(table),
-        *(table.nominal, gap, table.label_offsets, table.labels, table.label_weights, width),
+        *code_tensors(data),
+        *(data.nominal, gap, data.label_offsets, data.labels, data.label_weights, width),
         *(search.orders, *search.orders.shape, search.tried, search.min_leaf, int(search.random)),
         *(bag, nodes, len(nodes), bag.new_zeros(programs, cells), scores, columns, left),
-        *(table.codes.offsets is not None, values, max(_TILE // values, 1)),
+        *(data.codes.offsets is not None, values, max(_TILE // values, 1)),
         enable_fp_fusion=False,
     )
     return scores, columns, left
@@ -128,9 +128,9 @@ def _search(
     VALUES: tl.constexpr,
     LABELS: tl.constexpr,
 ) -> None:
-    """A row of the table has a group's label counts, its rows and its weight, then whether a value occurs."""
+    """A row of `scratch` has a group's label counts, its rows and its weight, then whether a value occurs."""
     stride, value = width + 3, tl.arange(0, VALUES)
-    table = tables + tl.program_id(0).to(tl.int64) * (gap + 1) * stride
+    scratch = tables + tl.program_id(0).to(tl.int64) * (gap + 1) * stride
     for node in range(tl.program_id(0), node_count, tl.num_programs(0)):
         start, stop, key = (
             tl.load(nodes + 3 * node),
@@ -163,24 +163,26 @@ def _search(
                         code = code_at(cells, offsets, columns, height, row, column, real, SPARSE)
                         code = tl.where(code == MISSING, gap, code)
                         if counting:
-                            counts = table + _group(code, gap, random, column_key, middle) * stride
+                            counts = scratch + _group(code, gap, random, column_key, middle) * stride
                             tl.atomic_add(counts + width, 1, real, sem="relaxed")
                             tl.atomic_add(counts + width + 1, weight, real, sem="relaxed")
                             add_to_labels(counts, label_offsets, labels, row, real, weight)
                         else:
-                            tl.store(table + code * stride + width + 2, 1, real)
+                            tl.store(scratch + code * stride + width + 2, 1, real)
                     tl.debug_barrier()
                     if not counting:
                         occurs = (
-                            tl.load(table + value * stride + width + 2, value <= gap, other=0, volatile=True)
+                            tl.load(
+                                scratch + value * stride + width + 2, value <= gap, other=0, volatile=True
+                            )
                             > 0
                         )
                         draws, drawn = derive(column_key, value.to(tl.int64)), occurs & (value < gap)
                         middle = tl.min(tl.where(drawn, draws, 1 << 32)) + tl.max(tl.where(drawn, draws, 0))
-                tl.store(table + value * stride + width + 2, 0, occurs)
+                tl.store(scratch + value * stride + width + 2, 0, occurs)
 
                 score, inside, heavier = _grow(
-                    table + value * stride, value <= gap, label_weights, width, min_leaf, LABELS
+                    scratch + value * stride, value <= gap, label_weights, width, min_leaf, LABELS
                 )
                 if score > best:
                     best, best_column = score, column

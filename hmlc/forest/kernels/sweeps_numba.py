@@ -1,6 +1,6 @@
 """The best threshold on one column of a node, by sorting its entries and scoring every prefix.
 
-An entry is code << 32 | member. A label that all rows have, or one alone, needs no counter. The others are
+An entry is code << 32 | sample. A label that all rows have, or one alone, needs no counter. The others are
 counted in whichever of three ways is quickest for their number: one label at a time over a block of entries,
 one entry at a time over blocks of labels, or from each entry's list. Lists are padded to whole groups with
 counters that stay 0, so that loops end predictably.
@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..coded_data import CodedData
 from ..codes import FAR, MISSING
-from ..table import Table
 from .loops_numba import BUCKETS, LOW, Array, Labels, at, blocks, inner, label_range, sort_keys, span_of
 from .members_numba import (
     COUNTER,
     HOLDERS,
-    MEMBERS_END,
     PAIRS_END,
+    SAMPLES_END,
     WEIGHT,
     Node,
     Totals,
@@ -49,17 +49,17 @@ class Sweeps(NamedTuple):
     """Space for sweeping any one node.
 
     Attributes:
-        members: (rows, 4): bits << 32 | weight m; what the row adds to Σ w·S² besides what its counters
+        samples: (rows, 4): bits << 32 | weight m; what the row adds to Σ w·S² besides what its counters
             tell; its overlap; and all its bits, or its span in `listed`.
         listed: The counters of each set.
         sums, units: For each counter, w·S of the side being built, which is 0 between uses, and w.
-        deviations: Each member's weighted squared distance from the node's mean.
+        deviations: Each sample's weighted squared distance from the node's mean.
         carries: For each bit, the last block of running sums.
         words, owns, overlaps, codes, scores: For each step of a sweep.
         keys, spare, gaps, buckets: For sorting.
     """
 
-    members: Array
+    samples: Array
     listed: Array
     sums: Array
     units: Array
@@ -83,14 +83,14 @@ class Counting(NamedTuple):
     way: int
 
 
-def sweep_space(table: Table) -> Sweeps:
-    rows = table.codes.height
-    sums, units = (blocks(len(table.label_weights) + _GROUP + _MOST_BY_ENTRY) for _ in range(2))
+def sweep_space(data: CodedData) -> Sweeps:
+    rows = data.codes.height
+    sums, units = (blocks(len(data.label_weights) + _GROUP + _MOST_BY_ENTRY) for _ in range(2))
     sums[:] = units[:] = 0
     words, owns, overlaps, codes, keys, spare, gaps = (blocks(2 * rows) for _ in range(7))
     return Sweeps(
         blocks(4 * rows)[: 4 * rows].reshape(rows, 4),
-        np.empty(3 * len(table.labels) + 2 * _GROUP * (rows + 1), np.uint32),
+        np.empty(3 * len(data.labels) + 2 * _GROUP * (rows + 1), np.uint32),
         sums,
         units,
         np.empty(rows),
@@ -108,8 +108,8 @@ def sweep_space(table: Table) -> Sweeps:
 
 
 @inner
-def list_members(labels: Labels, slots: Array, node: Node, totals: Totals, space: Sweeps) -> Counting:
-    """Describe the members of a loaded node."""
+def list_samples(labels: Labels, slots: Array, node: Node, totals: Totals, space: Sweeps) -> Counting:
+    """Describe the samples of a loaded node."""
     tallies, listed = node.tallies, space.listed
     used = held = 0
     for i in range(totals.labels):
@@ -123,7 +123,7 @@ def list_members(labels: Labels, slots: Array, node: Node, totals: Totals, space
     if used <= (_FEW if way == _BY_ENTRY else _MOST_BY_LABEL):
         way = _BY_LABEL
 
-    filled = member = pair = 0
+    filled = sample = pair = 0
     share = 1 / totals.weight
     for index in range(1, totals.sets + 1):
         first, own, overlap, bits, size = filled, -2 * totals.common, 0, 0, 0
@@ -140,15 +140,15 @@ def list_members(labels: Labels, slots: Array, node: Node, totals: Totals, space
             while filled < end:
                 listed[at(filled)] = filled & _GROUP - 1
                 filled += 1
-        while member < node.sets[index, MEMBERS_END]:
-            record, weight = space.members[at(member)], slots[at(member), 1]
+        while sample < node.sets[index, SAMPLES_END]:
+            record, weight = space.samples[at(sample)], slots[at(sample), 1]
             record[_WORD], record[_OWN] = bits >> _GROUP << 32 | weight, own * weight * weight
             record[_OVERLAP], record[_LABELS] = (
                 overlap * weight,
                 span_of(first, filled) if way == _BY_LIST else bits,
             )
-            space.deviations[at(member)] = weight * (size + (totals.squares * share - 2 * overlap) * share)
-            member += 1
+            space.deviations[at(sample)] = weight * (size + (totals.squares * share - 2 * overlap) * share)
+            sample += 1
     return Counting(used, way)
 
 
@@ -160,7 +160,7 @@ def is_hopeless(entries: Array, totals: Totals, space: Sweeps, bar: float) -> bo
     deviation, far = 0.0, totals.weight
     for i in range(len(entries)):
         deviation += space.deviations[at(entries[i] & LOW)]
-        far -= space.members[at(entries[i] & LOW), _WORD] & LOW
+        far -= space.samples[at(entries[i] & LOW), _WORD] & LOW
     needed = bar - totals.squares / totals.weight - _ROUNDING * totals.perfect
     return deviation * totals.weight < needed * far and far > 0
 
@@ -221,17 +221,17 @@ def _line_up(
     space: Sweeps, counting: Counting, entries: Array, start: int, step: int, steps: int, length: int
 ) -> None:
     """Write down what the first `steps` of `length` entries add, with any labels counted by entry."""
-    members, listed, sums = space[:3]
+    samples, listed, sums = space[:3]
     for i in range(steps):
         entry = entries[at(start + step * i)]
-        record = members[at(entry & LOW)]
+        record = samples[at(entry & LOW)]
         own, weight = record[_OWN], record[_WORD] & LOW
         if counting.way == _BY_ENTRY:
             own += 2 * weight * _add_bits(space, counting.counters, record[_LABELS], weight)
         elif counting.way == _BY_LIST:
             if steps > _CACHED_ROWS and i + 8 < steps:
                 prefetch(
-                    listed, label_range(members[at(entries[at(start + step * (i + 8))] & LOW), _LABELS])[0]
+                    listed, label_range(samples[at(entries[at(start + step * (i + 8))] & LOW), _LABELS])[0]
                 )
             own += 2 * weight * _add_listed(space, record[_LABELS], weight)
         space.codes[i], space.words[i] = entry >> 32, record[_WORD]
@@ -244,14 +244,14 @@ def _line_up(
             store(sums, counter, full(0))
         return
     for i in range(steps):
-        first, stop = label_range(members[at(entries[at(start + step * i)] & LOW), _LABELS])
+        first, stop = label_range(samples[at(entries[at(start + step * i)] & LOW), _LABELS])
         for place in range(first, stop):
             sums[listed[at(place)]] = 0
 
 
 @inner
 def _add_bits(space: Sweeps, counters: int, bits: int, weight: int) -> int:
-    """Add a member to the counters whose `bits` it has, and return their sum."""
+    """Add a sample to the counters whose `bits` it has, and return their sum."""
     shared = full(0)
     for half in range(0, _GROUP + counters, 32):
         for block in range(0, 32, LANES):
@@ -264,7 +264,7 @@ def _add_bits(space: Sweeps, counters: int, bits: int, weight: int) -> int:
 
 @inner
 def _add_listed(space: Sweeps, span: int, weight: int) -> int:
-    """Add a member to the counters that it lists, and return their sum."""
+    """Add a sample to the counters that it lists, and return their sum."""
     shared, (place, stop) = 0, label_range(span)
     while True:
         for i in range(_GROUP):

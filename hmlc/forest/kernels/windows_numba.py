@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..table import Table
+from ..coded_data import CodedData
 from .loops_numba import Array, Codes, at, column_at, inner
 from .vectors_numba import prefetch
 
@@ -12,10 +12,10 @@ _RUN, _BATCH = 16, 64
 
 
 class Window(NamedTuple):
-    """Space for any one node's entries, each code << 32 | member.
+    """Space for any one node's entries, each code << 32 | sample.
 
     Attributes:
-        entries, places: The entries in the order of their members, and the place of each in the window.
+        entries, places: The entries in the order of their samples, and the place of each in the window.
         grouped, ends: Those at place p are grouped[ends[p]:ends[p + 1]].
         occupied: The places that have any.
         place_of, inside: For each column: its place, and whether it has one, which is 0 between uses.
@@ -30,9 +30,9 @@ class Window(NamedTuple):
     inside: Array
 
 
-def window_space(table: Table) -> Window:
+def window_space(data: CodedData) -> Window:
     """Dense codes need only `grouped`, for one column, and `occupied`, which then lists every place."""
-    cells, width = len(table.codes.cells) + 1, table.codes.width
+    cells, width = len(data.codes.cells) + 1, data.codes.width
     entries, grouped, ends = (np.empty(size, np.int64) for size in (cells, cells, width + 2))
     places, place_of = np.empty(cells, np.uint32), np.empty(width, np.uint32)
     return Window(entries, places, grouped, ends, np.arange(width + 1), place_of, np.zeros(width, np.uint8))
@@ -49,22 +49,22 @@ def find_entries(
         column = at(column_at(orders, order, first + place))
         place_of[column], inside[column], ends[place + 2] = place, 1, 0
     count = done = 0
-    for member in range(len(slots)):
-        row = at(slots[member, 0])
+    for sample in range(len(slots)):
+        row = at(slots[sample, 0])
         cell, stop = offsets[row], offsets[row + at(1)]
-        ahead = offsets[at(slots[min(member + 1, len(slots) - 1), 0])] - cell
+        ahead = offsets[at(slots[min(sample + 1, len(slots) - 1), 0])] - cell
         while cell + _RUN <= stop:  # long rows come from memory: fetch the next one meanwhile
             prefetch(columns, cell + ahead)
             prefetch(cells, cell)
-            hit = cell << 24 | member
+            hit = cell << 24 | sample
             for i in range(_RUN):
                 entries[at(count)] = hit + (i << 24)
                 count += inside[columns[at(cell + i)]]
             cell += _RUN
         while cell < stop:
-            entries[at(count)] = cell << 24 | member
+            entries[at(count)] = cell << 24 | sample
             cell, count = cell + 1, count + inside[columns[at(cell)]]
-        if count - done >= _BATCH or member == len(slots) - 1:
+        if count - done >= _BATCH or sample == len(slots) - 1:
             for i in range(at(done), at(count)):
                 source = at(entries[i] >> 24)
                 places[i] = place_of[columns[source]]

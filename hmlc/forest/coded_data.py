@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from .codes import MISSING, rank_columns
+from .csr import Matrix
 from .draws import derive
-from .matrix import Matrix, add_by
+from .segments import add_by
 
 MAX_CATEGORIES = 1024
 
@@ -18,18 +19,19 @@ _MOVED_CELLS = 1 << 20  # more sparse cells than this stay in their order, which
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class CodedData:
     """What trees are grown on.
 
     Attributes:
         codes: int32. A numeric value's rank in its column, counted from the value 0; a nominal value
             itself; or `MISSING`. Dense codes are stored column by column.
-        values, zeros: Code c of numeric column j stands for `values[zeros[j] + c]`.
+        values, zeros: Code c of numeric column j stands for the float32 or float64 `values[zeros[j] + c]`.
         gaps, varying, nominal: Whether each column has missing values, is not constant, and is nominal.
         categories: One more than the highest nominal value, or 0 without nominal columns.
         density: The share of cells that are not 0.
         label_offsets, labels: Each row's labels, in compressed rows.
         label_weights: int64, at least 1.
+        sources: The column of X that each column is. Those that hold only zeros may be left out.
         order: The example in each row, if they were moved so that those with the same labels come together.
     """
 
@@ -44,6 +46,7 @@ class Table:
     label_offsets: Tensor
     labels: Tensor
     label_weights: Tensor
+    sources: Tensor
     order: Tensor | None
 
     @property
@@ -51,10 +54,14 @@ class Table:
         return self.values.device
 
 
-def build_table(
+def code_data(
     features: Matrix, nominal: Tensor, labels: Matrix, weights: Tensor, bag_weight: int, keep_dense: bool
-) -> Table:
+) -> CodedData:
     """Code the data for trees whose rows weigh `bag_weight` in all. `weights` are the labels' own."""
+    sources = torch.arange(features.width, device=nominal.device) if keep_dense else None
+    if sources is None:
+        features, sources = features.without_empty_columns()
+    nominal = nominal[sources]
     density = int(features.cells.count_nonzero()) / (features.height * features.width)
     if density < _SPARSE_BELOW and not keep_dense:
         features = features.compressed()
@@ -70,7 +77,7 @@ def build_table(
         order = _alike_together(labels)
         codes, labels = _moved(codes, order), labels.take(order)
     assert labels.offsets is not None and labels.columns is not None
-    return Table(
+    return CodedData(
         codes,
         values,
         zeros,
@@ -82,6 +89,7 @@ def build_table(
         labels.offsets,
         labels.columns,
         _fixed_label_weights(weights, labels, bag_weight).to(cells.device),
+        sources,
         order,
     )
 
@@ -105,7 +113,7 @@ def _moved(codes: Matrix, order: Tensor) -> Matrix:
 
 
 def check_categories(features: Matrix, nominal: Tensor) -> None:
-    """Raise `ValueError` unless the `nominal` columns hold codes. `build_table` trusts them."""
+    """Raise `ValueError` unless the `nominal` columns hold codes. `code_data` trusts them."""
     if not nominal.any():
         return
     chosen = nominal if features.columns is None else nominal[features.columns]

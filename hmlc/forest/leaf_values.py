@@ -5,22 +5,22 @@ from torch import Tensor
 
 from pcanet_torch._core.backend import kernel
 
-from .matrix import add_by, spread
+from .coded_data import CodedData
 from .search import labels_of
-from .table import Table
+from .segments import add_by, spread
 from .trees import WHOLE
 
 
-@kernel(cpu="leaves_numba")
-def label_shares(table: Table, bag: Tensor, leaves: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+@kernel(cpu="leaf_values_numba")
+def label_shares(data: CodedData, bag: Tensor, leaves: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return how many labels each leaf has, those labels in rising order, and their shares, all int32.
 
     `leaves` are (leaves, 2) ranges of slots that follow each other. Shares are parts of `WHOLE`, rounded up.
     """
     owners, slots = spread(leaves[:, 0], leaves[:, 1])
     rows, weights = bag[slots].long().unbind(1)
-    holders, labels = labels_of(table, rows)
-    width = len(table.label_weights)
+    holders, labels = labels_of(data, rows)
+    width = len(data.label_weights)
     cells, cell = (owners[holders] * width + labels).unique(return_inverse=True)
     leaf = cells // width
     totals = add_by(owners, weights, len(leaves))[leaf]

@@ -1,9 +1,11 @@
-"""A matrix that is dense or in compressed rows, and the index arithmetic for ragged rows."""
+"""A matrix that is dense or in compressed rows (CSR): the one form of features, codes and labels."""
 
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+from .segments import offsets_of, spread
 
 
 class Matrix(NamedTuple):
@@ -76,46 +78,23 @@ class Matrix(NamedTuple):
         place = low.clamp(max=last)
         return torch.where((low < stop) & (self.columns[place] == columns), self.cells[place], 0)
 
-
-def offsets_of(lengths: Tensor) -> Tensor:
-    """Where each of some runs starts when they are laid end to end, and last where they end."""
-    return torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
-
-
-def spread(starts: Tensor, stops: Tensor) -> tuple[Tensor, Tensor]:
-    """Lay the ranges start:stop end to end. Return, for each element, its range and its value."""
-    lengths = (stops - starts).long()
-    owners = torch.repeat_interleave(lengths)
-    return owners, torch.arange(len(owners), device=owners.device) + (stops - lengths.cumsum(0)).take(owners)
-
-
-def add_by(groups: Tensor, values: Tensor, count: int) -> Tensor:
-    """The sum of the `values` in each of `count` groups."""
-    return values.new_zeros(count, *values.shape[1:]).index_add_(0, groups, values)
-
-
-def extreme_by(groups: Tensor, values: Tensor, count: int, reduce: str, start: float) -> Tensor:
-    """The "amin" or "amax" of `start` and the `values` in each of `count` groups."""
-    return values.new_full((count,), start).scatter_reduce_(0, groups, values, reduce)
-
-
-def first_best(groups: Tensor, scores: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """Each group's highest score and the first index that has it. An empty group has -inf and any index."""
-    best = extreme_by(groups, scores, count, "amax", -torch.inf)
-    last = max(len(scores) - 1, 0)
-    indices = torch.arange(len(scores), device=scores.device).masked_fill_(scores < best[groups], last)
-    return best, extreme_by(groups, indices, count, "amin", last)
-
-
-def running_sums(values: Tensor, runs: Tensor) -> Tensor:
-    """Cumulative integer sums that start again wherever `runs` changes. Overflow between runs cancels."""
-    _, run, lengths = torch.unique_consecutive(runs, return_inverse=True, return_counts=True)
-    sums = values.cumsum(0)
-    return sums - (sums - values)[lengths.cumsum(0) - lengths][run]
-
-
-def pieces(costs: Tensor, budget: float) -> list[slice]:
-    """Cut items into runs that each cost less than `budget` plus one item."""
-    lengths = torch.unique_consecutive((costs.cumsum(0) - costs) // budget, return_counts=True)[1]
-    bounds = offsets_of(lengths).tolist()
-    return list(map(slice, bounds, bounds[1:]))
+    def without_empty_columns(self) -> tuple["Matrix", Tensor]:
+        """Return the columns that hold anything but 0 (or else the first), and their indices."""
+        if self.offsets is None or self.columns is None:
+            used = self.cells.any(0)
+        else:
+            used = self.cells.new_zeros(self.width, dtype=torch.bool)
+            used[self.columns[self.cells != 0]] = True
+        used[0] |= ~used.any()
+        kept = used.nonzero()[:, 0]
+        if len(kept) == self.width:
+            return self, kept
+        if self.offsets is None or self.columns is None:
+            return Matrix.dense(self.cells[:, kept]), kept
+        renumbered = self.columns.new_empty(self.width)
+        renumbered[kept] = torch.arange(len(kept), dtype=torch.int32, device=kept.device)
+        cells, offsets, columns = self.cells, self.offsets, self.columns
+        if not cells.all():
+            stored = cells != 0
+            cells, offsets, columns = cells[stored], offsets_of(stored)[offsets], columns[stored]
+        return Matrix(cells, offsets, renumbered.index_select(0, columns), len(kept)), kept

@@ -1,13 +1,13 @@
-"""The twins of `search.list_members` and `search.list_entries`. A program takes a block of members."""
+"""The twins of `search.list_samples` and `search.list_entries`. A program takes a block of samples."""
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
 from .. import search as definition
-from ..search import Members, Search
-from ..table import Table
-from .loops_triton import (
+from ..coded_data import CodedData
+from ..search import Samples, Search
+from .shared_triton import (
     FAR,
     LABELS_AT_ONCE,
     MISSING,
@@ -18,18 +18,18 @@ from .loops_triton import (
 )
 
 PLACE_BITS = tl.constexpr(definition.PLACE_BITS)
-_MEMBERS = tl.constexpr(64)
+_SAMPLES = tl.constexpr(64)
 
 
-def list_members(table: Table, bag: Tensor, nodes: Tensor, count: int) -> Members:
-    width, grid = len(table.label_weights), (triton.cdiv(count, _MEMBERS.value),)
+def list_samples(data: CodedData, bag: Tensor, nodes: Tensor, count: int) -> Samples:
+    width, grid = len(data.label_weights), (triton.cdiv(count, _SAMPLES.value),)
     owners, rows, weights, overlaps = nodes.new_empty(4, count).unbind()
-    members = Members(owners, rows, weights, overlaps, nodes.new_zeros(len(nodes), 4))
+    samples = Samples(owners, rows, weights, overlaps, nodes.new_zeros(len(nodes), 4))
     tallies, ends = bag.new_zeros(len(nodes), width), (nodes[:, 1] - nodes[:, 0]).cumsum(0)
-    labels = table.label_offsets, table.labels, tallies, width
-    _tally[grid](bag, nodes, ends, len(nodes), *members[:3], count, *labels)
-    _total[grid](*members, count, *labels, table.label_weights)
-    return members
+    labels = data.label_offsets, data.labels, tallies, width
+    _tally[grid](bag, nodes, ends, len(nodes), *samples[:3], count, *labels)
+    _total[grid](*samples, count, *labels, data.label_weights)
+    return samples
 
 
 @launchable
@@ -47,14 +47,14 @@ def _tally(
     tallies: tl.tensor,
     width: int,
 ) -> None:
-    member = tl.program_id(0).to(tl.int64) * _MEMBERS + tl.arange(0, _MEMBERS)
-    real, zero = member < count, tl.zeros_like(member)
-    node = first_at_least(ends, zero, zero + node_count - 1, member + 1)
-    slot = tl.load(nodes + 3 * node + 1) - tl.load(ends + node) + member
+    sample = tl.program_id(0).to(tl.int64) * _SAMPLES + tl.arange(0, _SAMPLES)
+    real, zero = sample < count, tl.zeros_like(sample)
+    node = first_at_least(ends, zero, zero + node_count - 1, sample + 1)
+    slot = tl.load(nodes + 3 * node + 1) - tl.load(ends + node) + sample
     row, weight = tl.load(bag + 2 * slot, real, other=0), tl.load(bag + 2 * slot + 1, real, other=0)
-    tl.store(owners + member, node, real)
-    tl.store(rows + member, row, real)
-    tl.store(weights + member, weight, real)
+    tl.store(owners + sample, node, real)
+    tl.store(rows + sample, row, real)
+    tl.store(weights + sample, weight, real)
     add_to_labels(tallies + node * width, offsets, labels, row, real, weight)
 
 
@@ -72,12 +72,12 @@ def _total(
     width: int,
     label_weights: tl.tensor,
 ) -> None:
-    member = tl.program_id(0).to(tl.int64) * _MEMBERS + tl.arange(0, _MEMBERS)
-    real = member < count
-    node, row = tl.load(owners + member, real, other=0), tl.load(rows + member, real, other=0)
-    weight = tl.load(weights + member, real, other=0)
+    sample = tl.program_id(0).to(tl.int64) * _SAMPLES + tl.arange(0, _SAMPLES)
+    real = sample < count
+    node, row = tl.load(owners + sample, real, other=0), tl.load(rows + sample, real, other=0)
+    weight = tl.load(weights + sample, real, other=0)
     start, stop = tl.load(offsets + row, real, other=0), tl.load(offsets + row + 1, real, other=0)
-    overlap, own = tl.zeros_like(member), tl.zeros_like(member)
+    overlap, own = tl.zeros_like(sample), tl.zeros_like(sample)
     for done in range(0, tl.max(stop - start), LABELS_AT_ONCE):
         place = start[:, None] + done + tl.arange(0, LABELS_AT_ONCE)
         held = place < stop[:, None]
@@ -85,21 +85,21 @@ def _total(
         amount = tl.load(label_weights + label, held, other=0) * weight[:, None]
         overlap += tl.sum(amount * tl.load(tallies + node[:, None] * width + label, held, other=0), 1)
         own += tl.sum(amount, 1)
-    tl.store(overlaps + member, overlap, real)
+    tl.store(overlaps + sample, overlap, real)
     term = tl.arange(0, 4)[None, :]
     sums = tl.where(term == 2, overlap[:, None], own[:, None])
     sums = tl.where(term == 0, 1, tl.where(term == 1, weight[:, None], sums))
     tl.atomic_add(totals + 4 * node[:, None] + term, sums, real[:, None], sem="relaxed")
 
 
-def list_entries(table: Table, nodes: Tensor, members: Members, search: Search) -> tuple[Tensor, Tensor]:
-    sparse, count = table.codes.offsets is not None, len(members.rows)
+def list_entries(data: CodedData, nodes: Tensor, samples: Samples, search: Search) -> tuple[Tensor, Tensor]:
+    sparse, count = data.codes.offsets is not None, len(samples.rows)
     block = (8, 64) if sparse else (64, 8)
     shuffles = search.positions if sparse else search.orders
-    columns = search.orders.shape[1], table.gaps, table.nominal
+    columns = search.orders.shape[1], data.gaps, data.nominal
     window = shuffles, *shuffles.shape, search.tried, search.skipped
-    given = *code_tensors(table), *columns, nodes, members.nodes, members.rows, count, *window
-    room = int(2 * count * search.tried * table.density) + 1024
+    given = *code_tensors(data), *columns, nodes, samples.nodes, samples.rows, count, *window
+    room = int(2 * count * search.tried * data.density) + 1024
     while True:  # twice at most: a pass that runs out of room still counts
         keys, entries, listed = nodes.new_empty(room), search.orders.new_empty(room), nodes.new_zeros(1)
         _emit[(triton.cdiv(count, block[0]),)](*given, keys, entries, listed, room, sparse, *block)
@@ -131,13 +131,13 @@ def _emit(
     listed: tl.tensor,
     room: int,
     SPARSE: tl.constexpr,
-    MEMBERS: tl.constexpr,
+    SAMPLES: tl.constexpr,
     CELLS: tl.constexpr,
 ) -> None:
     """`shuffles` are the positions for sparse codes and the orders for dense ones."""
-    member = (tl.program_id(0).to(tl.int64) * MEMBERS + tl.arange(0, MEMBERS))[:, None]
-    real = member < count
-    node, row = tl.load(owners + member, real, other=0), tl.load(rows + member, real, other=0)
+    sample = (tl.program_id(0).to(tl.int64) * SAMPLES + tl.arange(0, SAMPLES))[:, None]
+    real = sample < count
+    node, row = tl.load(owners + sample, real, other=0), tl.load(rows + sample, real, other=0)
     key = tl.load(nodes + 3 * node + 2)
     shuffle = shuffles + key % shuffle_count * shuffle_stride
     first = ((key // shuffle_count + skipped) % width).to(tl.int32)
@@ -173,4 +173,4 @@ def _emit(
             tl.store(
                 keys + target + copy, entry + (copy * tl.where(code == MISSING, 2, 1) << PLACE_BITS), fits
             )
-            tl.store(entries + target + copy, member, fits)
+            tl.store(entries + target + copy, sample, fits)

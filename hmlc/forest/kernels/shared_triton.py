@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from .. import codes
-from ..table import Table
+from ..coded_data import CodedData
 
 FAR, MISSING = tl.constexpr(codes.FAR), tl.constexpr(codes.MISSING)
 LABELS_AT_ONCE = tl.constexpr(8)
@@ -21,11 +21,11 @@ def launchable(function: Callable[..., None]) -> Any:
     return triton.jit(function, do_not_specialize=varying)
 
 
-def code_tensors(table: Table) -> tuple[Tensor, Tensor, Tensor, int]:
+def code_tensors(data: CodedData) -> tuple[Tensor, Tensor, Tensor, int]:
     """The codes as (cells, offsets, columns, rows). Dense cells lie by columns, with unused indices."""
-    cells, offsets, columns, _ = table.codes
+    cells, offsets, columns, _ = data.codes
     if offsets is None or columns is None:
-        return cells.T.contiguous(), table.label_offsets, table.labels, len(cells)
+        return cells.T.contiguous(), data.label_offsets, data.labels, len(cells)
     return cells, offsets, columns, len(offsets) - 1
 
 

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pcanet_torch._core.threads import parallel_map, parallel_ranges
 
-from ..table import Table
+from ..coded_data import CodedData
 from ..trees import WHOLE
 from .loops_numba import BUCKETS, LOW, Array, Labels, at, kept, label_arrays, label_range, loop, sort_keys
 from .members_numba import WEIGHT, Node, load_node, node_space, unload_node
@@ -18,9 +18,9 @@ _LEAVES_PER_PIECE = 2048
 _AHEAD = 16
 
 
-def label_shares(table: Table, bag: Tensor, leaves: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    labels, slots, spans = kept(label_arrays, table), bag.numpy(), leaves.numpy()
-    width, lengths = len(table.label_weights), np.empty(len(spans), np.int32)
+def label_shares(data: CodedData, bag: Tensor, leaves: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    labels, slots, spans = kept(label_arrays, data), bag.numpy(), leaves.numpy()
+    width, lengths = len(data.label_weights), np.empty(len(spans), np.int32)
 
     # Each piece fills its own part of one list, and the gaps are closed afterwards.
     parts = parallel_ranges(partial(_room, labels, slots, spans), len(spans), _LEAVES_PER_PIECE)
@@ -29,7 +29,7 @@ def label_shares(table: Table, bag: Tensor, leaves: Tensor) -> tuple[Tensor, Ten
 
     def work(part: int) -> int:
         run, first = slice(*parts[part][:2]), firsts[part]
-        spaces = node_space(table), *np.empty((2, width), np.int64), np.empty(BUCKETS, np.int32)
+        spaces = node_space(data), *np.empty((2, width), np.int64), np.empty(BUCKETS, np.int32)
         return _shares(labels, slots, spans[run], lengths[run], held[first:], shares[first:], *spaces)
 
     counts = parallel_map(work, range(len(parts)))
