@@ -429,6 +429,10 @@ class HMLCForest(Model):
         self.n_features_in_, self._checksum, self._seed = columns, facts["training_rows"], int(facts["seed"])
         self.oob_scores_ = None
 
+    def _migrate(self, state: dict[str, Tensor], prefix: str) -> None:
+        if (scales := state.get(prefix + "projection_scales")) is not None:
+            state.setdefault(prefix + "projection_reaches", torch.full_like(scales, torch.inf))
+
     def _check(self) -> None:
         columns, self.n_features_in_ = self.n_features_in_, 0  # so that refused tensors are never followed
         (trees, projections), labels = self._parts(), len(self.hierarchy)
@@ -447,7 +451,7 @@ class HMLCForest(Model):
             raise ValueError("the forest is damaged: its calibration or thresholds are out of range")
         if not 0 < columns <= validation.MAX_COLUMNS:
             raise ValueError(f"the forest is damaged: it claims {columns:,} columns")
-        projections.check(columns)
+        projections.check(columns, self.feature_dtype)
         check_trees(trees, columns + projections.width, labels)
         self._prepare(predictor_of(trees, projections, labels, depth_of(trees)))
         self.n_features_in_ = columns

@@ -23,7 +23,7 @@ MAX_SPARSE_CELLS = 1 << 27
 
 _PER_SET = 64
 _UNIT, _CLIP, _INDICATOR = 64, 3, 2  # steps to a standard deviation; then two lengths in deviations
-_OUTLYING = 20  # median absolute deviations
+_GAP = 10  # an outlier is this many times as far from the median as the value before it
 _PENALTIES = 10.0 ** (np.arange(-6, 4) / 2)
 _LARGEST_WEIGHT = 4095
 _ROWS_AT_ONCE = 4096
@@ -37,12 +37,14 @@ class Projections(NamedTuple):
         projection_centres, projection_scales: (inputs,) float32: the input is (x - centre)·scale, clipped and
             rounded, or 0 if x is missing. With a scale of -1 it indicates whether x equals the centre.
             The centres are float64 if the features are.
+        projection_reaches: (inputs,) float32: a value further than this from the centre counts as missing.
         projection_weights: (inputs, sets, size of a set) int16.
     """
 
     projection_columns: Tensor
     projection_centres: Tensor
     projection_scales: Tensor
+    projection_reaches: Tensor
     projection_weights: Tensor
 
     @property
@@ -51,9 +53,9 @@ class Projections(NamedTuple):
 
     def inputs(self, X: Tensor) -> Tensor:
         """(rows, inputs) whole numbers, as float64."""
-        x, centres, scales = X.index_select(1, self.projection_columns), *self[1:3]
+        x, centres, scales, reaches = X.index_select(1, self.projection_columns), *self[1:4]
         scaled = ((x - centres) * scales).clamp(-_CLIP * _UNIT, _CLIP * _UNIT).round()
-        scaled = torch.where(scaled.isnan(), 0.0, scaled)
+        scaled = torch.where(scaled.isnan() | ((x - centres).abs() > reaches), 0.0, scaled)
         return torch.where(scales < 0, (x == centres).float() * (_INDICATOR * _UNIT), scaled).double()
 
     def append(self, features: Matrix) -> Matrix:
@@ -65,10 +67,12 @@ class Projections(NamedTuple):
         joined = [torch.cat([part, (self.inputs(part) @ weights).float().to(X.dtype)], 1) for part in parts]
         return Matrix.dense(joined[0] if len(joined) == 1 else torch.cat(joined))
 
-    def check(self, columns: int) -> None:
-        """Raise `ValueError` unless these are safe to apply to so many `columns`."""
-        narrowed = self._replace(projection_centres=self.projection_centres.float())
-        for name, tensor, model in zip(self._fields, narrowed, no_projections(), strict=True):
+    def check(self, columns: int, dtype: torch.dtype) -> None:
+        """Raise `ValueError` unless these are safe to apply to so many `columns` of this `dtype`."""
+        models = no_projections()
+        if self.projection_centres.numel():
+            models = models._replace(projection_centres=models.projection_centres.to(dtype))
+        for name, tensor, model in zip(self._fields, self, models, strict=True):
             if (tensor.dtype, tensor.ndim, tensor.shape[:1]) != (model.dtype, model.ndim, self[0].shape):
                 raise ValueError(f"the forest is damaged: {name} has the wrong type or shape")
         if ((self.projection_columns < 0) | (self.projection_columns >= columns)).any():
@@ -79,7 +83,9 @@ class Projections(NamedTuple):
 
 def no_projections(device: torch.device | None = None) -> Projections:
     columns = torch.zeros(0, dtype=torch.int32, device=device)
-    return Projections(columns, columns.float(), columns.float(), columns.short().view(0, 0, 0))
+    return Projections(
+        columns, columns.float(), columns.float(), columns.float(), columns.short().view(0, 0, 0)
+    )
 
 
 def set_count(rows: int) -> int:
@@ -99,8 +105,10 @@ def fit_projections(examples: Examples, bags: Tensor, label_weights: Tensor, see
     X, labels, device = examples.features.to_dense(), examples.labels, bags.device
     assert labels.offsets is not None and labels.columns is not None
     used = bags.any(0)
-    columns, centres, scales = (part.to(device) for part in _choose_inputs(X[used], examples.nominal))
-    basis = Projections(columns, centres, scales, no_projections().projection_weights)
+    columns, centres, scales, reaches = (
+        part.to(device) for part in _choose_inputs(X[used], examples.nominal)
+    )
+    basis = Projections(columns, centres, scales, reaches, no_projections().projection_weights)
     width = len(basis.projection_columns)
     count = min(_PER_SET, width)
     sizes = (label_weights / label_weights.max()).sqrt().mul(_UNIT).round().to(device)
@@ -130,31 +138,37 @@ def fit_projections(examples: Examples, bags: Tensor, label_weights: Tensor, see
     )
 
 
-def _choose_inputs(X: Tensor, nominal: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """One input for each numeric column, and for as many nominal values as fit, the most frequent first."""
+def _choose_inputs(X: Tensor, nominal: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Make an input of each numeric column, and of as many nominal values as fit, the most frequent first."""
     inputs, indicators = [], []
     for column, (values, is_nominal) in enumerate(zip(X.T.cpu().numpy(), nominal.tolist(), strict=True)):
         values = values[~np.isnan(values)].astype(np.float64)
         if is_nominal:
             counts = np.bincount(values.astype(np.int64))
             indicators += [(-counts[value], column, value) for value in np.flatnonzero(counts)]
-        elif len(usual := _without_outliers(values)) and (deviation := usual.std()) > 1e-30:
-            inputs.append((column, usual.mean(), _UNIT / deviation))
-    inputs += [(column, value, -1) for _, column, value in sorted(indicators)[: MAX_INPUTS - len(inputs)]]
-    columns, centres, scales = torch.tensor(inputs or [(0, 0, 0)], dtype=torch.float64).unbind(1)
-    return columns.int(), centres.to(X.dtype), scales.float()
+        elif len(values):
+            usual, reach = _without_outliers(values)
+            if (deviation := usual.std()) > 1e-30:
+                inputs.append((column, usual.mean(), _UNIT / deviation, reach))
+    for _, column, value in sorted(indicators)[: MAX_INPUTS - len(inputs)]:
+        inputs.append((column, value, -1, np.inf))
+    columns, centres, scales, reaches = torch.tensor(inputs or [(0, 0, 0, 0)], dtype=torch.float64).unbind(1)
+    return columns.int(), centres.to(X.dtype), scales.float(), reaches.float()
 
 
-def _without_outliers(values: Array) -> Array:
-    """Drop values far from all the others, such as -9999 for "unknown", which would set the column's scale.
+def _without_outliers(values: Array) -> tuple[Array, float]:
+    """Drop a minority that a wide gap parts from the rest, such as -9999 for "unknown". A long tail stays.
 
-    Distances are judged among the distinct values, so it does not matter how many rows hold such a code.
+    Return the other values, and a distance from their mean that falls in the gap, or infinity.
     """
     distinct = np.unique(values)
-    if len(distinct) < 3:
-        return values
     middle = np.median(distinct)
-    return values[np.abs(values - middle) <= _OUTLYING * np.median(np.abs(distinct - middle))]
+    distances = np.sort(np.abs(distinct - middle))[len(distinct) // 2 :]
+    if len(gaps := np.flatnonzero(distances[1:] > _GAP * distances[:-1])):
+        usual = values[np.abs(values - middle) <= distances[gaps[0]]]
+        if 2 * len(usual) > len(values):
+            return usual, distances[gaps[0] + 1] / 2
+    return values, np.inf
 
 
 def _best_penalty(covariance: Tensor, width: int, rows: float) -> float:

@@ -56,7 +56,7 @@ def test_long_numbers_do_as_well_as_with_their_start_subtracted(form, tmp_path):
 def test_times_beside_a_code_for_unknown_keep_their_digits(unknown):
     known = np.arange(900) % 5 > 0
     X, flags = np.where(known, START + STEPS, unknown)[:, None], known & (STEPS // 150 % 2 == 1)
-    forest = HMLCForest.preset("accurate", FLAT, n_estimators=16).fit(X[:700], labels_of(flags[:700]))
+    forest = HMLCForest(FLAT, 16).fit(X[:700], labels_of(flags[:700]))
     assert accuracy(forest, X[700:], flags[700:]) > 0.96
     with pytest.warns(UserWarning, match="X is float32"):
         forest(X.astype(np.float32))
@@ -127,24 +127,21 @@ def test_frames_of_features_labels_and_weights_are_paired_by_index():
     )
 
 
-@pytest.mark.parametrize("outliers", [1, 10])
+@pytest.mark.parametrize("outliers", [1, 50])
 def test_rows_of_minus_9999_do_not_spoil_the_projections(outliers):
     X = np.random.default_rng(0).normal(size=(3000, 20))
     flags, spoilt = X.sum(1) > 0, X[:1000].copy()
     spoilt[:outliers] = -9999
     forest = HMLCForest.preset("accurate", FLAT, n_estimators=32)
     clean = accuracy(forest.fit(X[:1000], labels_of(flags[:1000])), X[1000:], flags[1000:])
-    assert (
-        accuracy(forest.fit(spoilt, labels_of(flags[:1000])), X[1000:], flags[1000:])
-        > clean - 0.01 * outliers**0.5
-    )
+    assert accuracy(forest.fit(spoilt, labels_of(flags[:1000])), X[1000:], flags[1000:]) > clean - 0.01
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory as Linux reports it")
 def test_memory_follows_the_non_zeros_of_hashed_columns():
     program = """
 import resource, scipy.sparse, hmlc
-forest = hmlc.HMLCForest.preset("accurate", hmlc.Hierarchy.flat("ab"), n_estimators=8, max_features=None)
+forest = hmlc.HMLCForest.preset("accurate", hmlc.Hierarchy.flat(["a", "b"]), n_estimators=8, max_features=None)
 def fit(step):
     X = scipy.sparse.csr_array(([1.0] * 40, [step, 2 * step] * 20, range(41)), (40, 4 * step))
     assert forest.fit(X, [["a"], ["b"]] * 20)(X[:2]).argmax(1).tolist() == [0, 1]

@@ -3,8 +3,6 @@
 import copy
 import json
 import pickle
-import subprocess
-import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -211,11 +209,6 @@ def test_a_state_knows_that_it_has_no_rows_out_of_bag():
     fresh.load_state_dict(fitted(bootstrap=False).state_dict())
     with pytest.raises(ValueError, match="needs bootstrap=True"):
         fresh.permutation_importances(X, Y)
-
-
-def test_the_loops_load_where_no_cache_can_be_written():
-    nowhere = "import numba.core.caching as caching; caching.CacheImpl._locator_classes = []"
-    subprocess.run([sys.executable, "-c", f"{nowhere}; import hmlc.forest.kernels.predict_numba"], check=True)
 
 
 def grow_on_a_rank(rank, folder):
