@@ -141,7 +141,8 @@ def test_rows_of_minus_9999_do_not_spoil_the_projections(outliers):
 def test_memory_follows_the_non_zeros_of_hashed_columns():
     program = """
 import resource, scipy.sparse, hmlc
-forest = hmlc.HMLCForest.preset("accurate", hmlc.Hierarchy.flat(["a", "b"]), n_estimators=8, max_features=None)
+labels = hmlc.Hierarchy.flat(["a", "b"])
+forest = hmlc.HMLCForest.preset("accurate", labels, n_estimators=8, max_features=None)
 def fit(step):
     X = scipy.sparse.csr_array(([1.0] * 40, [step, 2 * step] * 20, range(41)), (40, 4 * step))
     assert forest.fit(X, [["a"], ["b"]] * 20)(X[:2]).argmax(1).tolist() == [0, 1]
