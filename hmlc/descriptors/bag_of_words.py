@@ -19,14 +19,27 @@ from .sift import COLORS, checked_color, describe_part, descriptor_length, sampl
 class BagOfWords(Descriptor):
     """Histograms of SIFT words in the regions of a pyramid: 8 × 4,000 values by default.
 
-    Order, slowest first: grid, region row, region column, word. Each region sums to 1, or to 0 if it
-    has no point. `fit` clusters `points_per_photo` random points of each photo; if that gives fewer
-    than `n_words`, the codebook and the histograms are smaller and a warning says so.
+    `fit` clusters random points of each photo into a codebook. Order, slowest first: grid, region row,
+    region column, word. Each region sums to 1, or to 0 if it has no point.
 
     Args:
         color: A colour space of `SIFT`.
-        sampling: "dense" for `DenseGrid`, or "harris" for `HarrisLaplace`.
-        pyramid: Grids of (rows, columns). The default is the whole photo, quarters and three bands.
+        sampling: "dense" for the points of `DenseGrid`, or "harris" for those of `HarrisLaplace`.
+        n_words: The size of the codebook. If `fit` draws fewer points, the codebook and the histograms
+            are smaller, and a warning says so.
+        pyramid: Grids, each (rows, columns) or one number for both. The default is the whole photo, its
+            quarters and three bands.
+        points_per_photo: The most points that `fit` draws from one photo.
+        random_state: The seed that draws the points and the first words.
+
+    Attributes:
+        codebook: The `KMeans` whose `centers` are the words.
+
+    Example:
+        >>> from hmlc.descriptors import BagOfWords
+        >>> photos = torch.rand(4, 3, 32, 48)
+        >>> BagOfWords(n_words=10, pyramid=(1, 2)).fit(photos)(photos).shape
+        torch.Size([4, 50])
     """
 
     _learns = True
@@ -57,6 +70,7 @@ class BagOfWords(Descriptor):
 
     @property
     def fitted(self) -> bool:
+        """Whether there is a codebook."""
         return len(self.codebook.centers) > 0
 
     def _sample(self, batch: PhotoBatch) -> Sequence[Tensor]:
@@ -86,15 +100,15 @@ def _drawn_part(batch: PhotoBatch, part: str, sampling: str, count: int, seed: i
 
 
 def _drawn_points(batch: PhotoBatch, sampling: str, count: int, seed: int) -> dict[float, Tensor]:
-    """At most `count` points of each photo, by a hash of its pixels: its batch has no say."""
+    """Draw at most `count` points of each photo, by a hash of its pixels, so that its batch has no say."""
     points = batch.shared(SAMPLINGS[sampling])
     photo, row, column = torch.cat(list(points.values())).unbind(1)
     level = torch.cat([torch.full_like(where[:, 0], n) for n, where in enumerate(points.values())])
     keys = batch.pixels.sum((1, 2, 3))[photo] + seed % (1 << 31)
     for field in level, row, column, level:
-        keys = (keys + field) * 1_540_483_477 & 0x7FFFFFFF
+        keys = ((keys + field) * 1_540_483_477) & 0x7FFFFFFF
         keys ^= keys >> 15
-    order = (photo << 31 | keys).argsort(stable=True)
+    order = ((photo << 31) | keys).argsort(stable=True)
     place = torch.arange(len(order), device=order.device) - torch.searchsorted(photo[order], photo[order])
     chosen = torch.empty_like(order, dtype=torch.bool).scatter_(0, order, place < count)
     parts = chosen.split([len(where) for where in points.values()])
@@ -102,7 +116,7 @@ def _drawn_points(batch: PhotoBatch, sampling: str, count: int, seed: int) -> di
 
 
 def _regions(batch: PhotoBatch, sampling: str, pyramid: tuple[tuple[int, int], ...]) -> Tensor:
-    """(grids, P): the region of each point in each grid, numbered through the whole batch."""
+    """Return (grids, P): the region of each point in each grid, numbered through the whole batch."""
     photo, row, column = torch.cat(list(batch.shared(SAMPLINGS[sampling]).values())).unbind(1)
     height, width = batch.pixels.shape[2:]
     first = photo * sum(rows * columns for rows, columns in pyramid)

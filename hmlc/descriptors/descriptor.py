@@ -1,16 +1,20 @@
-"""What all descriptors share: the module, its fitting on sampled points, and checks of its settings."""
+"""The base class of descriptors: fitting on samples of each photo, and describing photos in batches."""
 
-from collections.abc import Callable, Iterable, Sequence
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
+from torch.utils.data import Dataset
 
-from pcanet_torch._core.arrays import as_tensor
-from pcanet_torch._core.backend import exact_float32
-from pcanet_torch._core.model import Model
+from pcanet_torch._core.arrays import ArrayLike, as_pixels
+from pcanet_torch._core.model import Model, all_or_nothing
+from pcanet_torch._core.precision import exact_float32
 
 from .photo_batch import PhotoBatch, checked_photos, in_batches
+
+TrainingImages = ArrayLike | Iterable[ArrayLike] | Dataset[Any]
 
 
 class Assembly(Model):
@@ -24,62 +28,91 @@ class Assembly(Model):
 
 
 class Descriptor(Assembly):
-    """A module from photos (N, 1 or 3, H, W), uint8 or float in [0, 1], to vectors (N, D).
+    """A module that turns each photo into a vector.
 
-    Floats are rounded to 8 bits. A float photo with NaN, or with values far outside [0, 1], gives
-    a row of NaN: an error would have to wait for the GPU. No gradient passes.
+    A subclass defines `_describe`. If it needs fitting, it sets `_learns` and defines `_sample`, `_learn`
+    and `fitted` too. `_sparse` tells the annotator that most values are zero.
     """
 
     _learns: ClassVar[bool] = False
     _sparse: ClassVar[bool] = False
-    light: ClassVar[bool] = False  # see `in_batches`
 
     @property
     def fitted(self) -> bool:
+        """Whether the descriptor can be called. One with nothing to learn always can."""
         return True
+
+    @all_or_nothing
+    def fit(self, images: TrainingImages) -> Self:
+        """Learn from photos, if the descriptor has anything to learn. A failure keeps the earlier fit.
+
+        Args:
+            images: A batch `(N, 1 or 3, H, W)`, or a list, Dataset or DataLoader of photos or batches,
+                whose sizes may differ. Of a pair (image, label) the image is taken.
+
+        Returns:
+            The descriptor itself.
+        """
+        if not self._learns:
+            return self
+        samples: list[Tensor] = []
+
+        def sample(_: slice, batch: PhotoBatch) -> None:
+            if batch.invalid is not None and batch.invalid.any():
+                raise ValueError("images hold NaN or values outside [0, 1]: scale them, or pass uint8")
+            samples.extend(self._sample(batch))
+
+        for part in _as_batches(images):
+            self._follow(part)
+            in_batches(sample, part, self.device)
+        if not samples:
+            raise ValueError(f"{type(self).__name__}.fit needs at least one image")
+        with exact_float32(self.device):
+            self._learn(torch.cat(samples))
+        return self
+
+    def forward(self, images: ArrayLike) -> Tensor:
+        """Describe photos. No gradient passes.
+
+        Args:
+            images: `(N, 1 or 3, H, W)`, uint8, or float in [0, 1], which is rounded to 8 bits.
+
+        Returns:
+            `(N, D)`. A float photo with NaN, or with values far outside [0, 1], gives a row of NaN,
+            because an error would have to wait for the GPU.
+        """
+        return describe_all([self], images)[0]
 
     def _describe(self, batch: PhotoBatch) -> Tensor:
         """Return (N, D) float32."""
         raise NotImplementedError
 
     def _sample(self, batch: PhotoBatch) -> Sequence[Tensor]:
-        """Return, for each photo, the rows that `learn` needs of it."""
+        """Return, for each photo, the rows that `_learn` needs of it."""
         raise NotImplementedError
 
     def _learn(self, samples: Tensor) -> None:
-        """Fit to the joined results of `sample`."""
+        """Fit to the joined results of `_sample`."""
         raise NotImplementedError
 
-    def fit(self, images: Any) -> Self:
-        """Learn from a batch, or from an iterable of photos or batches whose sizes may differ."""
-        if self._learns:
-            samples: list[Tensor] = []
 
-            def sample(_: slice, batch: PhotoBatch) -> None:
-                if batch.invalid is not None and batch.invalid.any():
-                    raise ValueError("images hold NaN or values outside [0, 1]: scale them, or pass uint8")
-                samples.extend(self._sample(batch))
+def describe_all(descriptors: Sequence[Descriptor], images: ArrayLike) -> list[Tensor]:
+    """Describe photos with several descriptors, computing colour planes, points and SIFT only once.
 
-            for part in _parts(images):
-                self._follow(part)
-                in_batches(sample, checked_photos(part), self.device)
-            if not samples:
-                raise ValueError(f"{type(self).__name__}.fit needs at least one image")
-            with exact_float32(self.device):
-                self._learn(torch.cat(samples))
-        return self
+    Args:
+        descriptors: Fitted descriptors, all on one device.
+        images: `(N, 1 or 3, H, W)`, uint8 or float in [0, 1].
 
-    def forward(self, images: Any) -> Tensor:
-        return describe_all([self], images)[0]
+    Returns:
+        An `(N, D)` tensor for each descriptor, the same as calling it gives.
 
-
-def describe_all(descriptors: Sequence[Descriptor], images: Any) -> list[Tensor]:
-    """Return `[d(images) for d in descriptors]`, finding points and computing SIFT only once."""
-    light = True
+    Example:
+        >>> from hmlc.descriptors import LBP, RGBHistogram, describe_all
+        >>> [rows.shape for rows in describe_all([LBP(), RGBHistogram()], torch.rand(2, 3, 32, 48))]
+        [torch.Size([2, 944]), torch.Size([2, 512])]
+    """
     for descriptor in descriptors:
-        if not descriptor.fitted:
-            raise RuntimeError(f"this {type(descriptor).__name__} is not fitted: call fit(images) first")
-        light &= descriptor.light
+        descriptor._require_fitted(descriptor.fitted)
     if not descriptors:
         return []
     images = checked_photos(images)
@@ -90,19 +123,23 @@ def describe_all(descriptors: Sequence[Descriptor], images: Any) -> list[Tensor]
         lambda _, batch: parts.append([_rows(each, batch) for each in descriptors]),
         images,
         descriptors[0].device,
-        light,
     )
     return parts[0] if len(parts) == 1 else [torch.cat(rows) for rows in zip(*parts, strict=True)]
 
 
 def _rows(descriptor: Descriptor, batch: PhotoBatch) -> Tensor:
-    rows, dtype = descriptor._describe(batch), descriptor.dtype
+    rows = descriptor._describe(batch)
     if batch.invalid is not None:
         rows = rows.masked_fill(batch.invalid.view(-1, 1), torch.nan)
-    return rows if rows.dtype == dtype else rows.to(dtype)
+    return rows.to(descriptor.dtype)
 
 
-def _parts(images: Any) -> Iterable[Tensor]:
-    for item in [images] if hasattr(images, "shape") else images:
-        part = as_tensor(item[0] if isinstance(item, tuple | list) else item)  # (images, labels)
-        yield part[None] if part.ndim == 3 and item is not images else part
+def _as_batches(images: Any) -> Iterator[Tensor]:
+    """Yield what `fit` was given as checked batches."""
+    # A path or a PIL image is no collection of photos either, and `as_pixels` says what to do with it.
+    if hasattr(images, "shape") or hasattr(images, "getbands") or isinstance(images, str | os.PathLike):
+        yield checked_photos(images)
+        return
+    for item in images:
+        part = as_pixels(item[0] if isinstance(item, tuple | list) else item)
+        yield checked_photos(part[None] if part.ndim == 3 else part)

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pcanet_torch._core import ranks
-from pcanet_torch._core.backend import kernel, operator
+from pcanet_torch._core.backend import has_float64, kernel, operator
 
 from .arguments import checked_seed, positive
 from .descriptor import Descriptor
@@ -29,8 +29,23 @@ class FisherVector(Descriptor):
     2 · components · dimensions values, with signed square roots taken, and unit length.
 
     Args:
-        local: "color" (3,840 values), "texture" (6,912), "pixels" (3,840) or "sift" (7,680).
-        n_components: The number of Gaussians, if not the one that gives those lengths.
+        local: What is taken at each point of a grid: "color", the mean and spread of colour (3,840 values
+            in all); "texture", differences at three scales (6,912); "pixels", patches of 4×4 (3,840);
+            or "sift", opponent SIFT (7,680).
+        n_components: The number of Gaussians. None takes the one that gives those lengths.
+        random_state: The seed of the k-means that the mixture starts from.
+
+    Attributes:
+        axes: `(width, dimensions)`, the principal axes of the local descriptors.
+        means: `(components, dimensions)`, the Gaussians' means along those axes.
+        variances: `(components, dimensions)`, their variances.
+        priors: `(components,)`, their weights, which sum to 1.
+
+    Example:
+        >>> from hmlc.descriptors import FisherVector
+        >>> photos = torch.rand(4, 3, 32, 48)
+        >>> FisherVector("texture", n_components=2).fit(photos)(photos).shape
+        torch.Size([4, 108])
     """
 
     _learns = True
@@ -55,6 +70,7 @@ class FisherVector(Descriptor):
 
     @property
     def fitted(self) -> bool:
+        """Whether there is a mixture."""
         return len(self.priors) > 0
 
     def _sample(self, batch: PhotoBatch) -> Sequence[Tensor]:
@@ -71,8 +87,9 @@ class FisherVector(Descriptor):
         samples = samples[:: math.ceil(len(samples) / _MOST_SAMPLES)] if len(samples) else samples
         if len(samples) < 2:
             samples = samples.new_zeros(2, samples.shape[1])
-        axes = torch.linalg.eigh(samples.double().T.cov())[1][:, -LOCALS[self.local].dimensions :]
-        axes = (axes * axes.sum(0).sign().add_(0.5).sign()).float().contiguous()
+        wide = (samples if has_float64(samples.device) else samples.cpu()).double()
+        axes = torch.linalg.eigh(wide.T.cov())[1][:, -LOCALS[self.local].dimensions :]
+        axes = (axes * axes.sum(0).sign().add_(0.5).sign()).float().to(samples.device).contiguous()
         points = samples @ axes
         with ranks.alone():
             clusters = KMeans(min(self.n_components, len(points)), 10, self.random_state).fit(points)
@@ -92,7 +109,7 @@ class FisherVector(Descriptor):
         return functional.normalize(gradient.sign() * gradient.abs().sqrt())
 
     def _check(self) -> None:
-        """The CPU's loops follow these shapes unchecked."""
+        """Refuse tensors of the wrong shape, which the CPU's loops would follow unchecked."""
         local, tensors = LOCALS[self.local], (self.axes, self.means, self.variances, self.priors)
         mixture = self.priors.numel(), local.dimensions
         shapes = (local.width, local.dimensions), mixture, mixture, mixture[:1]
@@ -101,7 +118,7 @@ class FisherVector(Descriptor):
             raise ValueError(f"the axes and the mixture must be float32, of the shapes {shapes}")
 
     def _estimate(self, moments: Tensor) -> None:
-        """The mixture that explains the result of `_sums` best, with a floor under its variances."""
+        """Set the mixture that explains the result of `_sums` best, with a floor under its variances."""
         sums, squares, sizes = moments.split(self.axes.shape[1], 1)
         sizes = sizes + 1e-3
         self.means, self.priors = sums / sizes, sizes[:, 0] / sizes.sum()
@@ -109,6 +126,7 @@ class FisherVector(Descriptor):
         self.variances = variances + 0.02 * variances.mean(0) + 1e-3 * variances.mean() + 1e-5
 
     def _sums(self, points: Tensor) -> Tensor:
+        """Return `mixture_sums` under the present mixture."""
         pulls = self.means / self.variances
         offsets = self.priors.log() - (pulls * self.means + self.variances.log()).sum(1) / 2
         return mixture_sums(points, self.axes, torch.cat([pulls, -0.5 / self.variances, offsets[:, None]], 1))
@@ -117,7 +135,7 @@ class FisherVector(Descriptor):
 @operator(lambda points, axes, slopes: slopes.new_empty(points.shape[0], *slopes.shape))
 @kernel(cpu="fisher_numba")
 def mixture_sums(points: Tensor, axes: Tensor, slopes: Tensor) -> Tensor:
-    """For each photo and Gaussian, the sum of its share of each point times that point's `_powers`.
+    """Return, for each photo and Gaussian, the sum of its share of each point times that point's `_powers`.
 
     `points` (N, P, D) are projected on `axes`, and a Gaussian's logit is its `slopes` times the powers.
     """
@@ -128,10 +146,10 @@ def mixture_sums(points: Tensor, axes: Tensor, slopes: Tensor) -> Tensor:
 
 
 def _real(points: Tensor) -> Tensor:
-    """SIFT's bytes count by their square roots."""
+    """Return local descriptors as floats. SIFT's bytes count by their square roots."""
     return points.float().sqrt_() if points.dtype == torch.uint8 else points
 
 
 def _powers(points: Tensor) -> Tensor:
-    """The values, their squares and 1, side by side."""
+    """Return the values, their squares and 1, side by side."""
     return torch.cat([points, points.square(), torch.ones_like(points[..., :1])], -1)

@@ -19,8 +19,15 @@ _PADDING = 5
 class GIST(Descriptor):
     """Mean magnitudes of 20 Gabor filters on 4×4 cells of each colour channel: 960 values.
 
-    Photos are stretched to `size` × `size` first. The values and their order are those of LEAR's
-    program: channel, filter, cell column, cell row.
+    The values and their order are those of LEAR's program: channel, filter, cell column, cell row.
+
+    Args:
+        size: The side of the square that photos are stretched to: a multiple of 4, from 8 to 1024.
+
+    Example:
+        >>> from hmlc.descriptors import GIST
+        >>> GIST(size=32)(torch.rand(2, 3, 40, 60)).shape
+        torch.Size([2, 960])
     """
 
     _bank: Tensor
@@ -31,8 +38,10 @@ class GIST(Descriptor):
         self.size = positive("size", size, 1024)
         if size % _CELLS or size < 8:
             raise ValueError(f"size must be a multiple of {_CELLS} and at least 8, got {size}")
-        self.register_buffer("_waves", _slow_waves(size + 2 * _PADDING).float(), persistent=False)
-        self.register_buffer("_bank", _gabor_bank(size).float(), persistent=False)
+        with torch.device("cpu"):  # the default device may have no float64
+            waves, bank = _slow_waves(size + 2 * _PADDING).float(), _gabor_bank(size).float()
+        self.register_buffer("_waves", waves.to(self.device), persistent=False)
+        self.register_buffer("_bank", bank.to(self.device), persistent=False)
 
     def _describe(self, batch: PhotoBatch) -> Tensor:
         pixels = batch.shared(resized, (self.size, self.size))
@@ -57,7 +66,7 @@ class GIST(Descriptor):
 @operator(lambda spectra, bank: bank.new_empty(spectra.shape[0], bank.shape[0], _CELLS, _CELLS))
 @kernel(cpu="gist_numba")
 def gabor_energies(spectra: Tensor, bank: Tensor) -> Tensor:
-    """The summed magnitudes of unscaled inverse transforms: (spectra, filters, cell column, cell row)."""
+    """Return the summed magnitudes of unscaled inverse transforms: (spectra, filters, column, row)."""
     size, cell = bank.shape[1], bank.shape[1] // _CELLS
     gains, energies = torch.stack([bank, bank], 3).flatten(2), []
     # The responses are 20 times the spectra, so on the CPU a few at a time stay in cache.
@@ -71,7 +80,7 @@ def gabor_energies(spectra: Tensor, bank: Tensor) -> Tensor:
 
 
 def _slow_waves(size: int) -> Tensor:
-    """Columns W for which W·Wᵀ is a circular Gaussian filter that halves a wave of four cycles a photo."""
+    """Return W such that W·Wᵀ is a circular Gaussian filter that halves a wave of four cycles a photo."""
     cycles = _cycles(size)
     cycles = cycles[cycles.abs() < 22]  # faster waves would keep under 10⁻⁹
     angles = torch.arange(size)[:, None] * cycles * (2 * math.pi / size)
@@ -83,7 +92,7 @@ def _cycles(size: int) -> Tensor:
 
 
 def _gabor_bank(size: int) -> Tensor:
-    """Transfer functions (20, size, size)."""
+    """Return the transfer functions (20, size, size)."""
     down, across = _cycles(size)[:, None], _cycles(size)
     radius, direction = torch.hypot(down, across), torch.atan2(down, across)
     bank = []

@@ -5,18 +5,18 @@ Points are a dict from a scale in pixels to a (P, 3) int64 tensor of photo, row 
 
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from pcanet_torch._core.backend import kernel, operator
+from pcanet_torch._core.arrays import ArrayLike
 from pcanet_torch._core.model import Model
 
 from .arguments import positive
 from .color_planes import plane
-from .photo_batch import PhotoBatch, checked_photos, constant, in_batches
-from .smoothing import blur, differences, gaussian, separable_filter
+from .constants import constant
+from .photo_batch import PhotoBatch, checked_photos, in_batches
+from .smoothing import blur, differences
 
 Points = dict[float, Tensor]
 
@@ -26,14 +26,33 @@ _SCALES = tuple(1.2 * 2 ** (level / 2) for level in range(-1, 8))
 
 
 class DenseGrid(Model):
-    """Points every `step` pixels at each of `scales`, as far out as a SIFT window fits in the photo."""
+    """Points on a regular grid, centred on the photo, as far out as a SIFT window fits in it.
+
+    Args:
+        step: The distance between points, in pixels.
+        scales: The scales at which the grid is laid, each from 0.5 to 1024 pixels.
+
+    Example:
+        >>> from hmlc.descriptors import DenseGrid
+        >>> DenseGrid(step=8, scales=[2.0])(torch.rand(1, 3, 24, 32))
+        {2.0: tensor([[ 0, 12, 12],
+                [ 0, 12, 20]])}
+    """
 
     def __init__(self, step: int = _GRID_STEP, scales: Sequence[float] = _GRID_SCALES) -> None:
         super().__init__()
         self.step = positive("step", step, 4096)
         self.scales = tuple(map(checked_scale, scales))
 
-    def forward(self, images: Any) -> Points:
+    def forward(self, images: ArrayLike) -> Points:
+        """Lay the grid on photos.
+
+        Args:
+            images: `(N, 1 or 3, H, W)`. Only the shape counts.
+
+        Returns:
+            For each scale, `(P, 3)` int64: photo, row and column.
+        """
         return _grid(checked_photos(images).shape, self.step, self.scales, self.device)
 
 
@@ -42,6 +61,17 @@ class HarrisLaplace(Model):
 
     Scales run from 1.2 to 9.6 pixels in steps of √2. The corner strength is det − k·trace² of the
     scale-normalised second moments, for brightness in [0, 1]. A flat photo has no points.
+
+    Args:
+        k: How strongly edges are rejected, from 0 to under 0.25.
+        threshold: The least strength of a corner, above 0.
+
+    Example:
+        >>> from hmlc.descriptors import HarrisLaplace
+        >>> squares = (torch.arange(41.0) - 20) ** 2
+        >>> blob = torch.exp(-(squares[:, None] + squares) / (2 * 2.4**2))
+        >>> HarrisLaplace()(blob[None, None])[2.4]
+        tensor([[ 0, 20, 20]])
     """
 
     def __init__(self, k: float = 0.06, threshold: float = 1e-10) -> None:
@@ -51,29 +81,37 @@ class HarrisLaplace(Model):
         self.k = k
         self.threshold = threshold
 
-    def forward(self, images: Any) -> Points:
+    def forward(self, images: ArrayLike) -> Points:
+        """Find the corners of photos.
+
+        Args:
+            images: `(N, 1 or 3, H, W)`, uint8 or float in [0, 1]. A photo with NaN has no corners.
+
+        Returns:
+            For each scale, `(P, 3)` int64: photo, row and column, in that order.
+        """
         found: list[Points] = []
 
         def search(part: slice, batch: PhotoBatch) -> None:
             points = corner_points(batch.blacked_out(), self.k, self.threshold)
-            for where in points.values() if part.start else ():
+            for where in points.values():
                 where[:, 0] += part.start
             found.append(points)
 
         in_batches(search, checked_photos(images), self.device)
-        if len(found) == 1:
-            return found[0]
         none = torch.empty(0, 3, dtype=torch.int64, device=self.device)
         return {scale: torch.cat([none, *(points[scale] for points in found)]) for scale in _SCALES[1:-1]}
 
 
 def checked_scale(scale: float) -> float:
+    """Return a user's scale as a float."""
     if not 0.5 <= scale <= 1024:
         raise ValueError(f"a scale must be from 0.5 to 1024 pixels, got {scale!r}")
     return float(scale)
 
 
 def grid_points(batch: PhotoBatch) -> Points:
+    """Return the points of the default `DenseGrid`."""
     return _grid(batch.pixels.shape, _GRID_STEP, _GRID_SCALES, batch.pixels.device)
 
 
@@ -92,33 +130,35 @@ def _grid(shape: torch.Size, step: int, scales: tuple[float, ...], device: torch
 
 
 def corner_points(batch: PhotoBatch, k: float = 0.06, threshold: float = 1e-10) -> Points:
+    """Return the points of `HarrisLaplace(k, threshold)`."""
     if torch.compiler.is_dynamo_compiling():  # no graph can hold a number of corners that is not known
         return torch.compiler.disable(corner_points)(batch, k, threshold)
     luma, points = batch.shared(plane, "luma", 0), {}
     levels = [blur(luma, scale) for scale in _SCALES[:2]]
     for scale, coarser in itertools.pairwise(_SCALES[1:]):
         levels = [*levels[-2:], blur(luma, coarser)]
-        taps = gaussian(scale, luma.device)
-        points[scale] = level_corners(levels[0], levels[1], levels[2], taps, scale, k, threshold)
+        # Derivatives are taken one level down, at 0.7 of the scale over which they are averaged.
+        corners = _peaks(_corner_strength(levels[0], scale, k), threshold)
+        finer, own, wider = (_laplacian(level, corners).abs_() for level in levels)
+        points[scale] = corners[own > torch.maximum(finer / 2, 2 * wider)]  # each counts times its scale²
     return points
 
 
-@operator(lambda finer, *_: finer.new_empty(torch.library.get_ctx().new_dynamic_size(), 3, dtype=torch.int64))
-@kernel(cpu="points_numba")
-def level_corners(
-    finer: Tensor, here: Tensor, coarser: Tensor, taps: Tensor, scale: float, k: float, threshold: float
-) -> Tensor:
-    """The corners (P, 3) at `scale`, from its Gaussian `taps` and the photos blurred at scales √2 apart."""
-    # Derivatives are taken one level down, at 0.7 of the scale over which they are averaged.
-    right, up = (part.mul_(scale / 8**0.5) for part in differences(finer))
-    xx, yy, xy = separable_filter(torch.cat([right * right, up * up, right * up]), taps).tensor_split(3)
-    corners = _peaks((xx * yy).sub_(xy.square_()).sub_((xx + yy).square_(), alpha=k), threshold)
-    rows, columns = here.shape[1:]
-    at = corners[:, 2].add(corners[:, 1], alpha=columns).add_(corners[:, 0], alpha=rows * columns)
-    crosses = _cross(columns, here.device) + at
-    values = torch.stack([level.take(crosses) for level in (finer, here, coarser)])
-    below, own, above = (values[:, 1:] - values[:, :1]).sum(1).abs_()
-    return corners[own > torch.maximum(below / 2, 2 * above)]  # a Laplacian is normalised by scale²
+def _corner_strength(planes: Tensor, scale: float, k: float) -> Tensor:
+    """Return Harris's measure at `scale`. kornia's `harris_response` has a fixed window of 7 pixels."""
+    right, up = (part.mul_(scale / 8**0.5) for part in differences(planes))
+    xy = blur(right * up, scale)
+    xx, yy = blur(right.square_(), scale), blur(up.square_(), scale)
+    determinant = (xx * yy).sub_(xy.square_())
+    return determinant.sub_(xx.add_(yy).square_(), alpha=k)
+
+
+def _laplacian(planes: Tensor, points: Tensor) -> Tensor:
+    """Return the Laplacian at (P, 3) points off the border."""
+    rows, columns = planes.shape[1:]
+    at = points[:, 2].add(points[:, 1], alpha=columns).add_(points[:, 0], alpha=rows * columns)
+    values = planes.take(_cross(columns, planes.device) + at)
+    return (values[1:] - values[0]).sum(0)
 
 
 @constant
@@ -127,7 +167,7 @@ def _cross(columns: int) -> Tensor:
 
 
 def _peaks(strength: Tensor, threshold: float) -> Tensor:
-    """The pixels off the border that pass `threshold` and that none of their eight neighbours beats."""
+    """Return the pixels off the border that reach `threshold` and that none of their neighbours beats."""
     rows = torch.maximum(strength[:, :-2], strength[:, 2:])
     torch.maximum(rows, strength[:, 1:-1], out=rows)
     highest = torch.maximum(rows[..., :-2], rows[..., 2:]).clamp_(min=threshold)

@@ -7,28 +7,30 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from pcanet_torch.color import opponent_colors
+
+from .constants import constant
 from .keypoints import grid_points
-from .photo_batch import PhotoBatch, constant, floats
+from .photo_batch import PhotoBatch, floats
 from .sift import sampled_sift
 
 _SMALLEST = 4
 
 
 def _opponent(pixels: Tensor) -> Tensor:
-    """Intensity and two colour differences. Those are weak in photos, so they are doubled."""
+    """Return intensity and the opponent colours, which are weak in photos and so are doubled."""
     rows, columns = pixels.shape[2:]
     if min(rows, columns) < _SMALLEST:
         short = 0, max(0, _SMALLEST - columns), 0, max(0, _SMALLEST - rows)
         pixels = functional.pad(pixels, short, mode="replicate")
     red, green, blue = pixels.unbind(1)
-    both = red + green
-    planes = both + blue, red - green, both.sub_(blue, alpha=2)
+    planes = red + green + blue, *opponent_colors(red, green, blue)
     return torch.stack(planes, 1).mul_(_gains(pixels.device))
 
 
 @constant
 def _gains() -> Tensor:
-    return torch.tensor([1 / 3, 2, 2 / 3], dtype=torch.float32).sqrt().view(3, 1, 1)
+    return torch.tensor([1 / 3, 2, 8 / 3], dtype=torch.float32).sqrt().view(3, 1, 1)
 
 
 def _linear_opponent(batch: PhotoBatch) -> Tensor:
@@ -36,20 +38,20 @@ def _linear_opponent(batch: PhotoBatch) -> Tensor:
 
 
 def _halved(planes: Tensor, times: int = 1) -> Tensor:
-    """`avg_pool2d`, which on a CPU is several times slower than sums of rows and then of columns."""
+    """Average 2×2 pixels, `times` over. On a CPU `avg_pool2d` is several times slower than these sums."""
     for axis in [2] * times + [3] * times:
         planes = torch.add(*planes.unfold(axis, 2, 2).unbind(4))
     return planes.mul_(0.25**times) if times else planes
 
 
 def _windows(planes: Tensor, size: int, step: int) -> Tensor:
-    """Stored with the points fastest, because torch is slow to copy runs of `size` values."""
+    """Return square windows as (N, points, values), stored points fastest: short runs are slow to copy."""
     windows = planes.unfold(2, size, step).unfold(3, size, step).permute(0, 1, 4, 5, 2, 3)
     return windows.flatten(4).flatten(1, 3).mT
 
 
 def _color(batch: PhotoBatch) -> Tensor:
-    """The mean and spread of logarithmic colour in 2×2 cells of 2×2 pixels."""
+    """Return the mean and spread of logarithmic colour in 2×2 cells of 2×2 pixels."""
     planes = _opponent(batch.pixels.float().add_(8).log_().div_(3))
     a, b, c, d = planes.unfold(2, 2, 2).unfold(3, 2, 2).permute(4, 5, 0, 1, 2, 3).flatten(0, 1)
     upper, lower = a + b, c + d
@@ -58,7 +60,7 @@ def _color(batch: PhotoBatch) -> Tensor:
 
 
 def _texture(batch: PhotoBatch) -> Tensor:
-    """The mean colour of 4×4 pixels, and how much it changes in each direction at three scales."""
+    """Return the mean colour of 4×4 pixels, and how much it changes in each direction at three scales."""
     levels = [batch.shared(_linear_opponent)]
     for _ in range(2):
         levels.append(_halved(levels[-1]))
@@ -75,17 +77,17 @@ def _texture(batch: PhotoBatch) -> Tensor:
 
 
 def _root(values: Tensor) -> Tensor:
-    """A square root that does not blow up rounding noise near 0. It works in place."""
+    """Take, in place, a square root that does not blow up rounding noise near 0."""
     return values.add_(1e-4).sqrt_()
 
 
 def _pixels(batch: PhotoBatch) -> Tensor:
-    """Patches of 4×4 pixels as they are."""
+    """Return patches of 4×4 pixels as they are."""
     return _windows(batch.shared(_linear_opponent), 4, 3)
 
 
 def _sift(batch: PhotoBatch) -> Tensor:
-    """Dense opponent SIFT, in bytes."""
+    """Return dense opponent SIFT, in bytes."""
     sizes = [len(where) for where in batch.shared(grid_points).values()]
     scales = sampled_sift(batch, "opponent", "dense").split(sizes)
     return torch.cat([rows.unflatten(0, (len(batch), len(rows) // len(batch))) for rows in scales], 1)

@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from pcanet_torch._core.arrays import as_tensor
+from pcanet_torch._core.arrays import ArrayLike, as_tensor
 from pcanet_torch._core.backend import kernel, operator
 from pcanet_torch._core.model import Model
 
 from .color_planes import plane
+from .constants import constant
 from .keypoints import CELL_PER_SCALE, SAMPLINGS, Points, checked_scale, grid_points
-from .photo_batch import PhotoBatch, checked_photos, constant
+from .photo_batch import PhotoBatch, checked_photos
 from .smoothing import blur, differences
 
 # Each colour space is a list of parts: SIFT on one plane, or the histogram of hues.
@@ -32,36 +32,55 @@ FAINTEST = 1e-3  # histograms shorter than this hold rounding noise, and come ou
 
 
 class SIFT(Model):
-    """SIFT descriptors at given points, or on the default `DenseGrid`, as (P, D) uint8.
+    """Upright SIFT descriptors at given points, in one of six colour spaces.
 
-    Rows follow the points, scale after scale. Each channel has 4×4 cells of 3 × scale pixels and
-    8 directions, in OpenCV's order and on its scale: unit length, clipped at 0.2, unit length
-    again, times 512. A flat patch gives zeros. `color` is "gray" (D = 128), "rgb", "opponent",
-    "normalized_opponent", "hsv" (384 each) or "hue" (165).
+    Each channel has 4×4 cells of 3 × scale pixels and 8 directions, in OpenCV's order and on its scale:
+    unit length, clipped at 0.2, unit length again, times 512. A flat patch gives zeros.
+
+    Args:
+        color: "gray" (128 values), "rgb", "opponent", "normalized_opponent", "hsv" (384 each), or "hue"
+            (165: grey SIFT and a histogram of hues).
+
+    Example:
+        >>> from hmlc.descriptors import SIFT
+        >>> SIFT("opponent")(torch.rand(1, 3, 32, 48), {2.0: [[0, 16, 20], [0, 16, 28]]}).shape
+        torch.Size([2, 384])
     """
 
     def __init__(self, color: str = "gray") -> None:
         super().__init__()
         self.color = checked_color(color)
 
-    def forward(self, images: Any, points: Mapping[float, Any] | None = None) -> Tensor:
+    def forward(self, images: ArrayLike, points: Mapping[float, ArrayLike] | None = None) -> Tensor:
+        """Describe the patch round each point.
+
+        Args:
+            images: `(N, 1 or 3, H, W)`, uint8 or float in [0, 1]. A photo with NaN counts as black.
+            points: For each scale in pixels, `(P, 3)` integers: photo, row and column. `DenseGrid` and
+                `HarrisLaplace` give them. None stands for the default `DenseGrid`.
+
+        Returns:
+            `(P, D)` uint8. The rows follow the points, scale after scale.
+        """
         batch = PhotoBatch(checked_photos(images).to(self.device)).blacked_out()
         where = grid_points(batch) if points is None else _checked_points(points, batch)
         return _side_by_side([describe_part(batch, part, where) for part in COLORS[self.color]])
 
 
 def checked_color(color: str) -> str:
+    """Return `color` if it names a colour space."""
     if color not in COLORS:
         raise ValueError(f"color must be one of {', '.join(COLORS)}, got {color!r}")
     return color
 
 
 def descriptor_length(color: str) -> int:
+    """Return how many values a point has in a colour space."""
     return sum(_HUE_BINS if part == "hues" else 128 for part in COLORS[color])
 
 
 def describe_part(batch: PhotoBatch, part: str, points: Points) -> Tensor:
-    """One entry of a colour space in `COLORS`, at all the points."""
+    """Return one part of a colour space in `COLORS`, at all the points."""
     rows = [batch.pixels.new_empty(0, _HUE_BINS if part == "hues" else 128)]
     for scale, where in points.items():
         if not len(where):
@@ -83,7 +102,7 @@ def describe_part(batch: PhotoBatch, part: str, points: Points) -> Tensor:
 
 
 def sampled_sift(batch: PhotoBatch, color: str, sampling: str) -> Tensor:
-    """SIFT at all the points of one of `SAMPLINGS`. Colour spaces share their common parts."""
+    """Return SIFT at all the points of one of `SAMPLINGS`. Colour spaces share their common parts."""
     return _side_by_side([batch.shared(_sampled_part, part, sampling) for part in COLORS[color]])
 
 
@@ -102,11 +121,11 @@ def _histograms_shape(
 
 
 @operator(_histograms_shape)
-@kernel(cpu="sift_numba", cuda="triton_twins")
+@kernel(cpu="sift_numba", cuda="sift_triton")
 def angle_histograms(
     lengths: Tensor, angles: Tensor, points: Tensor, weights: Tensor, bins: int, clip: float, gain: float
 ) -> Tensor:
-    """Histograms of a vector field's angles in cells round each point: (P, cells · cells · bins) uint8.
+    """Return histograms of a vector field's angles in cells round each point: (P, cells² · bins) uint8.
 
     A vector counts by its length, shared between the two nearest bins, times `weights` (cells, window)
     along each axis. The result is normalised, clipped, normalised again and multiplied by `gain`.
@@ -133,14 +152,14 @@ def angle_histograms(
 
 @constant
 def _cell_weights(cells: int, width: float) -> Tensor:
-    """What each pixel along one axis of a window gives each cell: a tent under a Gaussian."""
+    """Return what each pixel along one axis of a window gives each cell: a tent under a Gaussian."""
     radius = math.ceil((cells + 1) / 2 * width) - 1
     offsets = torch.arange(-radius, radius + 1, dtype=torch.float32) / width
     centres = torch.arange(cells, dtype=torch.float32) - (cells - 1) / 2
     return (1 - (offsets - centres[:, None]).abs()).clamp_(min=0) * torch.exp(-2 * (offsets / cells) ** 2)
 
 
-def _checked_points(points: Mapping[float, Any], batch: PhotoBatch) -> Points:
+def _checked_points(points: Mapping[float, ArrayLike], batch: PhotoBatch) -> Points:
     photos, _, rows, columns = batch.pixels.shape
     checked = {}
     for scale, given in points.items():

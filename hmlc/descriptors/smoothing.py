@@ -8,32 +8,35 @@ from torch.nn import functional
 
 from pcanet_torch._core.backend import kernel, operator
 
-from .photo_batch import constant
+from .constants import constant
 
 
 def blur(planes: Tensor, sigma: float) -> Tensor:
-    return separable_filter(planes.contiguous(), gaussian(sigma, planes.device))
+    """Return the planes blurred by a Gaussian that is cut off at three times `sigma`."""
+    return separable_filter(planes.contiguous(), _gaussian(sigma, planes.device))
 
 
 @constant
-def gaussian(sigma: float) -> Tensor:
+def _gaussian(sigma: float) -> Tensor:
     radius = math.ceil(3 * sigma)
     return torch.arange(-radius, radius + 1, dtype=torch.float32).square_().mul_(-0.5 / sigma**2).softmax(0)
 
 
 @operator(lambda planes, taps: torch.empty_like(planes))
-@kernel(cpu="smoothing_numba", cuda="triton_twins")
+@kernel(cpu="smoothing_numba", cuda="smoothing_triton")
 def separable_filter(planes: Tensor, taps: Tensor) -> Tensor:
-    """Filter the columns and then the rows with an odd number of symmetric `taps`."""
+    """Filter the rows and the columns with an odd number of symmetric `taps`."""
+    from kornia.filters import filter2d_separable
+
     if not len(planes):
         return torch.empty_like(planes)
-    count, radius = len(planes), len(taps) // 2
-    padded = functional.pad(planes[None], (radius,) * 4, mode="replicate")
-    columns = functional.conv2d(padded, taps[:, None].expand(count, 1, -1, 1), groups=count)
-    return functional.conv2d(columns, taps.expand(count, 1, 1, -1), groups=count)[0].contiguous()
+    return filter2d_separable(planes[None], taps[None], taps[None], "replicate")[0].contiguous()
 
 
 def differences(planes: Tensor) -> tuple[Tensor, Tensor]:
-    """Twice the gradient, rightwards and upwards."""
+    """Return twice the gradient, rightwards and upwards.
+
+    kornia's `spatial_gradient` finds the same by a convolution, which takes seven times as long on a CPU.
+    """
     padded = functional.pad(planes[:, None], (1, 1, 1, 1), mode="replicate")[:, 0]
     return padded[:, 1:-1, 2:] - padded[:, 1:-1, :-2], padded[:, :-2, 1:-1] - padded[:, 2:, 1:-1]

@@ -165,6 +165,56 @@ def add_lanes(typing: Any, vector: Any) -> Typed:
     return types.float32(vector), emit
 
 
+@intrinsic
+def maximum(typing: Any, vector: Any, other: Any) -> Typed:
+    """Return the larger value in each lane, where `other` is a vector or a float32."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        left, right = args[0], repeated(builder, args[1], vector.lanes)
+        return builder.select(builder.fcmp_ordered("<", left, right), right, left)
+
+    return vector(vector, other), emit
+
+
+@intrinsic
+def square_root(typing: Any, vector: Any) -> Typed:
+    """Return the square root of each lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type])
+        return builder.call(builder.module.declare_intrinsic(f"llvm.sqrt.v{vector.lanes}f32", (), kind), args)
+
+    return vector(vector), emit
+
+
+@intrinsic
+def transpose(typing: Any, source: Any, start: Any, step: Any, target: Any, to: Any, stride: Any) -> Typed:
+    """Copy 16 × 16 float32, rows to columns. Rows lie `step` and `stride` apart from two flat indices."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        row = ir.VectorType(_FLOAT, 16)
+
+        def places(kind: Any, array: Any, first: Any, apart: Any) -> list[Any]:
+            indices = (builder.add(first, builder.mul(apart, apart.type(n))) for n in range(16))
+            return [address(context, builder, kind, array, index, row) for index in indices]
+
+        rows = [builder.load(place, align=4, typ=row) for place in places(source, *args[:3])]
+        orders = [[half + n // 2 + n % 2 * 16 for n in range(16)] for half in (0, 8)]
+        masks = [ir.VectorType(_INT, 16)(order) for order in orders]
+        for _ in range(4):  # each perfect shuffle turns the eight bits of an element's place by one
+            rows = [builder.shuffle_vector(rows[n], rows[n + 8], mask) for n in range(8) for mask in masks]
+        for values, place in zip(rows, places(target, *args[3:]), strict=True):
+            builder.store(values, place, align=4)
+
+    return types.void(source, types.intp, types.intp, target, types.intp, types.intp), emit
+
+
+@compiled(inlined=True)
+def padded(length: int) -> int:
+    """Return `length`, rounded up to whole vectors."""
+    return -(-length // WIDE) * WIDE
+
+
 @compiled(inlined=True)
 def copy_run(source: Any, start: int, target: Any, to: int, length: int) -> None:
     """Copy float32 between flat indices. LLVM's own loop spends most of a short run on its ends."""

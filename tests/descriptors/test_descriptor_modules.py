@@ -5,15 +5,18 @@ from functools import partial
 
 import pytest
 import torch
+from PIL import Image
 from torch import nn
 from torch._subclasses import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 
 import hmlc
 from hmlc import descriptors as d
+from hmlc.descriptors.constants import constant
 from hmlc.descriptors.fisher import mixture_sums
-from hmlc.descriptors.keypoints import level_corners
 from hmlc.descriptors.patches import LOCALS
-from hmlc.descriptors.photo_batch import PhotoBatch, constant
+from hmlc.descriptors.photo_batch import PhotoBatch
 from hmlc.descriptors.sift import COLORS
 
 KINDS = {
@@ -158,6 +161,7 @@ def test_fisher_vector_is_the_gradient_of_the_likelihood(crops):
     assert torch.cosine_similarity(gradient.sign() * gradient.abs().sqrt(), fisher(crops[:1])[0], 0) > 0.999
 
 
+@pytest.mark.cpu_kernels
 @pytest.mark.parametrize("sizes", [(0, 4, 2, 1), (77, 9, 3, 5), (2100, 40, 17, 33)])
 @pytest.mark.parametrize("dtype", [torch.uint8, torch.float32])
 def test_the_mixture_twin_matches_its_definition(sizes, dtype):
@@ -188,10 +192,58 @@ def test_a_constant_does_not_keep_the_mode_of_its_first_use(mode):
 def test_corners_and_clusters_stay_on_their_device(monkeypatch):
     """The meta device takes the steps that CUDA does, and refuses to mix with the CPU as CUDA does."""
     monkeypatch.setattr("torch.fx.experimental._config.meta_nonzero_assume_all_nonzero", True)
-    planes = torch.empty(2, 9, 11, device="meta")
-    assert level_corners.__wrapped__(planes, planes, planes, planes[0, 0, :3], 1.2, 0.06, 1e-10).is_meta
-    centers = d.KMeans(3, max_iter=2).fit(planes[0].byte()).centers
+    photos = torch.empty(2, 1, 9, 11, dtype=torch.uint8, device="meta")
+    assert all(where.is_meta for where in d.HarrisLaplace().to("meta")(photos).values())
+    centers = d.KMeans(3, max_iter=2).fit(photos[0, 0]).centers
     assert centers.is_meta and centers.shape == (3, 11) and centers.dtype == torch.uint8
+
+
+def test_no_float64_is_kept_or_needed_to_describe(case, crops):
+    """Apple's GPUs have no float64."""
+
+    class Types(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            result = operator(*args, **kwargs or {})
+            seen.update(value.dtype for value in tree_leaves(result) if isinstance(value, torch.Tensor))
+            return result
+
+    seen = set()
+    with Types():
+        case[1](crops[:1])
+    assert torch.float32 in seen and torch.float64 not in seen
+    if not isinstance(case[1], d.PCANetDescriptor):  # a net's eigenvalues stay on the host
+        assert all(buffer.dtype != torch.float64 for buffer in case[1].buffers())
+
+
+def test_an_interrupted_refit_keeps_the_earlier_fit(crops, monkeypatch):
+    def interrupt(*args):
+        raise KeyboardInterrupt
+
+    fisher = d.FisherVector("color", 3).fit(crops[:4])
+    expected = fisher(crops)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(d.KMeans, "forward", interrupt)  # it comes after the axes are learnt
+        fisher.fit(255 - crops[4:].flip(1))
+    assert torch.equal(fisher(crops), expected)
+
+
+@pytest.mark.parametrize("call", [d.LBP(), d.SIFT(), d.HarrisLaplace(), d.BagOfWords().fit])
+def test_pictures_and_paths_are_named_with_a_way_out(call, tmp_path):
+    picture = Image.new("RGB", (9, 3))
+    for given in picture, [picture, picture.resize((4, 4))]:
+        with pytest.raises(TypeError, match=r"a PIL image.*pil_to_tensor"):
+            call(given)
+    for given in "oak.jpg", tmp_path / "oak.jpg", ["oak.jpg"]:
+        with pytest.raises(TypeError, match=r"oak\.jpg.*decode_image"):
+            call(given)
+
+
+@pytest.mark.parametrize("kind", ["hsv", "gist"])
+def test_compile_and_export_keep_the_answers(kind, crops):
+    module = KINDS[kind]().fit(crops)
+    torch.compiler.reset()
+    assert_same(torch.compile(module, backend="eager")(crops), module(crops))
+    assert_same(torch.export.export(module, (crops,)).module()(crops.flip(0)), module(crops.flip(0)))
 
 
 def test_a_mixture_of_the_wrong_shape_is_refused(crops):
@@ -203,7 +255,7 @@ def test_a_mixture_of_the_wrong_shape_is_refused(crops):
 def test_bad_input_is_named(crops):
     with pytest.raises(RuntimeError, match="not fitted"):
         d.BagOfWords()(crops)
-    with pytest.raises(ValueError, match=r"\(N, 1 or 3, H, W\)"):
+    with pytest.raises(ValueError, match=r"\(N, 1 or 3, H, W\).*channels before the rows"):
         d.LBP()(crops.permute(0, 2, 3, 1))
     with pytest.raises(TypeError, match="uint8 or float"):
         d.LBP()(crops.long())

@@ -7,46 +7,28 @@ from PIL import Image
 
 from hmlc.descriptors import GIST, LBP, HSVHistogram, RGBHistogram
 from hmlc.descriptors.gist import gabor_energies
-from hmlc.descriptors.histograms import pixel_shares
-from hmlc.descriptors.photo_batch import planar, rounded_to_bytes
 from pcanet_torch._io.images import load_image
 
 
-def test_rgb_histogram_matches_numpy(crops, device):
-    ours = RGBHistogram().to(device)(crops).cpu()
+@pytest.mark.parametrize("bins", [5, 8, 64])
+def test_rgb_histogram_matches_numpy(crops, bins, device):
+    ours = RGBHistogram(bins).to(device)(crops).cpu()
     for photo, row in zip(crops, ours, strict=True):
-        counts = np.histogramdd(photo.flatten(1).T.numpy(), bins=8, range=[(0, 256)] * 3)[0]
+        counts = np.histogramdd(photo.flatten(1).T.numpy(), bins=bins, range=[(0, 256)] * 3)[0]
         np.testing.assert_allclose(row, counts.ravel() / counts.sum(), rtol=1e-6)
 
 
-@pytest.mark.parametrize("grid", [(1, 1), (3, 2), (5, 7)])
-@pytest.mark.parametrize(("code", "bins"), [("rgb", [5] * 3), ("hsv", [64, 3, 51]), ("lbp", [59])])
-def test_the_histogram_twin_matches_its_definition(scenes, code, bins, grid):
-    noise = torch.randint(
-        256, scenes[:1].shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
-    )
-    for photos in torch.cat([scenes, noise]), noise[..., :2, :3], scenes[:1].reshape(1, 3, 8, -1):
-        args = photos, code, bins, *grid
-        assert torch.equal(pixel_shares(*args), pixel_shares.__wrapped__(*args))
+@pytest.mark.parametrize("bins", [(16, 6, 6), (64, 3, 51)])
+def test_hsv_histogram_matches_colorsys(crops, bins, device):
+    noise = torch.randint(256, crops[:1].shape, dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    for photo in crops[1], noise[0], noise[0] // 64 * 85:  # the last has greys, and colours on edges
+        colors = np.array([colorsys.rgb_to_hsv(*pixel) for pixel in (photo.flatten(1).T.numpy() / 255)])
+        counts = np.histogramdd((colors + 1e-9).clip(0, 1), bins, [(0, 1)] * 3)[0]
+        ours = HSVHistogram(bins, grid=1).to(device)(photo[None])[0].cpu()
+        np.testing.assert_allclose(ours, counts.ravel() / counts.sum(), rtol=1e-6)
 
 
-def test_hsv_histogram_matches_colorsys(crops):
-    colors = np.array([colorsys.rgb_to_hsv(*pixel) for pixel in (crops[1].flatten(1).T.numpy() / 255)])
-    counts = np.histogramdd((colors + 1e-9).clip(0, 1), (16, 6, 6), [(0, 1)] * 3)[0]
-    np.testing.assert_allclose(HSVHistogram(grid=1)(crops[1:2])[0], counts.ravel() / counts.sum(), rtol=1e-6)
-
-
-@pytest.mark.parametrize("layout", [torch.contiguous_format, torch.channels_last])
-def test_the_input_twins_match_their_definitions(layout):
-    images = torch.rand(5, 3, 301, 403, generator=torch.Generator().manual_seed(0)) * 1.2 - 0.1
-    images[0, 2, 300, 402], images[2, 0, 0, 0], images[3, 1, 7, 7] = torch.nan, 1.6, -torch.inf
-    images = images.contiguous(memory_format=layout)
-    (pixels, invalid), expected = rounded_to_bytes(images), rounded_to_bytes.__wrapped__(images)
-    assert torch.equal(pixels, expected[0]) and pixels.is_contiguous() and expected[0].is_contiguous()
-    assert invalid.tolist() == expected[1].tolist() == [True, False, True, True, False]
-    assert torch.equal(planar(pixels.contiguous(memory_format=layout)), pixels)
-
-
+@pytest.mark.cpu_kernels
 @pytest.mark.parametrize("size", [8, 16, 20, 48, 96, 128])
 def test_the_gabor_twin_matches_its_definition(size):
     generator = torch.Generator().manual_seed(size)

@@ -1,3 +1,8 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 import torch
 from hypothesis import given, settings
@@ -6,16 +11,75 @@ from hypothesis import strategies as st
 from hmlc import use_backend
 from hmlc.descriptors import SIFT, KMeans
 from hmlc.descriptors.kmeans import nearest_bytes, nearest_floats
+from pcanet_torch._core.private import int8_product
 
 
 @settings(max_examples=6)
-@given(st.integers(0, 140), st.integers(1, 300), st.sampled_from([1, 37, 128, 165, 384]), st.booleans())
+@given(
+    st.integers(0, 140),
+    st.integers(1, 300),
+    st.sampled_from([1, 37, 128, 165, 384, 1024, 1100]),
+    st.booleans(),
+)
 def test_nearest_is_exact_and_ties_go_to_the_first(backend, count, words, width, extreme):
     generator = torch.Generator().manual_seed(count)
     values = torch.randint(2 if extreme else 256, (count + words, width), generator=generator)
     points, centers = (values * (255 if extreme else 1)).split([count, words])
     expected = (points[:, None] - centers).square().sum(2).argmin(1)
     assert torch.equal(nearest_bytes(points.byte().to(backend), centers.byte().to(backend)).cpu(), expected)
+
+
+@pytest.fixture
+def int8_products(monkeypatch):
+    """Take the int8 routes on any processor. Small values keep them exact without VNNI."""
+    monkeypatch.setattr("hmlc.descriptors.kernels.kmeans_numba.multiplies_bytes", lambda device: True)
+
+
+@pytest.mark.parametrize("count", [1, 2, 2049])  # the last leaves a tile of one row
+def test_the_strides_of_byte_points_do_not_matter(int8_products, count):
+    centers = torch.randint(
+        100, 156, (64, 128), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
+    )
+    model = KMeans(64, max_iter=1).fit(centers)
+    for first in 5, 41:
+        expected = (first + torch.arange(count)) % 64
+        columns = model.centers[expected].T.clone(memory_format=torch.contiguous_format)
+        assert torch.equal(model(columns.T), expected)
+
+
+@pytest.mark.parametrize("shape", [(1, 40, 7), (7, 40, 1), (1, 40, 1), (5, 1, 6), (1, 1, 1)])
+def test_int8_products_are_right_for_any_strides(shape):
+    (rows, depth, columns), generator = shape, torch.Generator().manual_seed(0)
+    left, right = (torch.randint(-50, 50, (depth, n), generator=generator) for n in (rows, columns))
+    out = torch.full((rows, columns), -1, dtype=torch.int32)
+    assert torch.equal(int8_product(left.char().T, right.char().T, out=out), (left.T @ right).int())
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU runs the form of the kernel that suits it")
+@pytest.mark.parametrize("step", ["interpret", "compile"])
+def test_the_int8_form_of_the_triton_kernel(step):
+    """The other tests take the float32 form, which is the one that has to compile for sm_75."""
+    pytest.importorskip("triton")
+    program = {
+        "interpret": """
+points, centers = torch.randint(256, (270, 165), generator=torch.manual_seed(0)).split([130, 140])
+expected = (points[:, None] - centers).square().sum(2).argmin(1)
+assert torch.equal(twin.launch(points.byte(), centers.byte(), True), expected)
+""",
+        "compile": """
+from tests.compile_triton import compile_launch
+args = [torch.empty(0, dtype=kind) for kind in (torch.int8, torch.int8, torch.int32, torch.int64)] + [128] * 3
+for capability in 80, 90:
+    options = {"TILE": 128, "IN_BYTES": True, "num_warps": 8}
+    assert "s32.s8.s8" in compile_launch(twin._nearest, args, options, capability).asm["ptx"]
+""",
+    }[step]
+    subprocess.run(
+        [sys.executable, "-c", "import torch, hmlc.descriptors.kernels.kmeans_triton as twin" + program],
+        env=os.environ | {"TRITON_INTERPRET": str(int(step == "interpret"))},
+        cwd=Path(__file__).parents[2],
+        check=True,
+    )
 
 
 @settings(max_examples=20)
@@ -84,6 +148,8 @@ def test_bad_input_is_named():
         KMeans(2)(torch.eye(3))
     with pytest.raises(ValueError, match="NaN"):
         KMeans(2).fit(torch.eye(3).log())
+    with pytest.raises(ValueError, match="NaN"):
+        KMeans(2).fit(torch.eye(3))(torch.eye(3) / torch.eye(3))
     with pytest.raises(ValueError, match="2 columns, but the centres 3"):
         KMeans(2).fit(torch.eye(3))(torch.eye(2))
     with pytest.raises(ValueError, match="n_clusters"):

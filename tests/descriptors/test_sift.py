@@ -1,3 +1,4 @@
+import colorsys
 import math
 
 import pytest
@@ -6,12 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch.nn import functional
 
-from hmlc import use_backend
 from hmlc.descriptors import SIFT, DenseGrid, HarrisLaplace
 from hmlc.descriptors.color_planes import plane
 from hmlc.descriptors.photo_batch import PhotoBatch
 from hmlc.descriptors.sift import COLORS, _cell_weights, angle_histograms
-from hmlc.descriptors.smoothing import blur, separable_filter
+from hmlc.descriptors.smoothing import blur, differences, separable_filter
 
 
 @settings(max_examples=6)
@@ -49,7 +49,8 @@ def test_kernels_are_registered_operators(device):
 
 
 def test_sift_agrees_with_kornia(scenes):
-    feature = pytest.importorskip("kornia.feature")
+    from kornia import feature
+
     photo = scenes[:1, 1:2]
     points = DenseGrid(step=25, scales=[2.0])(photo)
     ours = SIFT()(photo, points).float()
@@ -61,11 +62,24 @@ def test_sift_agrees_with_kornia(scenes):
     assert functional.cosine_similarity(ours[12:-12], theirs).median() > 0.95
 
 
-def test_colour_planes_match_kornia(crops):
-    color = pytest.importorskip("kornia.color")
-    ours = torch.stack([plane(PhotoBatch(crops), name, 0) for name in COLORS["hsv"]], 1)
-    theirs = color.rgb_to_hsv(crops / 255) / torch.tensor([2 * math.pi, 1, 1])[:, None, None]
-    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+def test_colour_planes_follow_their_formulas(crops):
+    def planes(color):
+        return torch.stack([plane(PhotoBatch(crops[:1]), name, 0) for name in COLORS[color]]).flatten(1).T
+
+    pixels = crops[0].flatten(1).T / 255
+    hsv = torch.tensor([colorsys.rgb_to_hsv(*pixel) for pixel in pixels.tolist()])
+    torch.testing.assert_close(planes("hsv"), hsv, atol=1e-4, rtol=0)
+    opponent = pixels @ functional.normalize(torch.tensor([[1.0, -1, 0], [1, 1, -2], [1, 1, 1]])).T
+    torch.testing.assert_close(planes("opponent"), opponent)
+    torch.testing.assert_close(planes("normalized_opponent")[:, :2], opponent[:, :2] / opponent[:, 2:])
+
+
+def test_differences_match_kornia(crops):
+    from kornia.filters import spatial_gradient
+
+    rightwards, upwards = differences(crops[0].float())
+    expected = spatial_gradient(crops[:1].float(), "diff", normalized=False)[0]
+    torch.testing.assert_close(torch.stack([rightwards, -upwards], 1), expected)
 
 
 @pytest.mark.parametrize("color", COLORS)
@@ -118,17 +132,23 @@ def test_harris_laplace_turns_with_the_photo(scenes):
     assert len(found) > 100 and len(found & again) > 0.98 * len(found | again)
 
 
-@pytest.mark.parametrize("size", [(213, 320), (5, 33), (70, 9)])
-def test_the_corner_twin_matches_its_definition(scenes, size):
-    def corners():
-        found = HarrisLaplace()(scenes if size[0] > 99 else noise)
-        return [(scale, *point) for scale, where in found.items() for point in where.tolist()]
+def test_corners_are_the_peaks_that_scipy_finds(scenes):
+    from scipy import ndimage
 
-    noise = torch.rand(6, 1, *size, generator=torch.Generator().manual_seed(0))
-    with use_backend("torch"):
-        expected = set(corners())
-    found = corners()
-    assert expected and found == sorted(found) and len(expected ^ set(found)) <= 0.01 * len(expected)
+    def smooth(values, sigma):
+        return ndimage.gaussian_filter(values, sigma, mode="nearest", radius=math.ceil(3 * sigma))
+
+    photo, scale = scenes[:1, 1:2], 2.4
+    levels = [smooth(photo[0, 0].double().numpy() / 255, scale * 2**step) for step in (-0.5, 0, 0.5)]
+    y, x = (ndimage.correlate1d(levels[0], [-1, 0, 1], axis, mode="nearest") for axis in (0, 1))
+    xx, yy, xy = (smooth(part * scale**2 / 8, scale) for part in (x * x, y * y, x * y))
+    strength = xx * yy - xy**2 - 0.06 * (xx + yy) ** 2
+    finer, own, coarser = (abs(ndimage.laplace(level)) * 2**n for n, level in enumerate(levels))
+    peaks = (strength == ndimage.maximum_filter(strength, 3)) & (strength >= 1e-10)
+    chosen = torch.from_numpy(peaks & (own > finer) & (own > coarser))[1:-1, 1:-1]
+    expected = set(map(tuple, (chosen.nonzero() + 1).tolist()))
+    found = set(map(tuple, HarrisLaplace()(photo)[scale][:, 1:].tolist()))
+    assert len(expected) > 30 and len(expected ^ found) <= 0.02 * len(expected)
 
 
 def test_corners_do_not_depend_on_the_batch(crops):

@@ -1,4 +1,4 @@
-"""k-means and word assignment, on SIFT descriptors and on a few of their columns."""
+"""k-means on SIFT descriptors, beside faiss and scikit-learn."""
 
 from functools import partial
 from importlib.util import find_spec
@@ -8,14 +8,13 @@ import torch
 
 from hmlc.descriptors import SIFT, KMeans
 
-from ...ceilings import Work
 from ...harness import Bench
-from .peers import Contenders, plain
+from .peers import Contenders
 from .scenes import photos
 
-# Points, columns, words, rounds.
-SIZES = (5000, 128, 100, 20), (60_000, 128, 1000, 20), (50_000, 384, 4000, 5), (100_000, 8, 16, 20)
-GPU_SIZES = (5000, 128, 100, 20), (400_000, 384, 4000, 20)
+# Points, their colour space, words, rounds. The paper has 400,000 points, which only a GPU is given.
+SIZES = (20_000, "gray", 200, 20), (16_000, "opponent", 4000, 3)
+GPU_SIZES = ((400_000, "opponent", 4000, 20),)
 
 
 def run(bench: Bench) -> None:
@@ -23,37 +22,26 @@ def run(bench: Bench) -> None:
         _cluster(bench, *size)
 
 
-def _cluster(bench: Bench, count: int, columns: int, words: int, rounds: int) -> None:
-    size = f"{count:,} × {columns}, {words:,} words"
-    fit_case, assign_case = f"k-means, {size}, {rounds} rounds", f"word assignment, {size}"
-    if not any(bench.wants(case + form) for case in (fit_case, assign_case) for form in ("", ", floats")):
+def _cluster(bench: Bench, count: int, color: str, words: int, rounds: int) -> None:
+    case = f"k-means, {count:,} {color} SIFT, {words:,} words, {rounds} rounds"
+    if not (bench.wants(case) or bench.wants(f"nearest_bytes: {case}")):
         return
-    sift = SIFT("gray" if columns <= 128 else "opponent").to(bench.device)
-    points = sift(photos(count // 9000 + 2, 375, 500))[:count, :columns].contiguous()
-    floats, products = points.float(), 2 * points.numel() * words
-    model, float_model = (KMeans(words, rounds).to(bench.device) for _ in range(2))
+    points = SIFT(color).to(bench.device)(photos(count // 9000 + 2, 375, 500))[:count].contiguous()
+    floats = points.float()
 
-    def error(centers: Any, nearest: Any = None) -> dict[str, float]:
+    def fit(values: torch.Tensor) -> torch.Tensor:
+        return KMeans(words, rounds).fit(values).centers
+
+    def error(centers: Any) -> dict[str, float]:
         centers = torch.as_tensor(centers).float()
-        nearest = torch.ops.pcanet_torch.nearest_floats(floats, centers) if nearest is None else nearest
-        return {"squared error": float((floats - centers[torch.as_tensor(nearest)]).square().sum(1).mean())}
+        nearest = torch.ops.pcanet_torch.nearest_floats(floats, centers)
+        return {"squared error": float((floats - centers[nearest]).square().sum(1).mean())}
 
-    fits = _other_fits(floats.numpy(), words, rounds) if points.is_cpu else {}
-    for form, own, values in ("", model, points), (", floats", float_model, floats):
-        ours: Contenders = {"hmlc": lambda own=own, values=values: own.fit(values).centers}  # type: ignore[misc]
-        work = Work(byte_ops=products * rounds, bytes=values.nbytes)
-        bench.compare(fit_case + form, ours | fits, error, repeats=2, work=work)
-    if not len(model.centers):
-        model.fit(points)
-    searches = _other_searches(floats.numpy(), model.centers.float().numpy()) if points.is_cpu else {}
-    for form, values in ("", points), (", floats", floats):
-        ours = {"hmlc": partial(model, values)}
-        if not form:
-            ours["plain torch"] = partial(plain, ours["hmlc"])
-        work = Work(byte_ops=products, bytes=values.nbytes)
-        bench.compare(
-            assign_case + form, ours | searches, partial(error, model.centers), repeats=2, work=work
-        )
+    ours: Contenders = {"hmlc": partial(fit, points), "ours on floats": partial(fit, floats)}
+    others = _other_fits(floats.numpy(), words, rounds) if points.is_cpu else {}
+    bench.compare(case, ours | others, error, repeats=1)
+    if points.is_cpu and words == 4000:
+        bench.kernel_share(case, ours["hmlc"], ["nearest_bytes"])
 
 
 def _other_fits(points: Any, words: int, rounds: int) -> Contenders:
@@ -74,17 +62,4 @@ def _other_fits(points: Any, words: int, rounds: int) -> Contenders:
             return peer.centroids
 
         others["faiss"] = train
-    return others
-
-
-def _other_searches(points: Any, centers: Any) -> Contenders:
-    from sklearn import cluster
-
-    peer = cluster.KMeans(len(centers), init=centers, n_init=1, max_iter=1).fit(centers)
-    peer.cluster_centers_ = centers
-    others: Contenders = {"scikit-learn": partial(peer.predict, points)}
-    if find_spec("faiss"):
-        import faiss
-
-        others["faiss"] = lambda: faiss.knn(points, centers, 1)[1][:, 0]
     return others

@@ -4,7 +4,6 @@ A peer that works on one photo at a time gets a thread for each core, and the ph
 """
 
 import math
-import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, wraps
@@ -16,7 +15,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hmlc import use_backend
 from hmlc.descriptors import SIFT, DenseGrid
 from hmlc.descriptors.color_planes import plane
 from hmlc.descriptors.patches import LOCALS
@@ -29,11 +27,6 @@ Contenders = dict[str, Callable[[], Any]]
 Peer = Callable[[Any, Tensor], Contenders]
 
 cv2: Any = import_module("cv2") if find_spec("cv2") else None
-
-
-def plain(function: Callable[[], Any]) -> Any:
-    with use_backend("torch"):
-        return function()
 
 
 def _needs(*packages: str) -> Callable[[Peer], Peer]:
@@ -61,7 +54,7 @@ def _interleaved(images: Tensor) -> Any:
 
 @_needs("cv2")
 def rgb(module: Any, images: Tensor) -> Contenders:
-    ranges = [0, 1.0001 if images.is_floating_point() else 256] * 3
+    ranges = [0, 256] * 3
     return {
         "OpenCV": _each(lambda x: cv2.calcHist([x], [0, 1, 2], None, [8] * 3, ranges), _interleaved(images))
     }
@@ -69,7 +62,7 @@ def rgb(module: Any, images: Tensor) -> Contenders:
 
 @_needs("cv2")
 def hsv(module: Any, images: Tensor) -> Contenders:
-    ranges = [0, 360, 0, 1.0001, 0, 1.0001] if images.is_floating_point() else [0, 256] * 3
+    ranges = [0, 256] * 3
 
     def one(photo: Any) -> list[Any]:
         colors, rows = cv2.cvtColor(photo, cv2.COLOR_RGB2HSV_FULL), len(photo)
@@ -110,7 +103,7 @@ def gist(module: Any, images: Tensor) -> Contenders:
 
     def one(photo: Any) -> list[Any]:
         pixels = cv2.resize(photo, (size, size), interpolation=cv2.INTER_AREA).transpose(2, 0, 1)
-        values = np.log1p(pixels * np.float32(1 if pixels.dtype == np.uint8 else 255))
+        values = np.log1p(pixels, dtype=np.float32)
         values = np.pad(values, ((0, 0), (5, 5), (5, 5)), "symmetric")
         values -= smooth(values)
         values /= 0.2 + np.sqrt(np.abs(smooth(values.mean(0) ** 2)))
@@ -179,25 +172,16 @@ def sift(module: SIFT, images: Tensor) -> Contenders:
 def words(module: Any, images: Tensor) -> Contenders:
     import faiss
 
-    if module.sampling == "harris" and not hasattr(cv2, "xfeatures2d"):
-        return {}
     centers, (height, width) = module.codebook.centers.float().numpy(), images.shape[2:]
     dense, grid = _dense_sift(images), torch.cat(list(DenseGrid()(images[:1]).values()))[:, 1:].numpy()
 
-    def local(photo: Any) -> tuple[Any, Any]:
-        if module.sampling == "dense":
-            return np.concatenate(dense(photo)), grid
-        points = [cv2.KeyPoint(*point.pt, point.size / 3, 0) for point in _detect(photo)]
-        points, rows = cv2.SIFT_create(nOctaveLayers=1).compute(photo, points)
-        return rows, cv2.KeyPoint_convert(points)[:, ::-1].astype(int)
-
-    def counts(rows: Any, places: Any) -> Any:
-        nearest, (y, x) = faiss.knn(rows, centers, 1)[1][:, 0], places.T
+    def counts(rows: Any) -> Any:
+        nearest, (y, x) = faiss.knn(rows, centers, 1)[1][:, 0], grid.T
         regions = np.stack([0 * y, 1 + y * 2 // height * 2 + x * 2 // width, 5 + y * 3 // height])
         return np.bincount((regions * len(centers) + nearest).ravel(), minlength=8 * len(centers))
 
-    describe = _each(local, gray(images)[:, 0].numpy())
-    return {"OpenCV and faiss": lambda: [counts(*found) for found in describe()]}
+    describe = _each(lambda photo: np.concatenate(dense(photo)), gray(images)[:, 0].numpy())
+    return {"OpenCV and faiss": lambda: [counts(rows) for rows in describe()]}
 
 
 @_needs("cv2", "skimage")
@@ -229,18 +213,3 @@ def fisher(module: Any, images: Tensor) -> Contenders:
             return _each(lambda rows: fisher_vector(rows @ axes, fitted, improved=True), points())()
 
     return {"scikit-image": describe}
-
-
-@_needs("skimage")
-def mixture(module: Any, images: Tensor) -> Contenders:
-    """It is handed our sampled and projected points, and takes as many steps of EM."""
-    from skimage.feature import learn_gmm
-
-    points = (torch.cat(list(module._sample(PhotoBatch(images)))) @ module.axes).numpy()
-    settings = {"covariance_type": "diag", "max_iter": 4, "random_state": 0}
-
-    def learn() -> Any:
-        with warnings.catch_warnings(action="ignore"):  # that it has not converged
-            return learn_gmm(points, n_modes=module.n_components, gm_args=settings)
-
-    return {"scikit-image": learn}

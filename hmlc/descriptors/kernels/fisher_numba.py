@@ -4,12 +4,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pcanet_torch._core.arrays import Array
 from pcanet_torch._core.jit import compiled
-from pcanet_torch._core.simd import WIDE, aligned, load, store, zeros
+from pcanet_torch._core.simd import (
+    WIDE,
+    aligned,
+    load,
+    maximum,
+    multiply_add,
+    padded,
+    store,
+    transpose,
+    zeros,
+)
 from pcanet_torch._core.threads import parallel_map
 
 from ..fisher import LEAST_LOGIT
-from .vectors_numba import Array, copy_transposed, larger, multiply, padded
 
 
 def mixture_sums(points: Tensor, axes: Tensor, slopes: Tensor) -> Tensor:
@@ -36,6 +46,7 @@ def mixture_sums(points: Tensor, axes: Tensor, slopes: Tensor) -> Tensor:
 def _sums(
     points: Array, in_rows: bool, start: int, stop: int, axes: Array, slopes: Array, out: Array
 ) -> None:
+    """Write the sums over the points from `start` to `stop`, which are rows if `in_rows`, else columns."""
     (components, width), dimensions = slopes.shape, len(axes)
     tile, powers, shares = aligned(axes.shape[1], WIDE), aligned(width, WIDE), aligned(components, WIDE)
     weighted, sums = aligned(WIDE, padded(width)), aligned(components, padded(width))
@@ -43,24 +54,24 @@ def _sums(
     tile[:], weighted[:], sums[:] = 0, 0, 0
     for first in range(start, stop, WIDE):
         if in_rows:
-            copy_transposed(points[first : first + WIDE], tile)
+            _copy_transposed(points[first : first + WIDE], tile)
         else:
             for n in range(len(tile)):
                 run = points[n, first:stop]
                 for lane in range(min(WIDE, len(run))):
                     tile[n, lane] = run[lane]
-        multiply(axes, tile, powers, False)
+        _multiply(axes, tile, powers, False)
         for n in range(dimensions):
             values = load(powers, n * WIDE, WIDE)
             store(powers, (dimensions + n) * WIDE, values * values)
         powers[-1] = 1
-        multiply(slopes, powers, shares, False)
+        _multiply(slopes, powers, shares, False)
         highest, total = load(shares, 0, WIDE), zeros(WIDE)
         for n in range(components):
-            highest = larger(highest, load(shares, n * WIDE, WIDE))
+            highest = maximum(highest, load(shares, n * WIDE, WIDE))
         for n in range(components):
             # Taylor's series for the 32nd root of the exponential, then five squarings.
-            logits = larger(load(shares, n * WIDE, WIDE) - highest, np.float32(LEAST_LOGIT))
+            logits = maximum(load(shares, n * WIDE, WIDE) - highest, np.float32(LEAST_LOGIT))
             small, values = logits * np.float32(1 / 32), zeros(WIDE) + np.float32(1 / 40320)
             for factorial in 5040, 720, 120, 24, 6, 2, 1, 1:
                 values = values * small + np.float32(1 / factorial)
@@ -73,8 +84,46 @@ def _sums(
             totals[0, lane] = np.float32(first + lane < stop) / totals[0, lane]
         for n in range(width):
             store(powers, n * WIDE, load(powers, n * WIDE, WIDE) * load(totals, 0, WIDE))
-        copy_transposed(powers, weighted)
-        multiply(shares, weighted, sums, True)
+        _copy_transposed(powers, weighted)
+        _multiply(shares, weighted, sums, True)
     for component in range(components):
         for n in range(width):
             out[component, n] = sums[component, n]
+
+
+@compiled
+def _copy_transposed(source: Array, target: Array) -> None:
+    """Set `target[:columns, :rows] = source.T`, for contiguous matrices."""
+    (rows, columns), stride = source.shape, target.shape[1]
+    if min(rows, columns) < 16:
+        for column in range(columns):
+            for row in range(rows):
+                target[column, row] = source[row, column]
+        return
+    for top in range(0, rows, 16):
+        for left in range(0, columns, 16):
+            row, column = min(top, rows - 16), min(left, columns - 16)
+            transpose(source, row * columns + column, columns, target, column * stride + row, stride)
+
+
+@compiled
+def _multiply(left: Array, right: Array, out: Array, add: bool) -> None:
+    """Set `out` to `left @ right`, or add that. All are contiguous, and `right` is whole vectors wide."""
+    (rows, depth), width = left.shape, right.shape[1]
+    for x in range(0, width, WIDE):
+        for a in range(0, rows, 4):
+            b, c, d = min(a + 1, rows - 1), min(a + 2, rows - 1), min(a + 3, rows - 1)
+            first = second = third = fourth = zeros(WIDE)
+            if add:
+                first, second = load(out, a * width + x, WIDE), load(out, b * width + x, WIDE)
+                third, fourth = load(out, c * width + x, WIDE), load(out, d * width + x, WIDE)
+            for n in range(depth):
+                values = load(right, n * width + x, WIDE)
+                first = multiply_add(values, left[a, n], first)
+                second = multiply_add(values, left[b, n], second)
+                third = multiply_add(values, left[c, n], third)
+                fourth = multiply_add(values, left[d, n], fourth)
+            store(out, a * width + x, first)
+            store(out, b * width + x, second)
+            store(out, c * width + x, third)
+            store(out, d * width + x, fourth)

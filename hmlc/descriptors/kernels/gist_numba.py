@@ -9,11 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pcanet_torch._core.arrays import Array
 from pcanet_torch._core.jit import compiled
-from pcanet_torch._core.simd import aligned, load, store
+from pcanet_torch._core.simd import aligned, load, square_root, store, transpose
 from pcanet_torch._core.threads import parallel_ranges
-
-from .vectors_numba import Array, square_root, transpose
 
 
 def gabor_energies(spectra: Tensor, bank: Tensor) -> Tensor:
@@ -25,21 +24,22 @@ def gabor_energies(spectra: Tensor, bank: Tensor) -> Tensor:
         return NotImplemented
     values, filters = torch.view_as_real(spectra.contiguous()).numpy(), bank.contiguous().numpy()
     angles = np.arange(size * radix) * (2 * np.pi / size)
-    turns = np.stack([np.cos(angles), np.sin(angles)], 1).astype(np.float32)
+    twiddles = np.stack([np.cos(angles), np.sin(angles)], 1).astype(np.float32)
     out = np.zeros((count, len(filters), 4, 4), np.float32)
     least = max(count * len(filters) // torch.get_num_threads(), (1 << 17) // size**2)
     parallel_ranges(
-        lambda *ends: _energies(values, filters, turns, radix, out, *ends), count * len(filters), least
+        lambda *ends: _energies(values, filters, twiddles, radix, out, *ends), count * len(filters), least
     )
     return torch.from_numpy(out)
 
 
 @compiled
 def _energies(
-    spectra: Array, bank: Array, turns: Array, radix: int, out: Array, start: int, stop: int
+    spectra: Array, bank: Array, twiddles: Array, radix: int, out: Array, start: int, stop: int
 ) -> None:
+    """Add up the responses from `start` to `stop`, counted through all spectra and filters."""
     size, strips = bank.shape[1], bank.shape[1] // 16
-    spectrum, turned = aligned(strips * size, 32), aligned(strips * size, 32)
+    spectrum, transposed = aligned(strips * size, 32), aligned(strips * size, 32)
     filtered, strip, sums = aligned(size, 32), aligned(size, 32), aligned(4, 16)
     for index in range(start, stop):
         plane, which = divmod(index, len(bank))
@@ -53,15 +53,15 @@ def _energies(
                 gains, at = load(bank, (which * size + row) * size + left, 16), left * size * 2 + row * 32
                 store(filtered, row * 32, load(spectrum, at, 16) * gains)
                 store(filtered, row * 32 + 16, load(spectrum, at + 16, 16) * gains)
-            _transform(filtered, turns, radix, strip)
+            _transform(filtered, twiddles, radix, strip)
             for top in range(0, size, 16):
                 for part in range(0, 32, 16):
-                    transpose(strip, top * 32 + part, 32, turned, top * size * 2 + left * 32 + part, 32)
+                    transpose(strip, top * 32 + part, 32, transposed, top * size * 2 + left * 32 + part, 32)
         sums[:] = 0
         for first in range(0, strips * size, size):
-            _transform(turned[first : first + size], turns, radix, strip)
+            _transform(transposed[first : first + size], twiddles, radix, strip)
             for row in range(size):
-                real, imaginary = _row(strip, row)
+                real, imaginary = _load_row(strip, row)
                 magnitudes = square_root(real * real + imaginary * imaginary)
                 store(sums, (row & 3) * 16, load(sums, (row & 3) * 16, 16) + magnitudes)
         for column in range(4):
@@ -70,46 +70,46 @@ def _energies(
 
 
 @compiled(inlined=True)
-def _transform(source: Array, turns: Array, radix: int, out: Array) -> None:
-    """An unscaled inverse DFT down the rows, by decimation in frequency: a step of `radix`, then of fours.
+def _transform(source: Array, twiddles: Array, radix: int, out: Array) -> None:
+    """Take an unscaled inverse DFT down the rows, by decimation in frequency: by `radix`, then by fours.
 
     The digits of a row's number come out reversed, so its last two bits tell its quarter of the photo.
     """
     size, span = len(source), len(source) // radix
     for digit in range(radix):
         for offset in range(span):
-            (real, imaginary), step = _row(source, offset), np.uint32(digit * offset)
+            (real, imaginary), step = _load_row(source, offset), np.uint32(digit * offset)
             for n in range(1, radix):
-                a, b = _row(source, offset + n * span)
-                a, b = _turned(a, b, turns, np.uint32(digit * n * span))
+                a, b = _load_row(source, offset + n * span)
+                a, b = _rotated(a, b, twiddles, np.uint32(digit * n * span))
                 real, imaginary = real + a, imaginary + b
-            _keep(out, digit * span + offset, _turned(real, imaginary, turns, step))
+            _store_row(out, digit * span + offset, _rotated(real, imaginary, twiddles, step))
     while span > 1:
         pace, span = size // span, span // 4
         for offset in range(span):
             for block in range(pace):
                 row, step = 4 * span * block + offset, np.uint32(offset * pace)
-                (a, b), (c, d) = _row(out, row), _row(out, row + span)
-                (e, f), (g, h) = _row(out, row + 2 * span), _row(out, row + 3 * span)
+                (a, b), (c, d) = _load_row(out, row), _load_row(out, row + span)
+                (e, f), (g, h) = _load_row(out, row + 2 * span), _load_row(out, row + 3 * span)
                 a, b, c, d, e, f, g, h = a + e, b + f, c + g, d + h, a - e, b - f, c - g, d - h
-                _keep(out, row, (a + c, b + d))
-                _keep(out, row + span, _turned(e - h, f + g, turns, step))
-                _keep(out, row + 2 * span, _turned(a - c, b - d, turns, step + step))
-                _keep(out, row + 3 * span, _turned(e + h, f - g, turns, step + step + step))
+                _store_row(out, row, (a + c, b + d))
+                _store_row(out, row + span, _rotated(e - h, f + g, twiddles, step))
+                _store_row(out, row + 2 * span, _rotated(a - c, b - d, twiddles, step + step))
+                _store_row(out, row + 3 * span, _rotated(e + h, f - g, twiddles, step + step + step))
 
 
 @compiled(inlined=True)
-def _row(strip: Array, row: int) -> tuple[Any, Any]:
+def _load_row(strip: Array, row: int) -> tuple[Any, Any]:
     return load(strip, row * 32, 16), load(strip, row * 32 + 16, 16)
 
 
 @compiled(inlined=True)
-def _keep(strip: Array, row: int, parts: tuple[Any, Any]) -> None:
+def _store_row(strip: Array, row: int, parts: tuple[Any, Any]) -> None:
     store(strip, row * 32, parts[0])
     store(strip, row * 32 + 16, parts[1])
 
 
 @compiled(inlined=True)
-def _turned(real: Any, imaginary: Any, turns: Array, step: Any) -> tuple[Any, Any]:
-    cos, sin = turns[step, 0], turns[step, 1]
+def _rotated(real: Any, imaginary: Any, twiddles: Array, step: Any) -> tuple[Any, Any]:
+    cos, sin = twiddles[step, 0], twiddles[step, 1]
     return real * cos - imaginary * sin, real * sin + imaginary * cos

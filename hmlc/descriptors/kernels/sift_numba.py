@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pcanet_torch._core.arrays import Array
 from pcanet_torch._core.jit import compiled
 from pcanet_torch._core.simd import aligned, load, multiply_add, store, zeros
 from pcanet_torch._core.threads import parallel_ranges
 
 from ..sift import FAINTEST
-from .vectors_numba import Array
 
 
 def angle_histograms(
@@ -104,6 +104,7 @@ def _histograms(
 
 @compiled(fastmath={"contract", "reassoc", "nsz"})
 def _normalise(histogram: Array, clip: np.float32, gain: np.float32, out: Array) -> None:
+    """Write the histogram as bytes: at unit length, clipped, at unit length again, and times `gain`."""
     squares = clipped = np.float32(0)
     for n in range(len(histogram)):
         squares += histogram[n] * histogram[n]
