@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from . import metrics as metrics
     from .annotation.annotator import ImageAnnotator as ImageAnnotator
     from .data.arff.reader import read_arff as read_arff
+    from .data.loading import load as load
     from .forest import HMLCForest as HMLCForest
     from .hierarchy.hierarchy import Hierarchy as Hierarchy
     from .hierarchy.rules import LabelRules as LabelRules
-    from .loading import load as load
 
 _HOMES = {
     "HMLCForest": ".forest",
@@ -32,7 +32,7 @@ _HOMES = {
     "decisions": ".decisions",
     "descriptors": ".descriptors",
     "estimators": ".estimators",
-    "load": ".loading",
+    "load": ".data.loading",
     "metrics": ".metrics",
     "read_arff": ".data.arff.reader",
     "show_progress": "pcanet_torch._core.progress",

@@ -1,6 +1,7 @@
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from hypothesis import given, settings
@@ -8,7 +9,14 @@ from hypothesis import strategies as st
 from sklearn.metrics import precision_recall_curve
 
 from hmlc import Hierarchy, LabelRules
-from hmlc.decisions import cap_by_parents, choose_thresholds, decide, top_labels
+from hmlc.decisions import (
+    cap_by_parents,
+    cap_sums_by_parents,
+    choose_thresholds,
+    decide,
+    single_path,
+    top_labels,
+)
 
 PLACES = Hierarchy.from_paths(["place/in/kitchen", "place/out/beach", "place/nowhere", "person", "portrait"])
 RULES = LabelRules([["in", "out"]], none_of={"nowhere": ["in", "out"]}, requires={"portrait": ["person"]})
@@ -131,3 +139,51 @@ def test_faults_in_rules_are_named():
         LabelRules(exclusive=[["a", 1]])
     with pytest.raises(ValueError, match=r"^in the rules: unknown label 'bb'"):
         LabelRules(exclusive=[["a", "bb"]]).check(Hierarchy.flat(["a", "b"]))
+
+
+def test_an_unknown_rule_is_named():
+    with pytest.raises(ValueError, match=r"unknown rule 'exclusives' \(did you mean 'exclusive'"):
+        LabelRules.from_dict({"exclusives": [["indoor", "outdoor"]]})
+
+
+def test_capping_and_ranking_take_arrays_lists_and_frames():
+    h, scores = Hierarchy.from_paths(["a/b"]), np.array([[0.25, 0.5]])
+    for form in scores, scores.tolist(), pd.DataFrame({"b": [0.5], "a": [0.25]}):
+        assert cap_by_parents(form, h).tolist() == [[0.25, 0.25]]
+        assert top_labels(form, 1, among=np.ones(2, bool))[0].tolist() == [[0.5]]
+
+
+@pytest.mark.parametrize(
+    ("options", "ends"),
+    [
+        ({}, [["b/z"], ["a"], []]),
+        ({"among": [0, 1, 1, 0, 1]}, [["b/z"], ["a/x"], []]),
+        ({"confidence": 0}, [["b/z"], ["a/x"], []]),
+        ({"confidence": 0.5}, [["a"], ["a"], []]),
+        ({"confidence": 0.8}, [[], ["a"], []]),
+    ],
+)
+def test_one_path_stops_where_it_is_no_longer_sure(device, options, ends):
+    h = Hierarchy.from_paths(["a/x", "a/y", "b/z"])
+    scores = [[0.6, 0.3, 0.3, 0.4, 0.4], [0.9, 0.3, 0.1, 0.1, 0.1], [torch.nan, 0, 0, 1, 1]]
+    chosen = single_path(torch.tensor(scores, device=device), h, **options)
+    assert h.decode(chosen, most_specific=True) == ends and torch.equal(chosen.cpu(), h.encode(chosen))
+
+
+def test_children_add_up_to_no_more_than_their_parent(device):
+    scores = torch.rand(50, 8, generator=torch.Generator().manual_seed(0)).to(device)
+    shared = cap_sums_by_parents(scores, PLACES)
+    assert (shared <= scores).all() and (shared[:, [0, 6, 7]].sum(1) <= 1 + 1e-6).all()
+    assert (shared[:, [1, 3, 5]].sum(1) <= shared[:, 0] + 1e-6).all() and (shared[:, 2] <= shared[:, 1]).all()
+    torch.testing.assert_close(cap_sums_by_parents(shared, PLACES), shared)
+
+
+@pytest.mark.parametrize("per_label", [False, True])
+def test_a_wanted_precision_holds_on_new_rows(per_label):
+    random = np.random.default_rng(0)
+    scores = random.random((8000, 3))
+    truth = random.random(scores.shape) < scores
+    thresholds = choose_thresholds(truth[:4000], scores[:4000], per_label, precision=0.8).numpy()
+    assert truth[4000:][scores[4000:] >= thresholds].mean() == pytest.approx(0.8, abs=0.02)
+    with pytest.warns(UserWarning, match="no threshold reaches"):
+        assert (choose_thresholds(truth, np.ones_like(scores), per_label, precision=0.8).float() > 1).all()

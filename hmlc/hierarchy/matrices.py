@@ -16,21 +16,29 @@ T = TypeVar("T")
 
 
 def as_matrix(values: Any, name: str) -> Tensor:
-    """A tensor, array or sparse matrix as a dense (N, L) tensor. A vector is one label."""
-    matrix = as_tensor(values.toarray() if hasattr(values, "toarray") else values).to_dense()
+    """Return a tensor, array or sparse matrix as a dense (N, L) tensor. A vector is one label."""
+    if not isinstance(values, Tensor):
+        values = as_tensor(values.toarray() if hasattr(values, "toarray") else values)
+    matrix = values if values.layout == torch.strided else values.to_dense()
     if matrix.ndim not in (1, 2):
         raise ValueError(f"{name} must have the shape (rows, labels), got {tuple(matrix.shape)}")
     return matrix[:, None] if matrix.ndim == 1 else matrix
 
 
+def label_matrix(values: Any, hierarchy: Hierarchy) -> Tensor:
+    """Return `as_matrix` of values that have a column for each label, in the hierarchy's order."""
+    check_width(matrix := as_matrix(in_order(values, hierarchy), "scores"), hierarchy)
+    return matrix
+
+
 def as_scores(values: Any) -> Tensor:
-    """`as_matrix` for scores, as floats."""
-    matrix = as_matrix(values, "scores")
+    """Return `as_matrix` of scores, as floats."""
+    matrix = as_matrix(values, "scores").detach()
     return matrix if matrix.is_floating_point() else matrix.double()
 
 
 def as_indicators(values: Any, name: str = "predicted") -> Tensor:
-    """`as_matrix` for zeros and ones, as bool."""
+    """Return `as_matrix` of zeros and ones, as bool."""
     matrix = as_matrix(values, name)
     indicators = matrix.bool()
     if matrix is not indicators and not torch.equal(matrix, indicators.to(matrix.dtype)):
@@ -41,7 +49,7 @@ def as_indicators(values: Any, name: str = "predicted") -> Tensor:
 def paired(
     truth: Any, other: Any, convert: Callable[[Any], Tensor] = as_scores, hierarchy: Hierarchy | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The truth as bool and `convert(other)`, of one shape and on one device.
+    """Return the truth as bool and `convert(other)`, of one shape and on one device.
 
     Named columns come in the order of the `hierarchy`, or else in that of `other`.
     """
@@ -92,7 +100,7 @@ def rows_like(values: T, like: object, name: str = "Y", like_name: str = "X") ->
 
 
 def in_order(values: Any, hierarchy: Hierarchy) -> Any:
-    """A DataFrame with its columns in the order of `hierarchy.names`, unless no label is out of place."""
+    """Return a DataFrame with its columns in the order of the labels, unless none is out of place."""
     names = list(getattr(values, "columns", ()))
     labels = [hierarchy.index(name) if name in hierarchy else None for name in names]
     if all(label in (column, None) for column, label in enumerate(labels)):
@@ -121,13 +129,13 @@ def refuse_nan(scores: Tensor) -> None:
 
 
 def true_cells(indicators: Tensor) -> Tensor:
-    """The flat positions of the True cells. On the CPU NumPy finds them faster than torch."""
+    """Return the flat positions of the True cells. On the CPU NumPy finds them faster than torch."""
     flat = indicators.reshape(-1)
     return torch.from_numpy(flat.numpy().nonzero()[0]) if flat.is_cpu else flat.nonzero()[:, 0]
 
 
 def _matched(truth: Any, other: Any, hierarchy: Hierarchy | None) -> Any:
-    """Of two DataFrames, the truth with its rows and columns in the order of the other's."""
+    """Return, of two DataFrames, the truth with its rows and columns in the order of the other's."""
     truth = rows_like(truth, other, "the truth", "the prediction")
     if not (hasattr(truth, "columns") and hasattr(other, "columns")):
         return truth
@@ -151,5 +159,5 @@ def _is_permutation(names: list[Any], others: list[Any]) -> bool:
 
 
 def _is_count(names: list[Any]) -> bool:
-    """Whether these are the numbers that pandas gives to what has no names."""
+    """Return whether these are the numbers that pandas gives to what has no names."""
     return names == list(range(len(names)))

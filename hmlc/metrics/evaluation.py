@@ -8,10 +8,14 @@ from torch import Tensor
 
 from pcanet_torch._io.report import Report
 
-from .. import metrics
+from ..decisions.ranking import rank
 from ..hierarchy.hierarchy import Hierarchy
+from ..hierarchy.labels import MatrixLike
 from ..hierarchy.matrices import as_indicators, paired
-from ..ranking import rank
+from .cafa import fmax, smin
+from .curves import auc_of, auprc_of, average_precision_of, eer_of, pooled_auprc
+from .ontology import ontology_score
+from .sets import GO_ROOTS, hierarchical_scores, scored_labels, scores_at_k
 
 TITLES = {
     "rows": "rows",
@@ -26,45 +30,65 @@ TITLES = {
     "hierarchical_precision": "hierarchical precision",
     "hierarchical_recall": "hierarchical recall",
     "hierarchical_f1": "hierarchical F1",
+    "exact_match": "rows with exactly the right labels",
     "ontology_score": "ontology score",
     "precision_at_5": "precision at 5 labels",
     "recall_at_5": "recall at 5 labels",
     "f1_at_5": "F1 at 5 labels",
+    "fmax_mf": "Fmax, molecular function",
+    "fmax_bp": "Fmax, biological process",
+    "fmax_cc": "Fmax, cellular component",
+    "smin_mf": "Smin, molecular function",
+    "smin_bp": "Smin, biological process",
+    "smin_cc": "Smin, cellular component",
 }
 _CURVES = 6
 
 
 def evaluate(
-    truth: Any, scores: Any, hierarchy: Hierarchy, predicted: Any, among: Tensor | None = None
+    truth: MatrixLike,
+    scores: MatrixLike,
+    hierarchy: Hierarchy,
+    predicted: MatrixLike,
+    among: Tensor | None = None,
 ) -> dict[str, Any]:
-    """The figures named in `TITLES`, and under "concepts" those of each label that has a positive row.
+    """Return the figures named in `TITLES`, and under "concepts" those of each label that some row has.
 
-    Only the (L,) bool `among` are scored: by default `metrics.scored_labels(hierarchy)`. The result can
-    be written as JSON: an undefined figure is None.
+    Only the (L,) bool `among` are scored: by default `scored_labels(hierarchy)`. Fmax and Smin are given
+    for the Gene Ontology, over all its labels. The result is JSON values: an undefined figure is None.
     """
     truth, scores = paired(truth, scores)
-    among = (metrics.scored_labels(hierarchy) if among is None else among).to(scores.device)
+    among = (scored_labels(hierarchy) if among is None else among).to(scores.device)
     predicted = as_indicators(predicted).to(scores.device)
-    ontology = metrics.ontology_score(truth & among, predicted & among, hierarchy)
+    ontology, cafa = (
+        ontology_score(truth & among, predicted & among, hierarchy),
+        _cafa(truth, scores, hierarchy),
+    )
     if len(columns := among.nonzero()[:, 0]) < len(among):
         truth, scores, predicted = (side.index_select(1, columns) for side in (truth, scores, predicted))
-    ranking = rank(truth, scores)
+    ranking, pooled = rank(truth, scores), rank(truth, scores, pooled=True)
     each = {
-        "auc": metrics.auc_of(ranking),
-        "eer": metrics.eer_of(ranking),
-        "ap": metrics.average_precision_of(ranking),
-        "auprc": metrics.auprc_of(ranking),
+        "auc": auc_of(ranking),
+        "eer": eer_of(ranking),
+        "ap": average_precision_of(ranking),
+        "auprc": auprc_of(ranking),
     }
-    figures = [
-        metrics.pooled_auprc(truth, scores),
-        each["auprc"].nanmean(),
-        (each["auprc"] * ranking.positives).nansum() / ranking.positives.sum(),
-        metrics.average_precision(truth, scores),
-        *(each[name].nanmean() for name in ("ap", "auc", "eer")),
-        *metrics.hierarchical_scores(truth, predicted),
-        ontology,
-        *metrics.scores_at_k(truth, scores, 5),
-    ]
+    figures = {
+        "pooled_auprc": auprc_of(pooled) if ranking.positives.all() else pooled_auprc(truth, scores),
+        "mean_auprc": each["auprc"].nanmean(),
+        "weighted_auprc": (each["auprc"] * ranking.positives).nansum() / ranking.positives.sum(),
+        "micro_ap": average_precision_of(pooled),
+        "macro_ap": each["ap"].nanmean(),
+        "mean_auc": each["auc"].nanmean(),
+        "mean_eer": each["eer"].nanmean(),
+        **{
+            f"hierarchical_{k}": value for k, value in hierarchical_scores(truth, predicted)._asdict().items()
+        },
+        "exact_match": ((truth != predicted).view(torch.uint8).amax(1) == 0).double().mean(),
+        "ontology_score": ontology,
+        **{f"{k}_at_5": value for k, value in scores_at_k(truth, scores, 5)._asdict().items()},
+        **cafa,
+    }
     names = [hierarchy.short_names[label] for label in columns.tolist()]
     table = zip(names, ranking.positives.tolist(), torch.stack(list(each.values()), 1).tolist(), strict=True)
     concepts = [
@@ -72,11 +96,25 @@ def evaluate(
         for name, positives, row in table
         if positives
     ]
-    return {**dict(zip(TITLES, [*truth.shape, *map(_defined, figures)], strict=True)), "concepts": concepts}
+    defined = {key: _defined(figure) for key, figure in figures.items()}
+    return {"rows": len(truth), "labels": len(columns), **defined, "concepts": concepts}
+
+
+def _cafa(truth: Tensor, scores: Tensor, hierarchy: Hierarchy) -> dict[str, float]:
+    """Return Fmax and Smin for each of the Gene Ontology's roots that stands at the top."""
+    tops = [name for name, depth in zip(hierarchy.names, hierarchy.depths, strict=True) if depth == 1]
+    roots = {name: short for name in tops if (short := GO_ROOTS.get(name.replace(":", "")))}
+    if not roots:
+        return {}
+    figures = {
+        "fmax": fmax(truth, scores, hierarchy, by_namespace=True),
+        "smin": smin(truth, scores, hierarchy, by_namespace=True),
+    }
+    return {f"{kind}_{short}": each[name] for kind, each in figures.items() for name, short in roots.items()}
 
 
 def add_sections(
-    report: Report, result: dict[str, Any], truth: Any, scores: Any, hierarchy: Hierarchy
+    report: Report, result: dict[str, Any], truth: MatrixLike, scores: MatrixLike, hierarchy: Hierarchy
 ) -> None:
     """Add the summary, the curves and the table of labels for a `result` of `evaluate`."""
     from sklearn.metrics import precision_recall_curve, roc_curve

@@ -13,8 +13,8 @@ from sklearn import metrics as sk
 
 from hmlc import Hierarchy, LabelRules, metrics, read_arff
 from hmlc.decisions import choose_thresholds, decide
+from hmlc.decisions.ranking import rank_on_device, rank_on_host
 from hmlc.metrics.evaluation import evaluate
-from hmlc.ranking import rank_columns
 
 seeds = st.integers(0, 10**6)
 
@@ -168,13 +168,58 @@ def test_scores_at_k_refuses_nan_and_takes_sets():
 
 @settings(max_examples=30)
 @given(seeds)
-def test_the_twin_ranks_as_the_definition_does(seed):
+def test_the_host_ranks_as_a_device_does(seed):
     truth, scores = map(torch.tensor, sample(seed))
     truth[:, 1], scores[-1, 0], scores[0, -1] = False, math.inf, -math.inf
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("hmlc.kernels.ranking_numba._CELLS_PER_THREAD", 1)
-        for pair in (truth, scores.float()), (truth.view(-1, 1), scores.view(-1, 1)), (truth[:0], scores[:0]):
-            torch.testing.assert_close(rank_columns(*pair), rank_columns.__wrapped__(*pair), rtol=0, atol=0)
+    for pair in (truth, scores.float()), (truth.view(-1, 1), scores.view(-1, 1)):
+        torch.testing.assert_close(rank_on_host(*pair), rank_on_device(*pair), rtol=0, atol=0)
+
+
+def walked_cafa(truth, scores, bits):
+    """Fmax and Smin, a threshold and a row at a time."""
+    rows = [(set(np.flatnonzero(true)), row) for true, row in zip(truth, scores, strict=True) if true.any()]
+    f1, distances = [0], []
+    for threshold in np.arange(1, 101) / 100:
+        pairs = [(true, set(np.flatnonzero(row >= threshold))) for true, row in rows]
+        if any(true & given for true, given in pairs):
+            precision = np.mean([len(true & given) / len(given) for true, given in pairs if given])
+            recall = np.mean([len(true & given) / len(true) for true, given in pairs])
+            f1.append(2 * precision * recall / (precision + recall))
+        lost = [(bits[list(true - given)].sum(), bits[list(given - true)].sum()) for true, given in pairs]
+        distances.append(np.hypot(*np.mean(lost, 0)))
+    return max(f1), min(distances)
+
+
+def test_fmax_and_smin_by_namespace(device):
+    edges = {"GO:0003674": ["a", "b"], "a": ["c"], "b": ["c"], "GO:0008150": ["d", "e"]}
+    h, random = Hierarchy.from_edges(edges), np.random.default_rng(0)
+    truth = h.encode(random.random((30, 7)) < 0.25).numpy()
+    scores = np.round(0.7 * random.random(truth.shape) + 0.3 * truth, 2)
+    raised = (scores[:, :, None] * h.encode(np.eye(7)).numpy()).max(1)
+    bits = metrics.information_accretion(truth, h).numpy()
+    a, b, c = (truth[:, h.index(name)] for name in "abc")
+    assert bits[h.index("c")] == pytest.approx(-np.log2((c.sum() + 1) / ((a & b).sum() + 1)))
+    ours = truth, torch.tensor(scores, dtype=torch.float32, device=device), h
+    fmax, smin = metrics.fmax(*ours, by_namespace=True), metrics.smin(*ours, by_namespace=True)
+    for found, names in (
+        ((fmax["GO:0003674"], smin["GO:0003674"]), "abc"),
+        ((fmax["GO:0008150"], smin["GO:0008150"]), "de"),
+        ((metrics.fmax(*ours), metrics.smin(*ours, bits)), "abcde"),
+    ):
+        columns = list(map(h.index, names))
+        assert found == pytest.approx(walked_cafa(truth[:, columns], raised[:, columns], bits[columns]))
+    assert evaluate(*ours, truth)["fmax_bp"] == fmax["GO:0008150"]
+    with pytest.raises(ValueError, match="from 0 to 1"):
+        metrics.fmax(truth, scores - 1)
+
+
+def test_rows_are_paired_by_index_even_if_one_only_counts():
+    truth = pd.DataFrame(np.eye(4)[:, :2], columns=["a", "b"])
+    with pytest.warns(UserWarning, match="paired by index"):
+        assert metrics.auc(truth.iloc[::-1], truth) == 1
+    for index, other in (list("ppqr"), list("rqpp")), (list("pqrs"), list("qrst")):
+        with pytest.raises(ValueError, match="row 0 of the truth is 'p'"):
+            metrics.auc(truth.set_axis(index), truth.set_axis(other))
 
 
 def test_frames_are_matched_by_name():

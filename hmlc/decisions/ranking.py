@@ -1,13 +1,16 @@
 """Where the true labels fall among the sorted scores: all that curves and thresholds need."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
-from pcanet_torch._core.backend import kernel
+from pcanet_torch._core.threads import parallel_map
 
-from .hierarchy.matrices import refuse_nan
+from ..hierarchy.matrices import refuse_nan
+
+_BLOCK = 16  # columns that share a cache line
 
 
 class Ranking(NamedTuple):
@@ -28,7 +31,7 @@ class Ranking(NamedTuple):
     negatives: Tensor  # (L,)
 
     def mean(self, terms: Tensor) -> Tensor:
-        """(L,): each label's sum of `terms` over its number of positives, so NaN if it has none."""
+        """Return each label's sum of `terms` over its number of positives, so NaN if it has none."""
         if self.positives.shape[0] == 1:
             return terms.sum() / self.positives
         return torch.zeros_like(self.positives).index_add_(0, self.label, terms) / self.positives
@@ -40,11 +43,37 @@ def rank(truth: Tensor, scores: Tensor, pooled: bool = False) -> Ranking:
     refuse_nan(scores)
     if pooled:
         truth, scores = truth.reshape(-1, 1), scores.reshape(-1, 1)
-    return rank_columns(truth, scores)
+    return (rank_on_host if scores.is_cpu and scores.numel() else rank_on_device)(truth, scores)
 
 
-@kernel(cpu="ranking_numba")
-def rank_columns(truth: Tensor, scores: Tensor) -> Ranking:
+def rank_on_host(truth: Tensor, scores: Tensor) -> Ranking:
+    """Rank a label at a time by NumPy's sort of bare values, many times faster than one with indices."""
+    hits, values = truth.numpy(), scores.numpy()
+
+    def rank_label(hit: Any, line: Any) -> tuple[Any, ...]:
+        score, true_at = np.unique(line[hit], return_counts=True)
+        line.sort()
+        starts, ends = line.searchsorted(score), line.searchsorted(score, "right")
+        true_above = true_at.sum() - true_at.cumsum()
+        below = line[np.maximum(starts - 1, 0)]
+        return score, below, true_above, true_at, len(line) - ends - true_above, ends - starts - true_at
+
+    def rank_block(first: int) -> list[tuple[Any, ...]]:
+        lines = (np.array(side[:, first : first + _BLOCK]).T.copy() for side in (hits, values))
+        return list(map(rank_label, *lines))
+
+    labels = [each for block in parallel_map(rank_block, range(0, values.shape[1], _BLOCK)) for each in block]
+    score, next_score, *counts = (torch.from_numpy(np.concatenate(f)) for f in zip(*labels, strict=True))
+    label = torch.repeat_interleave(torch.tensor([len(entries[0]) for entries in labels]))
+    true_above, true_at, false_above, false_at = (count.double() for count in counts)
+    positives = true_at.new_zeros(len(labels)).index_add_(0, label, true_at)
+    return Ranking(
+        label, score, next_score, true_above, true_at, false_above, false_at, positives, len(hits) - positives
+    )
+
+
+def rank_on_device(truth: Tensor, scores: Tensor) -> Ranking:
+    """Rank all labels at once."""
     length = scores.shape[0]
     ranked, order = scores.T.contiguous().sort()
     hits = truth.T.gather(1, order)

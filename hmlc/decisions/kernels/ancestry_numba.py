@@ -11,17 +11,12 @@ from torch import Tensor
 from pcanet_torch._core.jit import compiled
 from pcanet_torch._core.threads import parallel_ranges
 
-from ..hierarchy.hierarchy import Hierarchy
+from ...hierarchy.hierarchy import Hierarchy
 
 _CELLS_PER_THREAD = 1 << 16
 _MOST_INSERTED = 64
 _BLOCK = 32
 _INFINITY = 0x7F800000
-
-
-def with_ancestors(chosen: Tensor, hierarchy: Hierarchy) -> Tensor:
-    """Few labels are chosen, so climbing from those beats a pass over every edge."""
-    return hierarchy.encode(chosen)
 
 
 def capped(scores: Tensor, hierarchy: Hierarchy, steps: Sequence[Tensor] | None) -> Tensor:
