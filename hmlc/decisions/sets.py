@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from pcanet_torch._core.arrays import ArrayLike, as_tensor
-from pcanet_torch._core.backend import kernel
+from pcanet_torch._core.memory import piece_bytes
+from pcanet_torch._core.private import is_traced
 
 from ..hierarchy.hierarchy import Hierarchy
 from ..hierarchy.labels import MatrixLike
@@ -116,12 +117,14 @@ def top_labels(scores: MatrixLike, k: int, among: ArrayLike | None = None) -> tu
         allowed = _mask(among, scores).nonzero()[:, 0]
         values, columns = top_labels(scores.index_select(1, allowed), k)
         return values, allowed[columns]
-    columns = best_columns(scores, min(k, scores.shape[1]))
+    pieces = [scores]
+    if not is_traced(scores):
+        pieces = list(scores.split(1 + piece_bytes(scores.device) // (32 * scores.shape[1] + 1)))
+    columns = torch.cat([_best_columns(piece, min(k, scores.shape[1])) for piece in pieces])
     return scores.gather(1, columns), columns
 
 
-@kernel(cpu="ancestry_numba", traceable=True)
-def best_columns(scores: Tensor, k: int) -> Tensor:
+def _best_columns(scores: Tensor, k: int) -> Tensor:
     """Return each row's best columns, NaN counting as infinity. `topk` breaks ties as it likes."""
     scores, width = scores.nan_to_num(torch.inf, torch.inf, -torch.inf), scores.shape[1]
     cut = scores.topk(k, dim=1).values[:, -1:]
