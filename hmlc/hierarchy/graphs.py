@@ -81,6 +81,18 @@ def number_edges(edges: Iterable[Edge], synonyms: Iterable[tuple[str, str]] = ()
     return Graph(tuple(columns), parents, False, also_top, aliases)
 
 
+def saved_graph(saved: object) -> Graph | None:
+    """Return the fields in a result of `Hierarchy.to_dict`, unchecked, or None for anything else."""
+    match saved:
+        case {"names": [*names], "parents": [*parents], "paths": bool(paths), "also_top": [*top], **rest}:
+            aliases = rest.get("aliases", [])
+            if isinstance(aliases, list) and all(isinstance(e, list | tuple) for e in parents + aliases):
+                return Graph(
+                    tuple(names), tuple(map(tuple, parents)), paths, tuple(top), tuple(map(tuple, aliases))
+                )
+    return None
+
+
 def child_edges(children: Mapping[Any, Any]) -> Iterator[Edge]:
     """Yield the edges of a dict from each parent to its children."""
     listed: dict[str, list[str]] = {}

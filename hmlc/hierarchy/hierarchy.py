@@ -18,6 +18,7 @@ from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.tables import suggestion
 
 from . import graphs
+from .files import read_graph
 from .graphs import Aliases, Edge, Parents
 from .labels import Integers, LabelsLike, Links, MatrixLike, closed_keys, indicators, label_keys
 from .paths import SEPARATORS, Chain, clean, level_rows, separator_of, split_cells, split_path
@@ -142,16 +143,31 @@ class Hierarchy:
 
     @classmethod
     def flat(cls, names: Iterable[str]) -> Hierarchy:
-        """Build a hierarchy of `names` that imply nothing about each other."""
+        """Build a hierarchy in which no label implies another.
+
+        Args:
+            names: The labels, in column order. Repeats are dropped.
+        """
         distinct = tuple(dict.fromkeys(map(clean, _many(names, "names"))))
         return cls(distinct, ((),) * len(distinct))
 
     @classmethod
     def read(cls, path: PathLike) -> Hierarchy:
-        """Read a file of one path per line, or of `parent,child` rows."""
-        from .files import read_hierarchy
+        """Read a hierarchy from a file.
 
-        return read_hierarchy(path)
+        Args:
+            path: A file of paths, an indented outline or Lightroom keyword list, a CSV or Parquet table of
+                edges or with a column for each level, an OBO ontology, JSON, or Mulan's XML. The manual's
+                page on hierarchies describes each.
+
+        Raises:
+            ValueError: If the file could mean two things. The message says what settles it.
+        """
+        try:
+            return cls(*read_graph(path))
+        except ValueError as error:
+            cause = str(error).removeprefix(f"{path}, ").removeprefix(f"{path}: ")
+            raise ValueError(f"{path}{', ' if cause.startswith('line ') else ': '}{cause}") from None
 
     def to_dict(self) -> dict[str, Any]:
         """Return the hierarchy as JSON values, for `from_dict`."""
@@ -164,20 +180,15 @@ class Hierarchy:
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> Hierarchy:
-        """Rebuild a hierarchy from the result of `to_dict`, or from a dict of parents and their children."""
-        match saved:
-            case {"names": [*names], "parents": [*parents], "paths": bool(paths), "also_top": [*top]}:
-                aliases = saved.get("aliases", [])
-                if isinstance(aliases, list) and all(isinstance(e, list | tuple) for e in parents + aliases):
-                    return cls(
-                        tuple(names),
-                        tuple(map(tuple, parents)),
-                        paths,
-                        tuple(top),
-                        tuple(map(tuple, aliases)),
-                    )
-            case {**children} if "names" not in children and graphs.is_child_lists(children):
-                return cls.from_edges(children)
+        """Rebuild a hierarchy.
+
+        Args:
+            saved: The result of `to_dict`, all of which is checked, or a dict from parents to children.
+        """
+        if graph := graphs.saved_graph(saved):
+            return cls(*graph)
+        if isinstance(saved, Mapping) and "names" not in saved and graphs.is_child_lists(saved):
+            return cls.from_edges(saved)
         raise ValueError("not the result of Hierarchy.to_dict; for nested labels use from_nested")
 
     def __len__(self) -> int:
