@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from hmlc import use_backend
 from hmlc.descriptors import SIFT, KMeans
 from hmlc.descriptors.kmeans import nearest_bytes, nearest_floats
-from pcanet_torch._core.private import int8_product
+from pcanet_torch import LinearSVM
+from pcanet_torch._core import private
 
 
 @settings(max_examples=6)
@@ -31,28 +32,53 @@ def test_nearest_is_exact_and_ties_go_to_the_first(backend, count, words, width,
 
 @pytest.fixture
 def int8_products(monkeypatch):
-    """Take the int8 routes on any processor. Small values keep them exact without VNNI."""
-    monkeypatch.setattr("hmlc.descriptors.kernels.kmeans_numba.multiplies_bytes", lambda device: True)
+    """Take the int8 routes on any processor, and give the shapes of their left factors.
+
+    Without VNNI a stand-in acts as oneDNN does: it gives no product of a matrix whose rows seem to overlap.
+    """
+    real, shapes = private._int_mm if private.multiplies_bytes(torch.device("cpu")) else None, []
+
+    def multiply(left, right, out=None):
+        shapes.append(left.shape)
+        if real:
+            return real(left, right, out=out)
+        sound = left.stride(0) >= left.shape[1] and right.stride(1) >= right.shape[0]
+        products = (left.double() @ right.double()).int() * sound
+        return products if out is None else out.copy_(products)
+
+    monkeypatch.setattr(private, "_int_mm", multiply)
+    monkeypatch.setattr(private, "_has_vnni", lambda: True)
+    monkeypatch.setattr(torch.backends.mkldnn, "is_available", lambda: True)
+    private.multiplies_bytes.cache_clear()
+    yield shapes
+    private.multiplies_bytes.cache_clear()
 
 
 @pytest.mark.parametrize("count", [1, 2, 2049])  # the last leaves a tile of one row
 def test_the_strides_of_byte_points_do_not_matter(int8_products, count):
-    centers = torch.randint(
-        100, 156, (64, 128), dtype=torch.uint8, generator=torch.Generator().manual_seed(0)
-    )
+    centers = torch.randint(256, (64, 128), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     model = KMeans(64, max_iter=1).fit(centers)
     for first in 5, 41:
         expected = (first + torch.arange(count)) % 64
         columns = model.centers[expected].T.clone(memory_format=torch.contiguous_format)
         assert torch.equal(model(columns.T), expected)
+    assert (count % 2048, 128) in int8_products
+
+
+def test_the_strides_of_byte_features_do_not_matter_to_the_svm(int8_products):
+    columns = torch.randint(256, (3000, 33), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
+    labels = torch.arange(33) % 3
+    found, expected = (LinearSVM().fit(rows, labels)(columns.T) for rows in (columns.T, columns.T.float()))
+    assert len(int8_products) > 1
+    torch.testing.assert_close(found, expected, atol=0.02, rtol=0)
 
 
 @pytest.mark.parametrize("shape", [(1, 40, 7), (7, 40, 1), (1, 40, 1), (5, 1, 6), (1, 1, 1)])
-def test_int8_products_are_right_for_any_strides(shape):
+def test_int8_products_are_right_for_any_strides(int8_products, shape):
     (rows, depth, columns), generator = shape, torch.Generator().manual_seed(0)
     left, right = (torch.randint(-50, 50, (depth, n), generator=generator) for n in (rows, columns))
     out = torch.full((rows, columns), -1, dtype=torch.int32)
-    assert torch.equal(int8_product(left.char().T, right.char().T, out=out), (left.T @ right).int())
+    assert torch.equal(private.int8_product(left.char().T, right.char().T, out=out), (left.T @ right).int())
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU runs the form of the kernel that suits it")

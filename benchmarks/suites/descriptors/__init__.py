@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from hmlc import Hierarchy, ImageAnnotator
 from hmlc import descriptors as d
 from hmlc.descriptors.sift import COLORS
 
@@ -50,7 +52,7 @@ CASES = {
     "GIST": Case(d.GIST, peers.gist, SMALL, "gabor_energies"),
     "Harris-Laplace": Case(d.HarrisLaplace, peers.harris, USUAL, "separable_filter"),
     "dense SIFT": Case(d.SIFT, peers.sift, FEW, "angle_histograms", in_gray=True),
-    "texture Fisher vector": Case(partial(_fisher, "texture"), peers.fisher, SMALL, "mixture_sums"),
+    "texture Fisher vector": Case(partial(_fisher, "texture"), peers.fisher, SMALL),
     "SIFT Fisher vector": Case(partial(_fisher, "sift"), peers.fisher, FEW),
     "bag of dense words": Case(partial(_bag, "gray", "dense"), peers.words, FEW),
 }
@@ -60,6 +62,8 @@ def run(bench: Bench) -> None:
     for name, case in CASES.items():
         _describe(bench, name, case)
     clustering.run(bench)
+    if bench.device.type == "cpu":
+        _annotate(bench)
     _all_sets(bench, 4 if bench.device.type == "cpu" else 176)
 
 
@@ -90,6 +94,16 @@ def _agreement(ours: Tensor, found: list[list[Any]]) -> dict[str, float]:
     theirs = torch.from_numpy(np.concatenate([rows for scale in zip(*found, strict=True) for rows in scale]))
     cosines = functional.cosine_similarity(ours.float(), theirs)[ours.any(1)]
     return {"median_cosine_with_OpenCV": cosines.median().item()}
+
+
+def _annotate(bench: Bench) -> None:
+    """The Fisher vectors' twin earns its place in the default annotator, which has four of them."""
+    job = "the default annotator predicts 64 × 192×128"
+    if bench.wants(f"mixture_sums: {job}"):
+        pictures = [Image.fromarray(photo.permute(1, 2, 0).numpy()) for photo in photos(*SMALL)]
+        tags = ["temple", "flower"]
+        annotator = ImageAnnotator(Hierarchy.flat(tags)).fit(pictures[:32], [[tag] for tag in tags] * 16)
+        bench.kernel_share(job, partial(annotator.predict_proba, pictures), ["mixture_sums"])
 
 
 def _all_sets(bench: Bench, count: int) -> None:
