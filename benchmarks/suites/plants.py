@@ -20,11 +20,10 @@ from pcanet_torch._io.images import open_image, read_ahead
 from pcanet_torch.plants import Photo, evaluate, read_photos
 
 from ..ceilings import Work
-from ..generated import textures
+from ..generated import textures, write_photos
 from ..harness import Bench
 from ..plain_pcanet import fastest, plain_filters, plain_transform
 from ..plain_plants import PlainPipeline, on_threads
-from .images import write_photos
 
 SETS = "swedish-leaves", "kew-silhouettes", "oxford-flowers"
 RECIPES = "default", "paper"

@@ -9,14 +9,18 @@ if TYPE_CHECKING:
     from .cache import default_cache as default_cache
     from .evaluation import evaluate_photos as evaluate_photos
     from .exif import read_exif as read_exif
-    from .table import read_photos as read_photos
+    from .tagged import TaggedPhotos as TaggedPhotos
+    from .tagged import read_photos as read_photos
+    from .xmp import write_xmp as write_xmp
 
 _HOMES = {
     "ImageAnnotator": ".annotator",
+    "TaggedPhotos": ".tagged",
     "default_cache": ".cache",
     "evaluate_photos": ".evaluation",
     "read_exif": ".exif",
-    "read_photos": ".table",
+    "read_photos": ".tagged",
+    "write_xmp": ".xmp",
 }
 __all__ = list(_HOMES)
 __getattr__, __dir__ = lazy_exports(__name__, _HOMES)

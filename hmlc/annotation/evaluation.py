@@ -15,14 +15,14 @@ from .. import metrics
 from ..decisions import top_labels
 from ..metrics.evaluation import add_sections, evaluate
 from .annotator import ImageAnnotator
-from .table import Photos
+from .tagged import TaggedPhotos
 
 _PER_CONCEPT = ("mean_auc", "mean_eer", "macro_ap", "precision_at_5", "recall_at_5", "f1_at_5")
 _EXAMPLES = 5
 
 
 def evaluate_photos(
-    annotator: ImageAnnotator, photos: Photos, leaves: bool = False, report: PathLike | None = None
+    annotator: ImageAnnotator, photos: TaggedPhotos, leaves: bool = False, report: PathLike | None = None
 ) -> dict[str, Any]:
     """Return the figures of `hmlc evaluate`, with lists of those of the "concepts" and "descriptors".
 
@@ -87,7 +87,7 @@ def _add_contributions(page: Report, result: dict[str, Any]) -> None:
     page.table(titles, [[row[key] for key in keys] for row in rows])
 
 
-def _add_examples(page: Report, annotator: ImageAnnotator, photos: Photos, scores: Tensor) -> None:
+def _add_examples(page: Report, annotator: ImageAnnotator, photos: TaggedPhotos, scores: Tensor) -> None:
     """The best, middling and worst answers, by the share of a photo's own labels among its first five."""
     tags, names = annotator.fusion.tags.cpu(), annotator.hierarchy.short_names
     truth = photos.Y & tags

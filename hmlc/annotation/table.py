@@ -1,134 +1,213 @@
-"""CSV files of tagged photos."""
+"""Tables of tagged photos: which columns hold the tags, and what each row's are."""
 
-import os
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+import re
+import shlex
+import warnings
+from collections.abc import Container, Sequence
 from functools import cache
-from itertools import compress
+from itertools import chain, compress
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-import torch
-from torch import Tensor
-
+from pcanet_torch._core.progress import first_few
 from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.images import is_image_name
-from pcanet_torch._io.tables import Row, Table, clean_name, read_table, without_collection
+from pcanet_torch._io.labelled import Summary
+from pcanet_torch._io.photo_tables import find_photos, image_column, is_index, open_photo_table, with_header
+from pcanet_torch._io.tables import Table, clean_name, first_rows, header_key
+from pcanet_torch._io.tags import flag, split_tags
 
-from ..hierarchy.hierarchy import Hierarchy
-from ..hierarchy.labels import indicators
+from ..hierarchy.paths import Chain
 
-_WORDS = {"true": True, "yes": True, "x": True, "false": False, "no": False, "": False}
+_OUR_COLUMNS = ("labels", "label", "tags", "keywords")
+_OTHER_COLUMNS = ("hierarchical_subject", "subject", "tag", "keyword", "label_name", "classes", "class")
+_TAG_COLUMNS = (*_OUR_COLUMNS, *_OTHER_COLUMNS, "categories", "category", "choices", "choice", "taxonomy")
+_CONFIDENCE_COLUMNS = ("confidence", "conf", "probability")
+_UNTAGGED = "?"
 
-
-class Photos(NamedTuple):
-    """Photos' paths and their labels: `Y` is (N, L) bool in the hierarchy's order, ancestors set."""
-
-    paths: list[Path]
-    Y: Tensor
-    hierarchy: Hierarchy
+Tags = Sequence[str] | Sequence[Chain]  # as text, or split into their levels
 
 
-@without_collection()
-def read_photos(files: PathLike | Sequence[PathLike], hierarchy: Hierarchy | None = None) -> Photos:
-    """Read one CSV file or several. The photos themselves are not opened.
+class Entry(NamedTuple):
+    """A photo's tags, and where they were found. Without a photo, it only declares labels."""
 
-    The column `image`, or else the first, is a path relative to the file. There is also a `labels` column
-    of names joined by "@", or a 0/1 column for each label. Without a `hierarchy` the labels are flat. A
-    photo that is listed twice gets the labels of both rows.
+    where: str
+    photo: Path | None
+    tags: Tags
+
+
+class Columns(NamedTuple):
+    """The options that say how to read a table, as `read_photos` has them."""
+
+    labels: Sequence[str]
+    levels: Sequence[str]
+    drop: Sequence[str]
+    separator: str | None
+    root: PathLike | None
+
+
+def is_photo_table(path: PathLike, root: PathLike | None = None, ignore: Sequence[str] = ()) -> bool:
+    """Tell from its first rows whether a table lists photos, and not features.
+
+    It does if a column outside `ignore` names files that are there. If they are not, it must name images,
+    and have no two columns of numbers beside it.
     """
-    paths: list[Path] = []
-    places: dict[str, int] = {}
-    uses: list[str] = []  # each use of a label
-    owners: list[int] = []  # and the place of its photo
-    first_use: dict[str, str] = {}
-    for file in [files] if isinstance(files, str | os.PathLike) else files:
-        if os.path.isdir(file) or is_image_name(os.fspath(file)):
-            raise ValueError(f"{file}: photos need labels; give a CSV file with the columns image,labels")
-        table = read_table(file)
-        image = table.column("image") or 0
-        for row, names in _tagged_rows(table, image, first_use):
-            path = table.image_path(row, image)
-            if (place := places.setdefault(os.path.abspath(path), len(paths))) == len(paths):
-                paths.append(path)
-            uses += names
-            owners += [place] * len(names)
-            for name in names:
-                if name not in first_use:
-                    first_use[name] = table.where(row)
-    if hierarchy is None:
-        hierarchy = _flat(first_use, files)
-    columns = np.fromiter(map(_matched(first_use, hierarchy).get, uses), np.int64)
-    keys = np.array(owners, np.int64) * len(hierarchy) + columns
-    return Photos(paths, torch.from_numpy(indicators(hierarchy, keys, len(paths))), hierarchy)
+    with warnings.catch_warnings(action="ignore"):  # whoever reads the table warns of its title
+        try:
+            table = with_header(path, first_rows(path), _TAG_COLUMNS)
+        except ValueError:
+            return any(is_image_name(row.cells[0]) for row in first_rows(path, 2))
+    ignored = {n for n, name in enumerate(table.header) if header_key(name) in map(header_key, ignore)}
+    if len(ignored) == len(table.header):
+        return False
+    image, there = image_column(table, root, ignored)
+    cells = [[row.cells[n] for row in table.rows] for n in range(len(table.header))]
+    named = any(map(is_image_name, cells[image]))
+    if root is not None or (there and named):
+        return True
+    numbers = [
+        n
+        for n, column in enumerate(cells)
+        if n not in {image, *ignored}
+        and not is_index(table, n)
+        and any(flag(cell) is None and re.fullmatch(r"[-+.,\de]+", cell) for cell in column)
+    ]
+    return len(numbers) < 2 and (
+        there or named or bool(re.match("im(a)?g|photo", header_key(table.header[image])))
+    )
 
 
-def _tagged_rows(table: Table, image: int, first_use: dict[str, str]) -> Iterator[tuple[Row, list[str]]]:
-    others = [column for column in range(len(table.header)) if column != image]
-    listed = table.column("labels", "label", "tags", "keywords")
+def listed_photos(path: PathLike, root: PathLike | None = None) -> list[Path]:
+    """Return the photo of each row of a table, whatever its other columns hold."""
+    return find_photos(*open_photo_table(path, _TAG_COLUMNS, root), root)
+
+
+def read_tag_table(path: PathLike, options: Columns, known: Container[str], summary: Summary) -> list[Entry]:
+    """Return a table's tagged rows, and note in `summary` what was used. `known` names are not split."""
+    table, image = open_photo_table(
+        path, [*_TAG_COLUMNS, *options.labels, *options.levels], options.root, options.drop
+    )
+    dropped = {image, *(table.require(name, "--drop") for name in options.drop)}
+    others = [n for n in range(len(table.header)) if n not in dropped and not is_index(table, n)]
+    photos = find_photos(table, image, options.root)
+    entries: list[Entry] = []
+    rows: Sequence[Tags]
+    if options.levels:
+        used = [table.require(name, "--levels") for name in options.levels]
+        rows = _levels(table, used)
+    else:
+        used = [table.require(name, "--labels") for name in options.labels] or _tag_columns(table, others)
+        if _are_flags(table, used):
+            rows = _flagged(table, used)
+            entries = [Entry(f"{path}, column {n + 1}", None, [table.header[n]]) for n in used]
+        else:
+            rows = _named(table, used, options.separator, known)
+            if (sure := _confidence(table, photos, [n for n in others if n not in used])) is not None:
+                rows = [tags if flag(r.cells[sure]) else [] for tags, r in zip(rows, table.rows, strict=True)]
+                used = [*used, sure]
+    for row, photo, tags in zip(table.rows, photos, rows, strict=True):
+        if not any(tag in (_UNTAGGED, (_UNTAGGED,)) for tag in tags):
+            entries.append(Entry(table.where(row), photo, tags))
+        elif len(set(tags)) > 1:
+            raise ValueError(
+                f"{table.where(row)}: '?' stands for a photo with no tags at all, but it has some"
+            )
+    summary.unlabelled += len(set(photos) - {entry.photo for entry in entries})
+    summary.origins += [f"column {table.header[n]!r}" for n in used]
+    summary.columns += [name for n, name in enumerate(table.header) if n not in {image, *used}]
+    return entries
+
+
+def _cells(table: Table, column: int) -> list[str]:
+    return [row.cells[column] for row in table.rows]
+
+
+def _holds_flags(table: Table, column: int) -> bool:
+    return all(flag(cell) is not None for cell in set(_cells(table, column)) - {_UNTAGGED})
+
+
+def _tag_columns(table: Table, others: list[int]) -> list[int]:
+    """Return the column that is headed as one of tags, or else all the others if they can be labels."""
+    flags = [n for n in others if _holds_flags(table, n)]
     # One of several 0/1 columns may well be called "label".
-    if listed in others and (len(others) == 1 or any(_mark(row.cells[listed]) is None for row in table.rows)):
-        cleaned = cache(clean_name)
-        for row in table.rows:
-            yield row, list(filter(None, map(cleaned, row.cells[listed].split("@"))))
-        return
+    headed = (table.column(name) for name in (_OUR_COLUMNS if len(flags) > 1 else _TAG_COLUMNS))
+    if (listed := next((n for n in headed if n in others and n not in flags), None)) is not None:
+        return [listed]
     if not others:
         raise ValueError(f"{table.path}: after the image there must be a 'labels' column, or one per label")
-    columns: dict[str, int] = {}
-    for column in others:
-        name = table.header[column]
-        if not name or columns.setdefault(name, column) != column:
+    if not flags and len(others) > 1:
+        names = first_few([repr(table.header[n]) for n in others])
+        raise ValueError(
+            f"{table.path}: which of {names} holds the labels? Name it by --labels, or use --levels"
+        )
+    return others
+
+
+def _are_flags(table: Table, columns: list[int]) -> bool:
+    """Tell whether the columns are a label each. A lone one of 0 and 1 that is headed `label` names two."""
+    lone = len(columns) == 1 and header_key(table.header[columns[0]]) in map(header_key, _TAG_COLUMNS)
+    return not lone and any(_holds_flags(table, n) for n in columns)
+
+
+def _flagged(table: Table, columns: list[int]) -> list[list[str]]:
+    names, says = [table.header[n] for n in columns], cache(flag)
+    for place, (column, name) in enumerate(zip(columns, names, strict=True)):
+        if not name or names.index(name) < place:
             raise ValueError(f"{table.path}: column {column + 1} needs a name of its own, got {name!r}")
-        first_use.setdefault(name, f"{table.path}, column {column + 1}")
-    names, marked = list(columns), cache(_mark)
+    rows = []
     for row in table.rows:
-        cells = row.cells[:image] + row.cells[image + 1 :]
-        marks = list(map(marked, cells))
-        if None in marks:
+        cells = [row.cells[n] for n in columns]
+        marks = list(map(says, cells))
+        if None not in marks:
+            rows.append(list(compress(names, marks)))
+        elif set(cells) <= {_UNTAGGED, ""}:
+            rows.append([_UNTAGGED])
+        else:
             wrong = marks.index(None)
+            texts = [table.header[n] for n in columns if not _holds_flags(table, n)] or [names[wrong]]
             raise ValueError(
-                f"{table.where(row)}: column {names[wrong]!r} holds {cells[wrong][:40]!r}, not 0 or 1; "
-                "a column of names joined by '@' must be headed 'labels'"
+                f"{table.where(row)}: column {names[wrong]!r} holds {cells[wrong][:40]!r}, not 0 or 1; mend "
+                f"it, leave it out by --drop {shlex.quote(','.join(texts[:10]))}, "
+                "or name the labels' columns by --labels"
             )
-        yield row, list(compress(names, marks))
+    return rows
 
 
-def _mark(cell: str) -> bool | None:
-    """Whether a cell of a label's own column says yes or no, or None if it says neither."""
-    try:
-        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
-    except ValueError:
-        return _WORDS.get(cell.lower())
+def _named(table: Table, columns: list[int], separator: str | None, known: Container[str]) -> list[list[str]]:
+    parts = [
+        split_tags(_cells(table, n), separator, f"{table.path}, column {table.header[n]!r}", known)
+        for n in columns
+    ]
+    return [list(chain.from_iterable(row)) for row in zip(*parts, strict=True)]
 
 
-def _matched(first_use: dict[str, str], hierarchy: Hierarchy) -> dict[str, int]:
-    """The column that each name means. Letter case counts only where it tells two labels apart."""
-    spellings = defaultdict(set)
-    for known in (*hierarchy.names, *hierarchy.short_names):
-        spellings[known.casefold()].add(known)
-    meant = {}
-    for name, where in first_use.items():
-        alike = spellings[name.casefold()]
-        try:
-            meant[name] = hierarchy.index(min(alike) if len(alike) == 1 else name)
-        except ValueError as error:
-            raise ValueError(f"{where}: {error}") from None
-    return meant
+def _levels(table: Table, columns: list[int]) -> list[list[Chain]]:
+    rows = []
+    for row in table.rows:
+        names = [clean_name(row.cells[n]) for n in columns]
+        if any(names) and not names[0]:
+            raise ValueError(f"{table.where(row)}: the top level, {table.header[columns[0]]!r}, is empty")
+        path = tuple(name for name in names if name not in ("", _UNTAGGED))
+        rows.append([(_UNTAGGED,)] if names[0] == _UNTAGGED else [path] * bool(path))
+    return rows
 
 
-def _flat(first_use: dict[str, str], files: PathLike | Sequence[PathLike]) -> Hierarchy:
-    """With no list of names to check against, a slip would silently become a label of its own."""
-    if not first_use:
-        raise ValueError(f"no photo in {files} has a label")
-    spellings: dict[str, str] = {}
-    for name, where in first_use.items():
-        if (other := spellings.setdefault(name.casefold(), name)) != name:
+def _confidence(table: Table, photos: list[Path], others: list[int]) -> int | None:
+    """Return the column that says, by 1 or 0, whether its row's label is present, if there is one.
+
+    Any other column that might say so, by numbers from 0 to 1 that differ among a photo's rows, is refused.
+    """
+    column = table.column(*_CONFIDENCE_COLUMNS)
+    if column in others and all(cell and flag(cell) is not None for cell in set(_cells(table, column))):
+        return column
+    for other in others:
+        cells = _cells(table, other)
+        shares = all(flag(cell) is not None or re.fullmatch(r"0?[.,]\d+", cell) for cell in set(cells))
+        if any(cells) and (
+            other == column or (shares and len(set(zip(photos, cells, strict=True))) > len(set(photos)))
+        ):
             raise ValueError(
-                f"{where}: the label {name!r} is also written {other!r} ({first_use[other]}); "
-                "spell it one way, or list both in a hierarchy file"
+                f"{table.path}: column {table.header[other]!r} may say how sure each label is; keep only the "
+                f"rows that count, and pass --drop {shlex.quote(table.header[other])}"
             )
-        parts = [part.strip() for part in name.replace(";", ",").replace("|", ",").split(",")]
-        if len(parts) > 1 and any(part in first_use for part in parts):
-            raise ValueError(f"{where}: {name!r} looks like several labels; join them with '@'")
-    return Hierarchy.flat(sorted(first_use))
+    return None

@@ -10,9 +10,10 @@ import hmlc
 from pcanet_torch._core import ranks
 from pcanet_torch._io.files import check_output
 from pcanet_torch._io.images import list_images
-from pcanet_torch._io.tables import TABLE_SUFFIXES, read_table
+from pcanet_torch._io.tables import TABLE_SUFFIXES
 
 from .. import metrics
+from ..annotation.table import listed_photos
 from ..decisions import decide
 from ..forest import HMLCForest
 from . import listing
@@ -60,9 +61,7 @@ def _answer_photos(annotator: Any, paths: list[Path]) -> listing.Answers:
     photos: list[Any] = []
     for path in paths:
         if path.suffix.lower() in TABLE_SUFFIXES:
-            table = read_table(path)
-            column = table.column("image") or 0
-            photos += [table.image_path(row, column) for row in table.rows]
+            photos += listed_photos(path)
         else:
             photos += list_images(path)
     scores, failures = annotator.score_readable(photos)

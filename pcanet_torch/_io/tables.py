@@ -8,7 +8,6 @@ import csv
 import difflib
 import gc
 import json
-import os
 import re
 import statistics
 import unicodedata
@@ -18,12 +17,11 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
 
 from .._core.progress import first_few
 from .files import PathLike
-from .images import is_image_name
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt", *PARQUET_SUFFIXES)
@@ -248,7 +246,6 @@ class Table:
     header: list[str]
     rows: list[Row]
     title: list[Row] = field(default_factory=list)
-    _listings: dict[Path, dict[str, list[str]]] = field(default_factory=dict, repr=False)
 
     @classmethod
     def from_rows(cls, path: PathLike, rows: list[Row], start: int) -> Self:
@@ -274,80 +271,8 @@ class Table:
             return f"{self.path}, row {row.line - 1}"
         return f"{self.path}, line {row.line}"
 
-    def image_path(self, row: Row, column: int) -> Path:
-        """The file that a cell names, relative to the table; it may be missing.
-
-        A path typed on another system is matched as that system would: with backslashes, in any
-        letter case and with either spelling of accents. One that starts with a drive letter is
-        looked for beside the table, by the longest ending that exists there.
-        """
-        cell = row.cells[column]
-        if not cell:
-            raise ValueError(f"{self.where(row)}: the image's path is empty")
-        typed = self.path.parent / cell
-        if os.path.exists(typed):
-            return typed
-        foreign = PureWindowsPath(cell)
-        for start in range(1, len(foreign.parts)) if foreign.drive else [0]:
-            if found := self._match(foreign.parts[start:]):
-                return found
-        return typed
-
-    def _match(self, parts: Sequence[str]) -> Path | None:
-        path = self.path.parent
-        for part in parts:
-            if not os.path.exists(path / part):
-                if path not in self._listings:
-                    self._listings[path] = {}
-                    for name in os.listdir(path) if os.path.isdir(path) else ():
-                        self._listings[path].setdefault(_file_key(name), []).append(name)
-                names = self._listings[path].get(_file_key(part), [])
-                if len(names) != 1:
-                    return None
-                part = names[0]
-            path /= part
-        return path
-
 
 def open_table(path: PathLike, known: Collection[str] = ()) -> Table:
     """Read a CSV, TSV or Parquet file as text. `known` names of columns help to tell header from title."""
     rows = read_rows(path)
     return Table.from_rows(path, rows, 0 if is_parquet(path) else find_header(path, rows, known))
-
-
-def read_table(path: str | os.PathLike[str], required: Sequence[str] = ()) -> Table:
-    """Read a table of images, passing over any title above its header.
-
-    The header is the first row with all the `required` names. If none are required, it is the row
-    above the first one that starts with an image's name.
-    """
-    rows = [row for row in read_rows(path) if "".join(row.cells).strip("-=")]
-    if not rows:
-        raise ValueError(f"{path}: the file is empty")
-    start = _named_header(path, rows, required) if required else _header_above_images(path, rows)
-    return Table.from_rows(path, rows, start)
-
-
-def _file_key(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
-def _named_header(path: str | os.PathLike[str], rows: list[Row], required: Sequence[str]) -> int:
-    wanted = set(map(header_key, required))
-    found = [len(wanted.intersection(map(header_key, row.cells))) for row in rows[:100]]
-    best = found.index(max(found))
-    if found[best] < len(wanted):
-        cells = rows[best].cells
-        missing = next(n for n in required if header_key(n) not in map(header_key, cells))
-        raise ValueError(
-            f"{path}, line {rows[best].line}: no column called {missing!r} among {cells[:8]}; "
-            f"the header must name {' and '.join(required)}"
-        )
-    return best
-
-
-def _header_above_images(path: str | os.PathLike[str], rows: list[Row]) -> int:
-    first = next((n for n, row in enumerate(rows) if is_image_name(row.cells[0])), 1)
-    if first == 0:
-        raise ValueError(f"{path}, line {rows[0].line}: there is no header above the first image")
-    return first - 1

@@ -14,7 +14,7 @@ _LIST = re.compile(r"""\[\s*(['"{\[\d].*)?\]|\{\s*['"].*\}|\(\s*['"].*\)""", re.
 
 def flag(cell: str) -> bool | None:
     """Return whether a cell of a label's own column says yes or no, or None if it says neither."""
-    return _FLAGS.get(re.sub(r"(?<=\d)[.,]0*$", "", cell.strip().lower()))
+    return _FLAGS.get(re.sub(r"(?<=^\d)([.,]0*)?(e\+?0+)?$", "", cell.strip().lower()))
 
 
 def split_tags(

@@ -21,7 +21,7 @@ from .folds import assign_folds
 from .fusion import fuse, number
 from .inputs import labelled_photos, query_photos
 from .organ import OrganModel, batch_size
-from .photos import Photo, name_key, organ_key
+from .photos import Photo, genus_of, name_key, organ_key
 from .pictures import Pictures, readable_rows
 from .recipes import RECIPES, Recipe
 from .storage import Storage
@@ -114,9 +114,7 @@ class PlantIdentifier(Model):
         genera = {photo.species: photo.genus for photo in photos if photo.genus}
         class_ids = {photo.species: photo.class_id for photo in photos if photo.class_id}
         self.species_, self.organs_ = names, list(organs)
-        self.genera_ = [
-            genera.get(name) or name.replace("_", " ").strip().partition(" ")[0] for name in names
-        ]
+        self.genera_ = [genera.get(name) or genus_of(name) for name in names]
         self.class_ids_ = [class_ids.get(name, name) for name in names]
         self.validation_ = {
             organ: (model.held_out, model.held_out_right / model.held_out)

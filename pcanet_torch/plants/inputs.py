@@ -1,66 +1,117 @@
-"""Lists of photos from what `fit`, `evaluate` and `identify` are given: folders, CSV files and pictures."""
+"""Lists of photos from what `fit`, `evaluate` and `identify` are given: folders, tables and pictures."""
 
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 from .._io.files import PathLike
-from .._io.images import Failure, is_image_name, list_images, walk_files
-from .._io.tables import TABLE_SUFFIXES, clean_name, read_table, without_collection
+from .._io.images import Failure, ImageSource, is_image_name, list_images, walk_files
+from .._io.images.sources import SIDECARS, count_types, types_text
+from .._io.labelled import Summary
+from .._io.tables import TABLE_SUFFIXES, without_collection
+from .columns import read_plant_table
+from .folders import read_species_folders
 from .lifeclef import facts_beside, read_lifeclef
-from .photos import Photo, consistent
+from .photos import Photo, consistent, warn_of_copies
 
-_SPLIT_NAMES = {"train", "training", "test", "testing", "val", "valid", "validation"}
+PlantInputs: TypeAlias = "ImageSource | Photo | Iterable[ImageSource | Photo]"
+
+
+def read_photos(data: PathLike, root: PathLike | None = None) -> list[Photo]:
+    """Read the list of a data set's labelled photos. The photos themselves are not opened.
+
+    Args:
+        data: A folder of species folders, a CSV or Parquet table, or a LifeCLEF folder.
+        root: The folder in which a table's paths start, by default its own.
+
+    Returns:
+        A `Photo` for each image, with each name in its commonest spelling.
+
+    Raises:
+        ValueError: If a species is missing, if facts contradict each other, or if `data` is a data set's
+            top folder. Files and rows that are passed over get a warning.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("leaves.csv").write_text("filename,scientific_name,obs_id\\n1.jpg,Salix alba,7")
+        >>> [(photo.species, photo.observation) for photo in read_photos("leaves.csv")]
+        [('Salix alba', '7')]
+    """
+    photos, summary = read_labelled(data, root)
+    if others := [
+        f for f in summary.files if not f.name.lower().endswith(SIDECARS) and not is_image_name(f.name)
+    ]:
+        warnings.warn(f"{data}: files passed over: {types_text(count_types(others))}", stacklevel=2)
+    if summary.unlabelled:
+        warnings.warn(f"{data}: left out {summary.unlabelled:,} photo(s) of no known species", stacklevel=2)
+    return photos
 
 
 @without_collection()
-def read_photos(data: PathLike) -> list[Photo]:
-    """Read labelled photos from a folder of species folders, a CSV file or a LifeCLEF folder."""
-    path = Path(data)
+def read_labelled(data: PathLike, root: PathLike | None = None) -> tuple[list[Photo], Summary]:
+    """Return what `read_photos` does, and a summary of what was read in place of its warnings."""
+    path, summary = Path(data), Summary()
     if path.is_file() and is_image_name(path.name):
         raise ValueError(f"{path} is one image: give a folder of species folders, or a CSV file")
     if not path.is_dir():
-        return consistent(_read_csv(path, ("image", "species")))
-    files = list(walk_files(path))
-    return consistent(read_lifeclef(files) or _read_species_folders(path, files))
+        entries = read_plant_table(path, root, summary)
+    elif root is not None:
+        raise ValueError(f"--root says where a table's photos are, but {path} is a folder")
+    else:
+        files = list(walk_files(path))
+        entries = read_lifeclef(files, summary) or read_species_folders(path, files, summary)
+    photos = consistent(entries)
+    summary.rows, summary.labels = len(photos), sorted({photo.species for photo in photos})
+    return photos, summary
 
 
-def labelled_photos(data: Any, species: Iterable[Any] | None = None) -> list[Photo]:
-    """Take what `fit` and `evaluate` take: a path, `Photo`s, or images with one species each."""
-    if species is not None:
-        images, names = list_images(data), list(_unwrapped(species))
-        if len(images) != len(names):
-            raise ValueError(f"there are {len(images)} images but {len(names)} species: give one an image")
-        data = [Photo(image, name) for image, name in zip(images, names, strict=True)]
-    if isinstance(data, str | os.PathLike):
-        return read_photos(data)
-    photos = list(data)
-    if not photos or not all(isinstance(photo, Photo) for photo in photos):
-        raise ValueError("data must be a folder, a CSV file, a list of Photo, or images with their species")
-    photos = [Photo(image, *map(_as_text, facts)) for image, *facts in photos]
-    return consistent([(f"photo {row}", photo) for row, photo in enumerate(photos)])
+def labelled_photos(data: PlantInputs, species: Iterable[object] | None = None) -> list[Photo]:
+    """Return the photos of what `fit` and `evaluate` take: a path, `Photo`s, or images and their species."""
+    if species is None and isinstance(data, str | os.PathLike):
+        photos = read_photos(data)
+    else:
+        given = list(data) if isinstance(data, Iterable) and species is None else []
+        if species is not None:
+            images, names = list_images(data), list(map(_as_text, species))  # type: ignore[arg-type]
+            if len(images) != len(names):
+                raise ValueError(
+                    f"there are {len(images)} images but {len(names)} species: give one an image"
+                )
+            given = list(map(Photo, images, names))
+        photos = [Photo(item.image, *map(_as_text, item[1:])) for item in given if isinstance(item, Photo)]
+        if not photos or len(photos) < len(given):
+            raise ValueError(
+                "data must be a folder, a CSV file, a list of Photo, or images with their species"
+            )
+        photos = consistent([(f"photo {row}", photo) for row, photo in enumerate(photos)])
+    warn_of_copies(photos)
+    return photos
 
 
 def query_photos(
-    inputs: Any, organ: str | None = None, xml: bool = True, failures: list[Failure] | None = None
+    inputs: PlantInputs,
+    organ: str | None = None,
+    xml: bool = True,
+    failures: list[Failure] | None = None,
+    root: PathLike | None = None,
 ) -> list[Photo]:
-    """Take what `identify` takes: images, folders, CSV files and `Photo`s, alone or in a list.
+    """Return the photos of what `identify` takes: images, folders, tables and `Photo`s, alone or in a list.
 
     With `xml`, a LifeCLEF file beside an image supplies its organ and observation. Where that is
     malformed, the image is left out and added to `failures`; without that list the error is raised.
-    `organ` is for photos that state none.
+    `organ` is for photos that state none, and `root` is where a table's paths start.
     """
     photos = []
     several = isinstance(inputs, list | tuple | Iterator) and not isinstance(inputs, Photo)
-    for item in inputs if several else [inputs]:
+    for item in inputs if several else [inputs]:  # type: ignore[union-attr]
         if isinstance(item, Photo):
             photos.append(item)
         elif isinstance(item, str | os.PathLike) and os.path.splitext(item)[1].lower() in TABLE_SUFFIXES:
-            photos += [photo for _, photo in _read_csv(Path(item), ("image",))]
+            photos += [photo for _, photo in read_plant_table(Path(item), root)]
         else:
-            for image in list_images(item):
+            for image in list_images(item):  # type: ignore[arg-type]
                 try:
                     photos.append(Photo(image, **(facts_beside(image) if xml else {})))
                 except (ValueError, OSError) as error:
@@ -70,48 +121,7 @@ def query_photos(
     return [photo if photo.organ else photo._replace(organ=organ or "") for photo in photos]
 
 
-def _unwrapped(values: Any) -> Any:
-    return values.tolist() if hasattr(values, "tolist") else values
-
-
-def _as_text(fact: Any) -> str:
-    """None and NaN, which is a DataFrame's empty cell, are unknown and not names."""
-    text = str(_unwrapped(fact))
+def _as_text(fact: object) -> str:
+    """Return a fact as text. None and NaN, which is a DataFrame's empty cell, are unknown and not names."""
+    text = str(fact.tolist() if hasattr(fact, "tolist") else fact)
     return text if isinstance(fact, str) or text not in ("None", "nan", "<NA>") else ""
-
-
-def _read_csv(path: Path, required: Sequence[str]) -> list[tuple[str, Photo]]:
-    table = read_table(path, required)
-    columns = {name: table.column(name, f"{name}id") for name in Photo._fields}
-    image = columns.pop("image") or 0
-    return [
-        (
-            table.where(row),
-            Photo(
-                table.image_path(row, image),
-                **{name: clean_name(row.cells[n]) for name, n in columns.items() if n is not None},
-            ),
-        )
-        for row in table.rows
-    ]
-
-
-def _read_species_folders(folder: Path, files: list[Path]) -> list[tuple[str, Photo]]:
-    depth = len(folder.parts)
-    images = [file for file in files if is_image_name(file.name)]
-    photos = [Photo(file, clean_name(file.parts[depth])) for file in images if len(file.parts) > depth + 1]
-    if not photos:
-        raise ValueError(
-            f"{folder}: no labelled images here; give a folder of species folders, "
-            "a CSV file with image and species columns, or a LifeCLEF folder"
-        )
-    if splits := sorted({photo.species for photo in photos if photo.species.lower() in _SPLIT_NAMES}):
-        raise ValueError(f"{folder}: {splits[-1]!r} is not a species; did you mean {folder / splits[-1]}?")
-    if loose := [file.name for file in images if len(file.parts) == depth + 1]:
-        message = f"{folder}: passing over {len(loose)} outside any species folder, such as {loose[0]}"
-        warnings.warn(message, stacklevel=2)
-    filled = {file.parts[depth] for file in images}
-    if empty := sorted({file.parts[depth] for file in files if len(file.parts) > depth + 1} - filled):
-        message = f"{folder}: passing over {len(empty)} folder(s) with files but no image, such as {empty[0]}"
-        warnings.warn(message, stacklevel=2)
-    return [(str(photo.image), photo) for photo in photos]

@@ -15,7 +15,7 @@ from torch import nn
 import hmlc
 from hmlc import ImageAnnotator, LabelRules
 from hmlc.annotation import evaluate_photos, extraction, read_photos
-from hmlc.annotation.table import Photos
+from hmlc.annotation.tagged import TaggedPhotos
 from hmlc.descriptors import GIST, BagOfWords, FisherVector, ModuleDescriptor, PCANetDescriptor
 from pcanet_torch import PCANet
 
@@ -261,7 +261,7 @@ def test_exif_is_learnt_and_private_tags_stay_out(hierarchy, tmp_path):
 
 def test_evaluation_and_report(fitted, held_out, tmp_path):
     path = shutil.copy(held_out.paths[0], tmp_path / "<b>&.png")
-    photos = Photos([path, *held_out.paths[1:]], held_out.Y, held_out.hierarchy)
+    photos = TaggedPhotos([path, *held_out.paths[1:]], held_out.Y, held_out.hierarchy)
     result = json.loads(json.dumps(evaluate_photos(fitted, photos, leaves=True, report=tmp_path)))
     assert result["mean_auc"] == result["ontology_score"] == 1 and len(result["concepts"]) == 5
     assert [row["descriptor"] for row in result["descriptors"]] == ["rgb", "lbp", "BagOfWords", "kernel"]

@@ -1,9 +1,7 @@
-import unicodedata
-
 import pandas
 import pytest
 
-from pcanet_torch._io.tables import open_table, read_rows, read_table, suggestion
+from pcanet_torch._io.tables import open_table, read_rows, suggestion
 
 CLEAN = "image,species\na.jpg,Érable\nb.jpg,01\nc.jpg,NA\n"
 CELLS = [["a.jpg", "Érable"], ["b.jpg", "01"], ["c.jpg", "NA"]]
@@ -78,16 +76,6 @@ def test_commas_inside_a_semicolon_file_stay(tmp_path):
 def test_faults_name_the_file_line_and_cause(tmp_path, text, encoding, message):
     with pytest.raises(ValueError, match=rf"t\.csv.*{message}"):
         open_table(write(tmp_path, text, encoding)).require("species", "--labels")
-
-
-@pytest.mark.parametrize("typed", ["sub\\é.jpg", ".\\SUB\\É.JPG", "C:\\Users\\Ann\\sub\\é.jpg"])
-def test_paths_from_other_systems_are_found(tmp_path, typed):
-    image = tmp_path / "sub" / unicodedata.normalize("NFD", "é.jpg")
-    image.parent.mkdir()
-    image.touch()
-    table = read_table(write(tmp_path, f"image,species\n{typed},x\nsub/gone.jpg,x\n"))
-    assert table.image_path(table.rows[0], 0).samefile(image)
-    assert table.image_path(table.rows[1], 0) == tmp_path / "sub/gone.jpg"
 
 
 def test_suggestion():

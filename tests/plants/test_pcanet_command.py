@@ -101,12 +101,12 @@ def test_names_stay_text_in_every_output(pcanet, tmp_path):
         ("train d -o m --device tpu", "this machine has cpu"),
         ("predict net d", "not a trained plant identifier"),
         ("evaluate t.csv d", "not a model file"),
-        ("train t.csv -o m", "t.csv, line 1: no column called 'species'"),
+        ("train t.csv -o m", "t.csv: no column called 'species'"),
     ],
 )
 def test_errors_are_one_line(pcanet, tmp_path, line, message):
     write_folders(tmp_path / "d", [0])
-    (tmp_path / "t.csv").write_text("image,label\na.jpg,oak\n")
+    (tmp_path / "t.csv").write_text("image,notes\na.jpg,oak\n")
     pcanet_torch.PCANet().save(tmp_path / "net")
     output = pcanet(line, status=1)
     assert message in output.err and output.err.count("\n") == 1 and not output.out

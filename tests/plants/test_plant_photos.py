@@ -5,7 +5,8 @@ import torch
 from plant_cases import write_folders, write_lifeclef
 
 from pcanet_torch.plants import Photo, read_photos, validation_split
-from pcanet_torch.plants.inputs import labelled_photos, query_photos
+from pcanet_torch.plants.inputs import labelled_photos, query_photos, read_labelled
+from pcanet_torch.plants.photos import genus_of
 
 
 def test_species_folders_merge_spellings_and_pass_over_leftovers(tmp_path):
@@ -122,5 +123,119 @@ def test_no_picture_is_lost_in_silence(tmp_path):
     assert len(read_photos(folder)) == 7
     folder = write_folders(tmp_path / "folders", [0])
     (folder / "Acer mono/0.png").rename(folder / "Acer mono/0.cr2")
-    with pytest.warns(UserWarning, match="no image, such as Acer mono"):
+    with pytest.warns(match=r"passed over: 1 \.cr2"), pytest.warns(match="no image, such as Acer mono"):
         read_photos(folder)
+
+
+def touch(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("text", "unused"),
+    [
+        ("image_name;organ;species_id;obs_id;license;species\n7.jpg;leaf;100;7;cc;Salix alba", ["license"]),
+        ("Filename,Label,Species,Observation ID\n7.jpg,0,Salix alba,7", ["Label"]),
+        (
+            "id,species_guess,image_url,scientific_name\n7,tree,https://x.example/m.jpg,Salix alba",
+            ["species_guess", "image_url"],
+        ),
+        (
+            "gbifID\tclass\tspecies\ttaxonRank\tscientificName\n"
+            "7\tA\tSalix alba\tSPECIES\tSalix alba L.\n8\tA\t\tGENUS\tSalix L.",
+            ["class", "scientificName"],
+        ),
+        ("file,genus,specificEpithet,occurrenceID\n7.jpg,Salix,alba,7", []),
+        (",path,label,specimen_id\n0,7.jpg,Salix alba,7\n1,8.jpg,?,8", [""]),
+    ],
+)
+def test_other_tools_column_names(tmp_path, text, unused):
+    (touch(tmp_path, "images/100/7.jpg") / "t.csv").write_text(text)
+    [photo], summary = read_labelled(tmp_path / "t.csv", root=tmp_path / "images")
+    assert (photo.image, photo.species, photo.observation) == (
+        tmp_path / "images/100/7.jpg",
+        "Salix alba",
+        "7",
+    )
+    assert summary.columns == unused and summary.unlabelled == text.count("\n") - 1
+
+
+@pytest.mark.parametrize(
+    ("taxon", "class_id"),
+    [
+        ("<Species>alba</Species><Genus>Salix</Genus>", ""),
+        ("<Genus>Salix</Genus><Species>Salix alba</Species>", "12"),
+        ("<Genus>Salix L.</Genus><Species>alba L.</Species>", "Salix alba"),
+    ],
+)
+def test_imageclefs_nested_xml(tmp_path, taxon, class_id):
+    facts = f"<IndividualPlantId>4</IndividualPlantId><Taxon>{taxon}</Taxon><ClassId>{class_id}</ClassId>"
+    (touch(tmp_path, "1.jpg") / "1.xml").write_text(f"<Image>{facts}</Image>")
+    assert read_photos(tmp_path) == [
+        Photo(tmp_path / "1.jpg", "Salix alba", "Salix", observation="4", class_id=class_id)
+    ]
+
+
+@pytest.mark.parametrize(
+    "name", ["5. Quercus robur", "005_Quercus_robur", "5-Quercus robur", "× Quercus x", "Quercus"]
+)
+def test_a_number_is_not_the_genus(name):
+    assert genus_of(Photo("", name)) == "Quercus" and genus_of("1355868") == "1355868"
+
+
+@pytest.mark.parametrize(
+    ("tops", "subfolders", "meant"),
+    [
+        ("val,test,train", "oak,elm", "train"),
+        ("images_test,images_train", "1355868,1355920", "images_train"),
+        ("grayscale,color", "Salix alba,Ulmus minor", "color"),
+        ("Original Images,Augmented Images", "Salix alba,Ulmus minor", "Augmented Images"),
+        ("images", "oak,elm", "images"),
+        ("train,test", ".", "train.csv"),
+        ("images", ".", "train.csv"),
+        ("oak,elm", "leaves,bark,flowers", None),
+        ("oak,elm", "plant1,plant2,train,test", None),
+        ("Salix alba,Ulmus minor", "spring,summer,autumn", None),
+    ],
+)
+def test_a_data_sets_top_folder_is_refused(tmp_path, tops, subfolders, meant):
+    touch(tmp_path, *(f"{top}/{sub}/0.jpg" for top in tops.split(",") for sub in subfolders.split(",")))
+    if subfolders == ".":
+        touch(tmp_path, "sample.csv", "train.csv")
+    if meant:
+        with pytest.raises(ValueError, match=rf"did you mean .*/{meant}\?"):
+            read_photos(tmp_path)
+    else:
+        assert {photo.species for photo in read_photos(tmp_path)} == set(tops.split(","))
+
+
+def test_one_file_under_two_species_gets_a_warning(tmp_path):
+    write_folders(tmp_path)
+    (tmp_path / "Salix alba/copy.png").write_bytes((tmp_path / "Acer mono/1.png").read_bytes())
+    with pytest.warns(UserWarning, match=r"1\.png \(Acer mono\) and .*copy\.png \(Salix alba\)$"):
+        labelled_photos(tmp_path)
+
+
+def test_outside_layouts(shared_data):
+    inputs = shared_data.parent / "inputs"
+    for name in (
+        "plants_obs_id.csv",
+        "plants_filename.csv",
+        "plants_scientific_name.csv",
+        "clef_taxon",
+        "avif",
+    ):
+        first = read_photos(inputs / name)[0]
+        assert first.species == "Salix alba" and first.image.is_file()
+        assert first.observation == "0" * (name in ("plants_obs_id.csv", "clef_taxon"))
+    assert len(read_photos(inputs / "raw_files")) == 8
+    for name, meant in (
+        ("split_folders", "train"),
+        ("split_folders_named", "images_train"),
+        ("version_folders", "color"),
+    ):
+        with pytest.raises(ValueError, match=f"did you mean .*{name}/{meant}"):
+            read_photos(inputs / name)
