@@ -159,5 +159,5 @@ def test_outside_tables(shared_data, name, options, count, names):
 
 
 def test_planet_has_seventeen_tags(shared_data):
-    photos = read_photos(shared_data / "outside-files/tags/planet.csv", separator=" ")
+    photos = read_photos(shared_data / "outside-files/tags/planet.csv")
     assert photos.Y.shape == (2000, 17) and tags(photos)[0] == ["haze", "primary"]
