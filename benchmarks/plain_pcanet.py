@@ -11,7 +11,7 @@ from torch.nn.functional import conv2d
 
 from pcanet_torch import PCANet
 from pcanet_torch._core.memory import empty
-from pcanet_torch.pcanet.pyramid import cells_of_blocks, pool
+from pcanet_torch.pcanet.pyramid import pool
 
 _CACHED = 3 << 20  # values
 
@@ -52,9 +52,9 @@ def plain_features(net: PCANet, images: Tensor, out: Tensor, channels_last: bool
         counts = out.new_zeros(shape) if net.pyramid else own.view(shape).zero_()
         counts.scatter_add_(4, blocks, out.new_ones(1).expand(blocks.shape))
         if net.pyramid:
-            grid = images.shape[2:], net.block_size, net.stride, counts.shape[2:4]
-            cells = [cells_of_blocks(*grid, level) for level in net.pyramid]
-            own.copy_(pool(counts[:, None], cells, list(net.pyramid)).flatten(1))
+            own.copy_(
+                pool(counts[:, None], images.shape[2:], net.block_size, net.stride, net.pyramid).flatten(1)
+            )
     if net.normalize == "l2":
         out /= out.norm(dim=1, keepdim=True)
     elif net.normalize == "sqrt":

@@ -12,7 +12,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from ._core.arrays import Array, ArrayLike, DeviceLike
-from .pcanet.network import PCANet, Size
+from .pcanet.network import PCANet
+from .pcanet.sizes import Size
 from .svm.classifier import LinearSVM, finite_scores
 from .svm.targets import ClassWeight, refuse_measurements, weights_of_classes
 
@@ -31,6 +32,8 @@ class PCANetTransformer(TransformerMixin, BaseEstimator):
         per_channel: One network per channel, rather than first filters that span the channels.
         pyramid: Cells a side at each level of a spatial pyramid, such as `(4, 2, 1)`.
         normalize: None for counts as narrow integers, "sqrt" for their roots, or "l2" for unit rows.
+        random_filters: Draw Gaussian filters, as the paper's baseline RandNet does.
+        seed: Decides the random filters.
         device: Where the work is done.
 
     Attributes:
@@ -54,6 +57,8 @@ class PCANetTransformer(TransformerMixin, BaseEstimator):
         per_channel: bool = True,
         pyramid: Sequence[int] | None = None,
         normalize: str | None = None,
+        random_filters: bool = False,
+        seed: int = 0,
         device: DeviceLike = "cpu",
     ) -> None:
         self.image_shape = image_shape
@@ -64,6 +69,8 @@ class PCANetTransformer(TransformerMixin, BaseEstimator):
         self.per_channel = per_channel
         self.pyramid = pyramid
         self.normalize = normalize
+        self.random_filters = random_filters
+        self.seed = seed
         self.device = device
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:

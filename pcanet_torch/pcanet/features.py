@@ -9,7 +9,7 @@ from torch import Tensor
 from .._core.backend import compiler_for, operator
 from .._core.memory import empty, in_pieces, side_by_side
 from ..color import as_float
-from .pyramid import cells_of_blocks, pool
+from .pyramid import pool
 from .responses import filter_maps, hash_and_count
 
 # A bit is set above this share of the largest input value: flat regions then give 0 despite rounding.
@@ -28,6 +28,7 @@ def count_type(block: Sequence[int]) -> torch.dtype:
 
 
 def feature_length(groups: int, filters: Sequence[int], grid: Sequence[int], pyramid: Sequence[int]) -> int:
+    """Return how many features an image with this `grid` of blocks has."""
     regions = sum([level * level for level in pyramid]) if pyramid else grid[0] * grid[1]
     return groups * math.prod(filters[:-1]) * regions * 2 ** filters[-1]
 
@@ -55,28 +56,27 @@ def write_features(
     layout = groups, math.prod(filters[:-1]), *block_grid(size, block, stride), 2 ** filters[-1]
     # The kernel counts into `out` itself unless there is pooling or a cast to follow.
     direct = not pyramid and out.dtype in (torch.float32, count_type(block))
-    cells = [cells_of_blocks(size, block, stride, layout[2:4], level) for level in pyramid]
 
     def write(images: Tensor, out: Tensor) -> None:
-        pixels = as_float(images.to(out.device))
+        pixels = as_float((images.float() if images.dtype == torch.float64 else images).to(out.device))
         by_group = pixels.unflatten(1, (groups, -1))
         peaks = by_group.amax((2, 3, 4)).maximum(-by_group.amin((2, 3, 4)))
-        spoilt = (0 * peaks).sum(1, keepdim=True)  # NaN for an image with a NaN or infinite pixel
+        zero_or_nan = (0 * peaks).sum(1, keepdim=True)  # NaN where a pixel is NaN or infinite
         counts = (
             out.view(-1, *layout) if direct else out.new_empty(out.shape[0], *layout, dtype=count_type(block))
         )
         maps = stage_input(pixels, groups, banks[:-1])
-        hash_and_count(maps, banks[-1], THRESHOLD * peaks + spoilt, block, stride, counts)
+        hash_and_count(maps, banks[-1], THRESHOLD * peaks + zero_or_nan, block, stride, counts)
         if direct:
             _normalize(out, normalize, layout[-1])
             return
-        counts = (pool(counts, cells, pyramid) if pyramid else counts).flatten(1)
+        counts = (pool(counts, size, block, stride, pyramid) if pyramid else counts).flatten(1)
         if not out.is_floating_point():
             out.copy_(counts)
         elif out.dtype == torch.float32:
-            _normalize(out.copy_(counts).add_(spoilt), normalize, layout[-1])
+            _normalize(out.copy_(counts).add_(zero_or_nan), normalize, layout[-1])
         else:
-            out.copy_(_normalize(counts + spoilt, normalize, layout[-1]))
+            out.copy_(_normalize(counts + zero_or_nan, normalize, layout[-1]))
 
     if torch.compiler.is_exporting():
         write(images, out)
@@ -100,6 +100,7 @@ def _blank_features(
     normalize: str | None,
     dtype: torch.dtype,
 ) -> Tensor:
+    """Return the unfilled output of `pcanet_features`."""
     grid = block_grid(images.shape[2:], block, stride)
     length = feature_length(banks[0].shape[0], [bank.shape[1] for bank in banks], grid, pyramid)
     return empty(banks[0], (images.shape[0], length), dtype)
@@ -122,8 +123,9 @@ def pcanet_features(
 
 
 def _normalize(features: Tensor, normalize: str | None, bins: int) -> Tensor:
+    """Normalise rows of histograms in place."""
     if normalize == "l2":
-        # A float32 sum of so many squares drifts, so each histogram is summed first.
-        lengths = features.unflatten(1, (-1, bins)).norm(dim=2).double().norm(dim=1, keepdim=True)
-        return features.div_(lengths.float())
+        # `norm` drifts over so many values, so it takes one histogram at a time.
+        lengths = features.unflatten(1, (-1, bins)).norm(dim=2).square().sum(1, keepdim=True).sqrt()
+        return features.div_(lengths)
     return features.sqrt_() if normalize == "sqrt" else features

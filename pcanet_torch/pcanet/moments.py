@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._core.backend import kernel
 
-_VALUES_AT_ONCE = 1 << 22
+_VALUES_AT_ONCE = 1 << 22  # on any device: longer sums in float32 would round too much
 
 
 @kernel(cpu="moments_numba", cuda="moments_triton")
@@ -67,9 +67,11 @@ def leading_filters(moment: Tensor, count: int, channels: int) -> tuple[Tensor, 
     # Solving among the vectors that sum to zero removes the means, and holds even where data of low rank
     # leaves some of them undetermined.
     values, vectors = torch.linalg.eigh(centred(centred(moment).mT))
-    faint = bool((values[:, -count] < 1e-6 * moment.diagonal(dim1=1, dim2=2).mean(1)).any())
+    needs_float64 = bool((values[:, -count] < 1e-6 * moment.diagonal(dim1=1, dim2=2).mean(1)).any())
     filters = (vectors[:, :, -count:].flip(2).mT.unflatten(2, (channels, -1)) @ contrasts.T).flatten(2)
-    return torch.where((filters @ direction)[:, :, None] < 0, -filters, filters).float().contiguous(), faint
+    return torch.where(
+        (filters @ direction)[:, :, None] < 0, -filters, filters
+    ).float().contiguous(), needs_float64
 
 
 @lru_cache(maxsize=8)

@@ -1,25 +1,26 @@
 """The PCANet module."""
 
 import math
-from collections.abc import Iterator, Sequence
-from numbers import Integral
+from collections.abc import Iterator, Sequence, Sized
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.data import default_collate
 
 from .._core import ranks
-from .._core.arrays import as_tensor
-from .._core.memory import in_pieces, join
-from .._core.model import Model
+from .._core.arrays import Array, as_tensor
+from .._core.backend import has_float64
+from .._core.memory import in_pieces, join, piece_bytes
+from .._core.model import Model, all_or_nothing
 from .._core.progress import task
+from .._io.datasets import Images, image_batches, is_one_image, is_shuffled, needs_decoding
 from .features import block_grid, count_type, feature_length, pcanet_features, stage_input
-from .image_batches import batches
 from .moments import patch_moment
 from .presets import Prepare, find_preset
+from .sizes import Size, kernel_sizes, pair_of, positive
 from .stage import Stage
-
-Size = int | Sequence[int]
 
 MOST_HASH_BITS = 16
 MOST_TAPS = 16_384  # values in one patch
@@ -29,22 +30,29 @@ MOST_FEATURES = 2**31 - 1  # of one image; also its histogram bins, and the valu
 class PCANet(Model):
     """Stages of PCA filters, binary hashing and block histograms (Chan et al., 2015).
 
-    Args:
-        in_channels: channels of an image.
-        filters: how many each stage has. The last stage's are the hash bits.
-        kernel_size: odd; an int, `(rows, columns)`, or a list with one of those per stage.
-        block_size: the histogram blocks, an int or `(rows, columns)`.
-        block_overlap: the share of a block that the next one covers, in [0, 1).
-        per_channel: one network per channel, rather than first filters that span the channels.
-        pyramid: cells a side at each level, such as `(4, 2, 1)`. A cell keeps each bin's maximum over
-            its blocks, so that images of any size give the same length.
-        normalize: None, "sqrt" for the square root of each count, or "l2" for rows of unit length.
-
     Features are ordered by group, map, block row, block column (or level and cell), and bin.
 
-    >>> images = torch.rand(4, 1, 28, 28)
-    >>> PCANet.preset("mnist").fit(images)(images).shape
-    torch.Size([4, 73728])
+    Args:
+        in_channels: Channels of an image. Files and PIL images are read as grey for 1, and as RGB for 3.
+        filters: How many each stage has. The last stage's are the hash bits.
+        kernel_size: Odd: an int, a tuple `(rows, columns)`, or a list with one of those per stage.
+        block_size: The histogram blocks, an int or `(rows, columns)`.
+        block_overlap: The share of a block that the next one covers, in [0, 1).
+        per_channel: One network per channel, rather than first filters that span the channels.
+        pyramid: Cells a side at each level, such as `(4, 2, 1)`. A cell keeps each bin's maximum over
+            its blocks, so that images of any size give the same length.
+        normalize: None, "sqrt" for the square root of each count, or "l2" for rows of unit length.
+        random_filters: Draw Gaussian filters, as the paper's baseline RandNet does. `fit` leaves them.
+        seed: Decides the random filters.
+
+    Attributes:
+        stages: The stages in order. Each has its filters in `weight`, in `conv2d`'s layout.
+        groups: How many networks run side by side: `in_channels` with `per_channel`, otherwise 1.
+
+    Example:
+        >>> images = torch.rand(4, 1, 28, 28)
+        >>> PCANet.preset("mnist").fit(images)(images).shape
+        torch.Size([4, 73728])
     """
 
     def __init__(
@@ -57,16 +65,20 @@ class PCANet(Model):
         per_channel: bool = True,
         pyramid: Sequence[int] | None = None,
         normalize: str | None = None,
+        *,
+        random_filters: bool = False,
+        seed: int = 0,
     ) -> None:
         super().__init__()
-        (self.in_channels,) = _positive("in_channels", [in_channels])
-        self.filters = _positive("filters", filters)
-        self.kernel_size = _kernel_sizes(kernel_size, len(self.filters))
-        self.block_size = _pair("block_size", block_size)
+        (self.in_channels,) = positive("in_channels", [in_channels])
+        self.filters = positive("filters", filters)
+        self.kernel_size = kernel_sizes(kernel_size, len(self.filters))
+        self.block_size = pair_of("block_size", block_size)
         self.block_overlap = float(block_overlap)
         self.per_channel = bool(per_channel)
-        self.pyramid = None if pyramid is None else _positive("pyramid", pyramid)
+        self.pyramid = None if pyramid is None else positive("pyramid", pyramid)
         self.normalize = normalize
+        self.random_filters, self.seed = bool(random_filters), int(seed)
         if self.filters[-1] > MOST_HASH_BITS:
             raise ValueError(f"the last of filters={filters} is the hash's bits: {MOST_HASH_BITS} at most")
         if not 0 <= block_overlap < 1:
@@ -82,6 +94,10 @@ class PCANet(Model):
         if (taps := max(stage.taps for stage in stages)) > MOST_TAPS:
             raise ValueError(f"patches of {taps:,} values pass the limit of {MOST_TAPS:,}: lower kernel_size")
         self.num_features(*self.block_size)
+        if random_filters:
+            generator = torch.Generator().manual_seed(self.seed)
+            for stage in stages:
+                stage.draw(generator)
 
     @property
     def stride(self) -> list[int]:
@@ -90,14 +106,24 @@ class PCANet(Model):
         return [max(1, math.floor((1 - self.block_overlap) * side + 0.5 + 1e-9)) for side in self.block_size]
 
     @classmethod
-    def preset(cls, name: str) -> Self:
-        """Return an unfitted network with the published settings "lifeclef2015", "mnist" or "cifar10"."""
-        return cls(**find_preset(name)[2])
+    def preset(cls, name: str, **overrides: Any) -> Self:
+        """Return an unfitted network with published settings.
+
+        Args:
+            name: "lifeclef2015", "mnist" or "cifar10".
+            overrides: Arguments of `PCANet` that take the place of the preset's.
+        """
+        return cls(**find_preset(name).settings | overrides)
 
     @staticmethod
     def preset_transform(name: str) -> nn.Module:
-        """Return the module that brings RGB or grey images to a preset's size and colour space."""
-        return Prepare(*find_preset(name)[:2])
+        """Return the module that brings RGB or grey images to a preset's size and colour space.
+
+        Args:
+            name: As for `preset`.
+        """
+        preset = find_preset(name)
+        return Prepare(preset.size, preset.space)
 
     def num_features(self, height: int, width: int) -> int:
         """Return the length of the features of a `height`×`width` image."""
@@ -116,51 +142,128 @@ class PCANet(Model):
             )
         return length
 
-    def fit(self, images: Any) -> Self:
-        """Learn the filters from a tensor, array, Dataset or DataLoader, in one pass over it per stage.
+    @all_or_nothing
+    def fit(self, images: Images) -> Self:
+        """Learn the filters, in one pass over the images per stage and in bounded memory.
 
-        Images may differ in size from batch to batch. A fit that fails leaves the filters as they were.
+        Args:
+            images: An `(N, C, H, W)` tensor or array, float, uint8 or uint16; a folder; or a list, Dataset or
+                DataLoader. Items may be images, paths, PIL images, batches, `(image, label)` tuples or
+                dicts, and may differ in size.
+
+        Returns:
+            The module.
         """
         return self._learn(images, resume=False)
 
-    def partial_fit(self, images: Any) -> Self:
-        """Add images to those learnt from so far.
+    @all_or_nothing
+    def partial_fit(self, images: Images) -> Self:
+        """Add `images` to those learnt from so far, and return the module.
 
         The first stage comes out as from one `fit` on all of them. Later stages only approach that,
         since earlier images reached them through the filters of their time.
         """
         return self._learn(images, resume=True)
 
-    def forward(self, images: Any) -> Tensor:
-        """Return the features of `(N, C, H, W)` images. A NaN or infinite pixel makes its row NaN."""
-        return self._features(self._checked(images), self.normalize, self.dtype)
+    def forward(self, images: Images) -> Tensor:
+        """Return the features of `(N, C, H, W)` images as `(N, D)`, or of one `(C, H, W)` image as `(D,)`.
 
-    def transform(self, images: Any) -> Tensor:
-        """Return the features of anything that `fit` takes, working a batch at a time."""
-        return self._stream(images, self.normalize, self.dtype)
+        A NaN or infinite pixel makes its row NaN. Paths and PIL images are handed to `transform`.
+        """
+        if not isinstance(images, Tensor) and needs_decoding(images):
+            return self.transform(images)
+        pixels = as_tensor(images)  # type: ignore[arg-type]
+        if pixels.ndim == 3:
+            return self._features(self._checked(pixels[None]), self.normalize, self.dtype)[0]
+        return self._features(self._checked(pixels), self.normalize, self.dtype)
 
-    def counts(self, images: Any) -> Tensor:
-        """Like `transform`, but raw counts, in the narrowest integer type that holds a block's area."""
-        return self._stream(images, None, count_type(self.block_size))
+    def transform(
+        self, images: Images, *, out: Tensor | Array | None = None, return_labels: bool = False
+    ) -> Any:
+        """Return the features of any number of images, working a batch at a time.
+
+        Args:
+            images: What `fit` takes, or an iterator. A DataLoader that shuffles needs `return_labels`.
+            out: An `(N, D)` tensor or array to fill and return, such as a `np.memmap`.
+            return_labels: Also return the label of each row, from the items or from the files' folders.
+
+        Returns:
+            `(N, D)` floats, or `(D,)` for one image. With `return_labels`, a pair of those and the labels:
+            a tensor for numbers, a list for strings.
+
+        Example:
+            >>> from torch.utils.data import DataLoader, TensorDataset
+            >>> loader = DataLoader(TensorDataset(torch.rand(6, 1, 8, 8), torch.arange(6)), 4, shuffle=True)
+            >>> features, labels = PCANet(1, 4, 3, 4).fit(loader).transform(loader, return_labels=True)
+            >>> features.shape, labels.shape
+            (torch.Size([6, 64]), torch.Size([6]))
+        """
+        return self._stream(images, self.normalize, self.dtype, out, return_labels)
+
+    def counts(
+        self, images: Images, *, out: Tensor | Array | None = None, return_labels: bool = False
+    ) -> Any:
+        """Return raw counts, in the narrowest integer type that holds a block's area.
+
+        `images`, `out`, `return_labels` and the shapes are those of `transform`.
+        """
+        return self._stream(images, None, count_type(self.block_size), out, return_labels)
 
     def _features(self, images: Tensor, normalize: str | None, dtype: torch.dtype) -> Tensor:
+        """Return the features of a checked batch."""
         banks = [stage.bank() for stage in self.stages]
         pyramid = list(self.pyramid or ())
         return pcanet_features(images, banks, list(self.block_size), self.stride, pyramid, normalize, dtype)
 
-    def _stream(self, images: Any, normalize: str | None, dtype: torch.dtype) -> Tensor:
-        parts: list[Tensor] = []
-        for batch in self._batches(images):
-            parts.append(self._features(batch, normalize, dtype))
-            if parts[-1].shape[1] != parts[0].shape[1]:
-                raise ValueError(
-                    "images of different sizes give different lengths: resize them, or set pyramid"
-                )
-        if not parts:
-            raise ValueError("images is empty")
-        return join(parts)
+    def _stream(
+        self,
+        images: Images,
+        normalize: str | None,
+        dtype: torch.dtype,
+        out: Tensor | Array | None,
+        return_labels: bool,
+    ) -> Any:
+        """Do what `transform` and `counts` say."""
+        if not return_labels and is_shuffled(images):
+            raise ValueError(
+                "this DataLoader shuffles, so the rows would not be in the order of its data set: "
+                "pass return_labels=True to get (features, labels), or use shuffle=False"
+            )
+        labels: list[Any] | None = [] if return_labels else None
+        parts = self._parts(self._batches(images, labels), normalize, dtype, small=out is not None)
+        features = join(list(parts)) if out is None else _fill(out, parts, math.prod(self.block_size))
+        if labels is None:
+            return features[0] if out is None and is_one_image(images) else features
+        if len(labels) != len(features):
+            raise ValueError(
+                f"{len(features)} images came with {len(labels)} labels: for return_labels, pass items "
+                "such as (image, label) or {'image': ..., 'label': ...}"
+            )
+        return features, default_collate(labels)
 
-    def _learn(self, images: Any, resume: bool) -> Self:
+    def _parts(
+        self, batches: Iterator[Tensor], normalize: str | None, dtype: torch.dtype, small: bool
+    ) -> Iterator[Tensor]:
+        """Yield the features of each batch, or of `small` parts of it. All have one length."""
+        lengths = set()
+        for batch in batches:
+            lengths.add(length := self.num_features(*batch.shape[2:]))
+            if len(lengths) > 1:
+                raise ValueError(
+                    "images of different sizes give different lengths: resize them, as "
+                    "PCANet.preset_transform does, or set pyramid"
+                )
+            rows = 2 + piece_bytes(self.device) // (length * dtype.itemsize)
+            for part in batch.split(rows) if small else [batch]:
+                yield self._features(part, normalize, dtype)
+        if not lengths:
+            raise ValueError("images is empty")
+
+    def _learn(self, images: Images, resume: bool) -> Self:
+        """Solve the stages in turn, each on what the earlier ones make of the images."""
+        if self.random_filters:
+            self._follow(next(self._batches(images), self._placement))
+            return self
         if isinstance(images, Iterator):
             raise TypeError(
                 "fit makes a pass per stage, and an iterator can be read only once: "
@@ -172,33 +275,31 @@ class PCANet(Model):
             for dtype in torch.float32, torch.float64:
                 moment = self._moment(images, stage, banks, dtype)
                 moment = moment + stage.moment if resume and stage.moment.numel() else moment
-                bank, faint = stage.solve(moment)
-                if not faint:
+                bank, needs_float64 = stage.solve(moment)
+                if not needs_float64:
                     break
             banks.append(bank)
             moments.append(moment)
         for stage, bank, moment in zip(self.stages, banks, moments, strict=True):
-            stage.weight, stage.moment = bank.flatten(0, 1), moment
+            stage.weight, stage.moment = bank.flatten(0, 1).to(self.device), moment
         return self
 
-    def _moment(self, images: Any, stage: Stage, banks: list[Tensor], dtype: torch.dtype) -> Tensor:
+    def _moment(self, images: Images, stage: Stage, banks: list[Tensor], dtype: torch.dtype) -> Tensor:
         """Sum the patch moment of what `banks` make of all the images, on every rank."""
         moment: Any = 0
         seen = 0
 
         def add(piece: slice) -> None:
             nonlocal moment
-            maps = stage_input(batch[piece].to(self.device), self.groups, banks)
+            maps = stage_input(batch[piece].to(device), self.groups, banks)
             moment = moment + patch_moment(maps.to(dtype), *stage.kernel_size)
             advance(len(maps))
 
-        known = getattr(images, "dataset", images)
-        total = (
-            len(known)
-            if isinstance(known, Tensor | torch.utils.data.Dataset) and hasattr(known, "__len__")
-            else None
+        known: Any = getattr(images, "dataset", images)
+        countable = isinstance(known, Tensor | np.ndarray | torch.utils.data.Dataset) and isinstance(
+            known, Sized
         )
-        with task(f"Learning stage {len(banks) + 1}", total) as advance:
+        with task(f"Learning stage {len(banks) + 1}", len(known) if countable else None) as advance:
             for batch in self._batches(images, squared=True):
                 if batch.shape[2] < stage.kernel_size[0] or batch.shape[3] < stage.kernel_size[1]:
                     raise ValueError(
@@ -206,8 +307,9 @@ class PCANet(Model):
                         f"{stage.kernel_size[0]}×{stage.kernel_size[1]}: enlarge them, or lower kernel_size"
                     )
                 self._follow(batch)
+                device = self.device if has_float64(self.device) else torch.device("cpu")
                 maps_each = self.groups * math.prod(self.filters[: len(banks)]) * stage.channels
-                in_pieces(add, len(batch), 4 * maps_each * batch.shape[2] * batch.shape[3], self.device)
+                in_pieces(add, len(batch), 4 * maps_each * batch.shape[2] * batch.shape[3], device)
                 seen += len(batch)
         if not sum(ranks.gather(seen)):
             raise ValueError(
@@ -215,10 +317,12 @@ class PCANet(Model):
             )
         return ranks.add_up(stage.moment.new_zeros(self.groups, stage.taps, stage.taps) + moment)
 
-    def _batches(self, images: Any, squared: bool = False) -> Iterator[Tensor]:
+    def _batches(
+        self, images: Images, labels: list[Any] | None = None, squared: bool = False
+    ) -> Iterator[Tensor]:
         """Yield checked batches, which hold no NaN or infinity, nor values that cannot be `squared`."""
         seen = 0
-        for batch in map(self._checked, batches(images)):
+        for batch in map(self._checked, image_batches(images, self.in_channels == 1, labels)):
             if batch.is_floating_point() and len(batch):
                 peak = torch.stack(batch.aminmax()).float().abs().max().item()
                 if not math.isfinite(peak):
@@ -231,14 +335,18 @@ class PCANet(Model):
             seen += len(batch)
             yield batch
 
-    def _checked(self, images: Any) -> Tensor:
-        images = as_tensor(images)
+    def _checked(self, images: Tensor) -> Tensor:
+        """Return a batch, unless its shape does not suit the network."""
         if images.ndim != 4:
             raise ValueError(
                 f"images must have shape (N, {self.in_channels}, H, W), got {tuple(images.shape)}"
             )
         if images.shape[1] != self.in_channels:
-            hint = ": move the channels first" if images.shape[3] == self.in_channels else ""
+            hint = ""
+            if images.shape[3] == self.in_channels:
+                hint = ": move the channels first"
+            elif self.in_channels == 1:
+                hint = ": a stack of grey images (N, H, W) is passed as images[:, None]"
             raise ValueError(
                 f"images of shape {tuple(images.shape)} have {images.shape[1]} channels, "
                 f"but in_channels is {self.in_channels}{hint}"
@@ -247,30 +355,23 @@ class PCANet(Model):
         return images
 
 
-def _positive(name: str, values: Any) -> tuple[int, ...]:
-    listed = list(values) if hasattr(values, "__iter__") else [values]
-    if not listed or not all(isinstance(value, Integral) and int(value) > 0 for value in listed):
-        raise ValueError(f"{name} takes whole numbers above 0, got {values!r}")
-    return tuple(map(int, listed))
-
-
-def _pair(name: str, size: Any) -> tuple[int, int]:
-    sides = _positive(name, size)
-    if len(sides) > 2:
-        raise ValueError(f"{name} must be an int or (rows, columns), got {size!r}")
-    return sides[0], sides[-1]
-
-
-def _kernel_sizes(given: Any, stages: int) -> list[tuple[int, int]]:
-    """Return one `(rows, columns)` per stage. Only a tuple of two ints is a single size."""
-    pair = isinstance(given, tuple) and len(given) == 2 and all(isinstance(side, Integral) for side in given)
-    per_stage = hasattr(given, "__iter__") and not pair
-    sizes = [_pair("kernel_size", size) for size in (given if per_stage else [given] * stages)]
-    if len(sizes) != stages:
-        raise ValueError(
-            f"kernel_size={given!r} lists {len(sizes)} sizes for {stages} stage(s): "
-            "give one per stage, or a tuple (rows, columns) for all"
-        )
-    if any(side % 2 == 0 for size in sizes for side in size):
-        raise ValueError(f"kernel_size must be odd, got {given!r}")
-    return sizes
+def _fill(out: Tensor | Array, parts: Iterator[Tensor], largest: int) -> Tensor | Array:
+    """Write `parts`, whose values reach `largest` at most, one under another into all of `out`."""
+    target = out if isinstance(out, Tensor) else torch.from_numpy(out)
+    done = 0
+    for part in parts:
+        if not target.is_floating_point() and (
+            part.is_floating_point() or torch.iinfo(target.dtype).max < largest
+        ):
+            raise ValueError(
+                f"out is {target.dtype}, which cannot hold these features: they are {part.dtype}"
+            )
+        if target[done : done + len(part)].shape != part.shape:
+            raise ValueError(
+                f"out has shape {tuple(target.shape)}, but needs a row of {part.shape[1]} for each image"
+            )
+        target[done : done + len(part)] = part
+        done += len(part)
+    if done != len(target):
+        raise ValueError(f"out has {len(target)} rows, but there were only {done} images")
+    return out

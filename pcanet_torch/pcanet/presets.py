@@ -1,17 +1,28 @@
 """The published settings, and the preparation of images that each expects."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from .._core.arrays import as_tensor
+from .._io.datasets import Images, image_batches, is_one_image, needs_decoding
+from .._io.images import stretch
 from ..color import as_float, rgb_to_hsy
 
-_PRESETS: dict[str, tuple[int, str, dict[str, Any]]] = {
-    "lifeclef2015": (128, "hsy", {}),
-    "mnist": (28, "grey", {"in_channels": 1, "filters": (8, 8), "block_size": 7, "block_overlap": 0.5}),
-    "cifar10": (
+
+class Preset(NamedTuple):
+    """The side and colour space of a preset's images, and where it departs from `PCANet`'s defaults."""
+
+    size: int
+    space: str
+    settings: dict[str, Any]
+
+
+_PRESETS = {
+    "lifeclef2015": Preset(128, "hsy", {}),
+    "mnist": Preset(28, "grey", {"in_channels": 1, "filters": (8, 8), "block_size": 7, "block_overlap": 0.5}),
+    "cifar10": Preset(
         32,
         "rgb",
         {
@@ -27,8 +38,8 @@ _PRESETS: dict[str, tuple[int, str, dict[str, Any]]] = {
 }
 
 
-def find_preset(name: str) -> tuple[int, str, dict[str, Any]]:
-    """Return a preset's image size and colour space, and where it departs from `PCANet`'s defaults."""
+def find_preset(name: str) -> Preset:
+    """Return the preset of that name."""
     if name not in _PRESETS:
         raise ValueError(f"unknown preset {name!r}: choose one of {', '.join(_PRESETS)}")
     return _PRESETS[name]
@@ -37,19 +48,20 @@ def find_preset(name: str) -> tuple[int, str, dict[str, Any]]:
 class Prepare(nn.Module):
     """Resize RGB or grey images to a square, and convert them to "hsy", "rgb" or "grey" in [0, 1].
 
-    Takes `(N, C, H, W)`, `(C, H, W)` or a PIL image, so it can be a Dataset's transform.
+    One image, as `(C, H, W)`, a path or a PIL image, gives `(C, size, size)`, so it can be a Dataset's
+    transform. A batch, a folder or a list of paths or PIL images gives `(N, C, size, size)`.
     """
 
     def __init__(self, size: int, space: str) -> None:
         super().__init__()
         self.size, self.space = size, space
 
-    def forward(self, images: Any) -> Tensor:
-        from .._io.images import open_image, stretch, to_tensor
-
-        if not isinstance(images, Tensor) and hasattr(images, "getbands"):
-            images = to_tensor(open_image(images))
-        images = as_tensor(images)
+    def forward(self, given: Images, /) -> Tensor:
+        """Return the images as float32, resized and converted."""
+        if not isinstance(given, Tensor) and needs_decoding(given):
+            prepared = torch.cat([self.forward(batch) for batch in image_batches(given)])
+            return prepared[0] if is_one_image(given) else prepared
+        images = as_tensor(given)  # type: ignore[arg-type]
         if images.ndim not in (3, 4) or images.shape[-3] not in (1, 3):
             raise ValueError(
                 f"expected RGB or grey images (N, 3 or 1, H, W), got shape {tuple(images.shape)}"

@@ -34,12 +34,21 @@ class Stage(Model):
 
     def solve(self, moment: Tensor) -> tuple[Tensor, bool]:
         """Return a moment's bank `(groups, filters, channels, k1, k2)`, and whether it needs float64."""
-        filters, faint = leading_filters(moment, self.filters, self.channels)
-        return filters.unflatten(2, (-1, *self.kernel_size)), faint
+        filters, needs_float64 = leading_filters(moment, self.filters, self.channels)
+        return filters.unflatten(2, (-1, *self.kernel_size)), needs_float64
+
+    def draw(self, generator: torch.Generator) -> None:
+        """Take Gaussian filters of unit length. Like learnt ones, each sums to zero in each channel."""
+        shape = self.groups * self.filters, self.channels, *self.kernel_size
+        weight = torch.randn(shape, generator=generator, dtype=torch.float32, device="cpu")
+        weight = weight - weight.mean((2, 3), keepdim=True)
+        self.weight = (weight / weight.square().sum((1, 2, 3), keepdim=True).sqrt()).to(self.device)
+        self.moment = self.moment.new_zeros(self.groups, self.taps, self.taps)
 
     def bank(self) -> Tensor:
+        """Return the filters as `(groups, filters, channels, k1, k2)`."""
         if not self.weight.numel():
-            raise RuntimeError("this PCANet is not fitted: call fit(images), or load a saved one")
+            raise RuntimeError("this PCANet is not fitted: call fit, or load a saved one")
         return self.weight.unflatten(0, (self.groups, self.filters))
 
     def forward(self, maps: Tensor) -> Tensor:

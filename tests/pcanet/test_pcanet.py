@@ -4,10 +4,13 @@ import numpy as np
 import pytest
 import reference
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.data import DataLoader, TensorDataset
 
-from pcanet_torch import PCANet, rgb_to_hsy, use_backend
+from pcanet_torch import LinearSVM, PCANet, load, rgb_to_hsy, use_backend
 from pcanet_torch._core import memory
+from pcanet_torch.pcanet.features import write_features
+from pcanet_torch.svm.classifier import svm_scores
 
 
 @pytest.fixture
@@ -154,7 +157,7 @@ def test_bad_images_name_their_cause(images):
         small().fit(images[:0])
     net = small().fit(images)
     for bad, cause in [
-        (images[0], r"shape \(N, 3, H, W\)"),
+        (images[0, 0], r"shape \(N, 3, H, W\)"),
         (images.permute(0, 2, 3, 1), "14 channels.*channels first"),
         (images[:, :, :6], "smaller than one block"),
     ]:
@@ -192,3 +195,43 @@ def test_a_refused_state_leaves_the_network_as_it_was(images):
     with pytest.raises(ValueError, match="these settings need"):
         net.load_state_dict(small(kernel_size=[3, 5]).fit(images.flip(2)).state_dict())
     assert torch.equal(net(images), features)
+
+
+def test_presets_take_overrides():
+    net = PCANet.preset("mnist", filters=(4, 4), normalize="sqrt")
+    assert (net.filters, net.normalize, net.block_size) == ((4, 4), "sqrt", (7, 7))
+
+
+def test_random_filters_follow_the_seed_and_not_the_images(images, tmp_path):
+    net = small(random_filters=True, seed=1).fit(images)
+    assert torch.equal(small(random_filters=True, seed=1)(images), net(images))
+    assert not torch.equal(small(random_filters=True)(images), net(images))
+    assert max(stage.weight.sum((2, 3)).abs().max() for stage in net.stages) < 1e-6
+    net.save(tmp_path / "net")
+    assert torch.equal(load(tmp_path / "net")(images), net(images))
+
+
+class WithoutFloat64(TorchDispatchMode):
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        result = operation(*args, **kwargs or {})
+        assert getattr(result, "dtype", None) != torch.float64, operation
+        return result
+
+
+def test_the_forward_pass_needs_no_float64(images):
+    net = small(filters=(3, 8), normalize="l2").fit(images)
+    svm = LinearSVM().fit(net(images), torch.arange(9) % 3)
+    out, banks = torch.empty_like(net(images)), [stage.bank() for stage in net.stages]
+    with use_backend("torch"), WithoutFloat64():  # which does not see into the operators that wrap these
+        write_features(images, banks, [7, 4], net.stride, [], "l2", out)
+        scores = svm_scores.__wrapped__(out.repeat(70, 1), svm.weight, svm.scale, svm.bias)
+    torch.testing.assert_close(scores[:9], svm(net(images)), atol=1e-3, rtol=0)
+
+
+def test_on_a_device_without_float64_the_moments_stay_on_the_host(images, monkeypatch):
+    monkeypatch.setattr("pcanet_torch._core.model.has_float64", lambda device: device.type == "cpu")
+    net = small().fit(images)
+    svm = LinearSVM().fit(net(images), torch.arange(9) % 3)
+    both = torch.nn.Sequential(net, svm).to("meta")
+    assert {buffer.dtype for buffer in both.buffers() if buffer.is_meta} == {torch.float32}
+    assert both(images.to("meta")).shape == (9, 3)

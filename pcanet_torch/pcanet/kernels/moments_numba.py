@@ -66,7 +66,7 @@ def _add_strip(maps: Any, means: Any, edges: Any, sums: Any, group: int, left: i
                             sums[group, a, b, band, dy + member, dx, uint64(left + x)] += totals[member, x]
 
 
-@compiled(inline="always")
+@compiled(inlined=True)
 def _four_shifts(strips: Any, here: int, there: int, lines: int, maps: int, height: int, totals: Any) -> None:
     """Sum the products for four shifts, one below the other: each shifted row is loaded once."""
     pitch = strips.shape[2]
