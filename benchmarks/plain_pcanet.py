@@ -97,7 +97,7 @@ def plain_filters(net: PCANet, images: Tensor, batch: int) -> list[Tensor]:
 def fastest(ways: Sequence[Callable[[Tensor, int], object]], images: Tensor) -> tuple[Any, int]:
     """Return the way and the batch size for which `way(images, batch)` takes least time."""
     most = min(len(images), max(1, (1 << 24 if images.is_cuda else 1 << 19) // images[0].numel()))
-    sizes = sorted({max(1, most >> shift) for shift in ((0, 2, 4) if images.is_cuda else range(8))})
+    sizes = sorted({max(1, most >> shift) for shift in ((0, 2, 4) if images.is_cuda else (0, 2, 4, 6))})
 
     def seconds(way: Callable[[Tensor, int], object], batch: int) -> float:
         start = time.perf_counter()
@@ -106,4 +106,4 @@ def fastest(ways: Sequence[Callable[[Tensor, int], object]], images: Tensor) -> 
             torch.cuda.synchronize()
         return (time.perf_counter() - start) / (most // batch * batch)
 
-    return min(product(ways, sizes), key=lambda choice: min(seconds(*choice) for _ in range(3)))
+    return min(product(ways, sizes), key=lambda choice: min(seconds(*choice) for _ in range(2)))

@@ -1,4 +1,7 @@
-"""PCANet features and filters, against plain torch in float32 at its best batch size and layout."""
+"""PCANet features and filters, against plain torch in float32 at its best batch size and layout.
+
+On a GPU the plain version is also compiled. On a CPU that gains it little or nothing.
+"""
 
 import math
 from functools import partial
@@ -17,78 +20,53 @@ from ..plain_pcanet import fastest, plain_features, plain_filters, plain_transfo
 
 # Images on a CPU and on a GPU, their shape, and the network.
 SHAPES: dict[str, tuple[int, int, tuple[int, int, int], dict[str, Any]]] = {
-    "plant setting": (128, 4096, (3, 128, 128), {}),
+    "plant setting": (64, 4096, (3, 128, 128), {}),
     "plant setting, one image": (1, 1, (3, 128, 128), {}),
-    "plant setting, ten times the images": (1280, 10_000, (3, 128, 128), {}),
+    "mnist preset": (1024, 32768, (1, 28, 28), PCANet.preset("mnist")._settings()),
     "mnist preset, one image": (1, 1, (1, 28, 28), PCANet.preset("mnist")._settings()),
-    "mnist preset": (2048, 32768, (1, 28, 28), PCANet.preset("mnist")._settings()),
-    "cifar10 preset": (512, 8192, (3, 32, 32), PCANet.preset("cifar10")._settings()),
-    "3×3 kernels, 4 bits": (256, 4096, (3, 96, 96), {"filters": (4, 4), "kernel_size": 3, "block_size": 16}),
-    "5×5 kernels, 10 bits, large blocks": (
-        32,
-        1024,
-        (1, 256, 256),
-        {"filters": (8, 10), "kernel_size": 5, "block_size": 128, "block_overlap": 0.5},
-    ),
-    "one stage of 9×9, pyramid, square roots": (
-        64,
-        1024,
-        (3, 150, 201),
-        {"filters": 7, "kernel_size": 9, "block_size": 10, "pyramid": (3, 1), "normalize": "sqrt"},
-    ),
-    "11×11 kernels, 12 bits": (
-        64,
-        1024,
-        (1, 100, 75),
-        {"filters": (6, 12), "kernel_size": 11, "block_size": 25},
-    ),
+    "cifar10 preset": (256, 8192, (3, 32, 32), PCANet.preset("cifar10")._settings()),
+    "cifar10 preset, one image": (1, 1, (3, 32, 32), PCANet.preset("cifar10")._settings()),
+    "3×3 kernels, 4 bits": (128, 4096, (3, 96, 96), {"filters": (4, 4), "kernel_size": 3, "block_size": 16}),
     "three stages, overlap": (
-        64,
+        32,
         1024,
         (1, 90, 110),
         {"filters": (5, 4, 6), "kernel_size": [5, (3, 7), 5], "block_size": 12, "block_overlap": 0.75},
     ),
-    "a megapixel": (2, 32, (3, 1000, 1000), {"filters": (8, 8), "block_size": 50}),
-    "64 feature maps": (
-        64,
-        2048,
-        (64, 28, 28),
-        {"filters": (16, 8), "kernel_size": 3, "block_size": 7, "per_channel": False},
-    ),
+    "a megapixel": (1, 32, (1, 1000, 1000), {"filters": (8, 8), "block_size": 50}),
 }
+_PRESETS = "plant setting", "mnist preset", "cifar10 preset"
 
 
 def run(bench: Bench) -> None:
     for name, (on_cpu, on_gpu, shape, settings) in SHAPES.items():
-        if not (bench.wants(f"features, {name}") or bench.wants(f"filters, {name}")):
-            continue
         images = textures(on_cpu if bench.device.type == "cpu" else on_gpu, *shape, bench.device)
         net = PCANet._from_settings(settings | {"in_channels": shape[0]}).fit(images[:64])
         with exact_float32(bench.device):
             if bench.wants(case := f"features, {name}"):
                 _features(bench, case, net, images)
-            if bench.wants(case := f"filters, {name}"):
+            if name in _PRESETS and bench.wants(case := f"filters, {name}"):
                 _filters(bench, case, net, images)
+        if name == "plant setting":
+            bench.kernel_share(f"features, {name}", partial(net, images[:32]), ["hash_and_count"])
+            bench.kernel_share(
+                f"filters, {name}", partial(net.fit, images[:32]), ["patch_moment", "filter_maps"]
+            )
 
 
 def _features(bench: Bench, case: str, net: PCANet, images: Tensor) -> None:
     layouts = [partial(plain_features, channels_last=last) for last in (True, False)]
     plain, batch = fastest([partial(plain_transform, net, features=way) for way in layouts], images)
-    torch.compiler.reset()
-    compiled = partial(
-        plain_transform, net, features=torch.compile(plain.keywords["features"], dynamic=False)
-    )
-    compiled(images[: batch + len(images) % batch], batch)
-    contenders = {
-        "ours": lambda: net(images),
-        "plain torch": lambda: plain(images, batch),
-        "compiled": lambda: compiled(images, batch),
-    }
+    contenders = {"ours": lambda: net(images), "plain torch": lambda: plain(images, batch)}
+    if images.is_cuda:
+        torch.compiler.reset()
+        fused = torch.compile(plain.keywords["features"], dynamic=False)
+        contenders["compiled"] = lambda: plain_transform(net, images, batch, fused)
     differ = ~torch.isclose(net(images[:2]), plain(images[:2], 2), rtol=1e-3)
     moved = images.nbytes + 4 * len(images) * net.num_features(*images.shape[2:])
     work = Work(flops=_filtering(net, images, len(net.stages)), bytes=moved)
     share = differ.float().mean().item()
-    bench.compare(case, contenders, work=work, images=len(images), share_that_differs=share)
+    bench.compare(case, contenders, repeats=5, work=work, images=len(images), share_that_differs=share)
 
 
 def _filters(bench: Bench, case: str, net: PCANet, images: Tensor) -> None:
@@ -98,7 +76,9 @@ def _filters(bench: Bench, case: str, net: PCANet, images: Tensor) -> None:
     for depth, stage in enumerate(net.stages):
         shifts = stage.channels**2 * stage.kernel_size[0] * (2 * stage.kernel_size[1] - 1)
         flops += _filtering(net, images, depth) + 2 * shifts * _pixels(net, images, depth)
-    bench.compare(case, contenders, work=Work(flops=flops, bytes=images.nbytes), images=len(images))
+    bench.compare(
+        case, contenders, repeats=3, work=Work(flops=flops, bytes=images.nbytes), images=len(images)
+    )
 
 
 def _pixels(net: PCANet, images: Tensor, depth: int) -> int:

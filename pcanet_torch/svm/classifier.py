@@ -13,7 +13,7 @@ from .._core.arrays import Array, ArrayLike, DeviceLike, as_tensor
 from .._core.backend import has_float64, operator
 from .._core.model import Model, all_or_nothing
 from .._core.precision import exact_float32
-from .feature_matrix import FeatureMatrix
+from .feature_matrix import FeatureMatrix, is_tall
 from .objective import Problems, Solution
 from .products import products
 from .rescaling import find_rescaling, rescaled, rescaled_copy
@@ -240,7 +240,10 @@ class LinearSVM(Model):
         """Set `rescaling`, and return the features as the solvers will see them."""
         matrix = FeatureMatrix(features, device, self.fit_intercept)
         self.rescaling = self.bias.new_empty(0)
-        if matrix.bounds is None or not len(found := find_rescaling(matrix.bounds, C, self.fit_intercept)):
+        tall = is_tall(matrix.rows, matrix.width)
+        if matrix.bounds is None or not len(
+            found := find_rescaling(matrix.bounds, C, self.fit_intercept, tall)
+        ):
             return matrix
         if (factor := float(found[1].max())) > 1:
             _warn(

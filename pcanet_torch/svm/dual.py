@@ -30,7 +30,7 @@ from .products import masked_sums
 MOST_ROWS = 1 << 15  # of a Gram matrix, which then takes 8.6 GB
 
 # Full Newton steps mostly end in a dozen, but can cycle. After these, problems restart with a line search.
-_FULL_STEPS = 30
+FULL_STEPS = 30
 _NEAR = 0.03  # rows this close to a margin stay in the working set
 
 
@@ -125,7 +125,7 @@ def _newton(gram: Tensor, solved: Tensor, problems: Problems) -> tuple[Tensor, i
         for step in range(problems.max_iter):
             # Half the tolerance is left for the rows outside the working set.
             going = _gaps(coefficients, targets, outputs, lengths, C) > problems.tol / 2
-            if step > _FULL_STEPS:
+            if step > FULL_STEPS:
                 values = objective((coefficients * outputs).sum(1), slacks(targets, outputs), C)
                 going &= patience.lasts(unsolved, values, costs == C)
             going = going.nonzero()[:, 0]
@@ -135,12 +135,15 @@ def _newton(gram: Tensor, solved: Tensor, problems: Problems) -> tuple[Tensor, i
             )
             if not len(unsolved):
                 return solved, step
-            if step == _FULL_STEPS:
+            if step == FULL_STEPS:
                 coefficients, outputs = 0 * coefficients, 0 * outputs
                 costs[:] = first_cost(float(gram.diagonal().mean()), C)
             slack = slacks(targets, outputs)
-            if step < _FULL_STEPS:
-                coefficients = _fit_rows(gram, targets, _next_guess(coefficients, targets, slack), costs)
+            if step < FULL_STEPS:
+                inside = _next_guess(coefficients, targets, slack)
+                if inside.sum(1).max() > problems.most_support:
+                    break
+                coefficients = _fit_rows(gram, targets, inside, costs)
                 outputs = _times(coefficients, gram)
             else:
                 direction = _fit_rows(gram, targets, slack > 0, costs) - coefficients

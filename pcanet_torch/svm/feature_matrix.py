@@ -11,6 +11,11 @@ from .products import WORTH_A_TWIN, all_outputs, masked_sums, pick, products, ro
 MOST_FACTORED_COLUMNS = 2048  # beside the intercept's, in a Hessian that is factored
 
 
+def is_tall(rows: int, columns: int) -> bool:
+    """Return whether features have more rows than columns, and few enough columns to factor a Hessian."""
+    return columns < rows and columns <= MOST_FACTORED_COLUMNS
+
+
 class FeatureMatrix:
     """Every rank's `values` one under another, with a last column of ones if there is an intercept.
 
@@ -34,7 +39,7 @@ class FeatureMatrix:
             raise ValueError(f"the ranks have different numbers of features: {widths}")
         self.width: int = widths[0]
         self.bounds, self.holds_bytes = None, True
-        if self.width <= MOST_FACTORED_COLUMNS or not set(kinds) <= {torch.uint8, torch.bool}:
+        if is_tall(sum(counts), self.width) or not set(kinds) <= {torch.uint8, torch.bool}:
             self.bounds, self.holds_bytes = _survey(self.values)
         self.first = sum(counts[: ranks.rank()])
         self.mine = slice(self.first, self.first + len(values))

@@ -1,4 +1,4 @@
-"""The Gram matrix of some rows, built from tiles. For bytes it is exact, from int8 products."""
+"""The Gram matrix of some rows, built from tiles. For bytes it is exact on every device."""
 
 import math
 
@@ -7,7 +7,7 @@ from torch import Tensor
 
 from .._core import ranks
 from .._core.memory import empty, piece_bytes
-from .._core.private import int8_product, product
+from .._core.private import int8_product, multiplies_bytes, product
 from .._core.progress import track
 from .feature_matrix import FeatureMatrix
 
@@ -25,7 +25,11 @@ def gram_matrix(
     """Return the float64 products of `rows` (None: all) with each other, multiplying in `dtype`.
 
     `known` is an earlier Gram matrix and the places in it of the leading rows, whose products are copied.
+    uint8 stands for exact products of bytes: in int8 where the device can, and otherwise in float32.
     """
+    multiply = _int8_product if dtype == torch.uint8 else product
+    if dtype == torch.uint8 and not all(ranks.gather(multiplies_bytes(matrix.device))):
+        multiply, dtype = _whole_product, torch.float32
     count = matrix.rows if rows is None else len(rows)
     first = 0 if known is None else len(known[1]) // _ALIGN * _ALIGN
     padded = (count // _ALIGN + 1) * _ALIGN  # at least one row of zeros follows the real ones
@@ -51,7 +55,7 @@ def gram_matrix(
         for strip in strips:
             for start in range(0, strip.stop, block):
                 others = slice(start, min(start + block, strip.stop))
-                gram[strip, others] += _multiply(buffer[strip], buffer[others])
+                gram[strip, others] += multiply(buffer[strip], buffer[others])
     ranks.add_up(gram[first:])
 
     # A byte x went in as x - 128, and so did the zeros of the last row: taking that row's products
@@ -80,8 +84,15 @@ def _fill(buffer: Tensor, tile: Tensor) -> None:
     buffer[:rows, columns:] = zero
 
 
-def _multiply(left: Tensor, right: Tensor) -> Tensor:
-    """Return `left @ right.T`, reading bytes as int8."""
-    if left.dtype == torch.uint8:
-        return int8_product(left.view(torch.int8), right.view(torch.int8))
-    return product(left, right)
+def _int8_product(left: Tensor, right: Tensor) -> Tensor:
+    """Return `left @ right.T`, reading the bytes as int8."""
+    return int8_product(left.view(torch.int8), right.view(torch.int8))
+
+
+def _whole_product(left: Tensor, right: Tensor) -> Tensor:
+    """Return `left @ right.T` exactly, for float32 that holds whole numbers of 0 or more.
+
+    No partial sum passes its total, so totals below 2**24, as those of histograms are, were never rounded.
+    """
+    found = product(left, right)
+    return found if found.max() < 1 << 24 else product(left.double(), right.double())

@@ -23,6 +23,7 @@ class Problems(NamedTuple):
     C: float
     tol: float
     max_iter: int
+    most_support: float = math.inf  # the dual solver gives up on a problem with more rows inside its margin
 
 
 class Solution(NamedTuple):

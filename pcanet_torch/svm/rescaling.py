@@ -8,22 +8,22 @@ import torch
 from torch import Tensor
 
 from .._core.memory import empty, in_pieces
-from .feature_matrix import MOST_FACTORED_COLUMNS
 
 _LARGE = 2.0**16  # past any count. Beside columns of about 1, larger ones leave too few digits to solve with
 _FAR = 4  # widths of a column's range, between it and zero
 _TINY = 0.1  # the diagonal of the box that holds the rows
 
 
-def find_rescaling(bounds: Tensor, C: float, intercept: bool) -> Tensor:
+def find_rescaling(bounds: Tensor, C: float, intercept: bool, tall: bool) -> Tensor:
     """Return each column's shift and factor, `(2, columns)`, or an empty tensor if no column needs them.
 
-    `bounds` is `(2, columns)` too: the lowest and highest values, in float64.
+    `bounds` is `(2, columns)` too: the lowest and highest values, in float64. `tall` features have
+    more rows than columns.
     """
     low, high = bounds
     span, large = high - low, bounds.abs().amax(0) > _LARGE
-    # Among thousands of columns the steady ones serve as an intercept, and a copy would be dear.
-    far = (bounds.abs().amin(0) > _FAR * span) & (span > 0) & (len(span) <= MOST_FACTORED_COLUMNS)
+    # In wide features the steadiest columns serve as an intercept, and a copy would be dear.
+    far = (bounds.abs().amin(0) > _FAR * span) & (span > 0) & tall
     shift = torch.where((far | large) & intercept, low + span / 2, 0)
     reach = (bounds - shift).abs().amax(0)
     factor = (_LARGE / reach).clamp(max=1)

@@ -2,11 +2,9 @@
 
 import torch
 
-from .._core import ranks
 from .._core.memory import piece_bytes
-from .._core.private import multiplies_bytes
-from .dual import MOST_ROWS, first_working_size, solve_dual
-from .feature_matrix import MOST_FACTORED_COLUMNS, FeatureMatrix
+from .dual import FULL_STEPS, MOST_ROWS, first_working_size, solve_dual
+from .feature_matrix import FeatureMatrix, is_tall
 from .gram import tile_bytes
 from .hessians import spare_bytes
 from .objective import Problems, Solution
@@ -17,13 +15,18 @@ from .products import WORTH_A_TWIN
 def solve(matrix: FeatureMatrix, problems: Problems) -> Solution:
     """Solve tall features for the weights, and wide ones through their Gram matrix.
 
-    Where float32 is too coarse for the Gram matrix it is made again in float64. Where the support vectors
-    outgrow it, the solver for the weights takes over.
+    Tall features of many small classes try the Gram matrix first: a class then tends to have fewer support
+    vectors than there are columns. Where float32 is too coarse for a Gram matrix it is made again in
+    float64. Where the support vectors outgrow it, the solver for the weights takes over.
     """
-    if _is_tall(matrix.rows, matrix.width):
+    if is_tall(matrix.rows, matrix.width):
+        if _has_small_classes(matrix.rows, matrix.width, len(problems.targets)):
+            brief = problems._replace(max_iter=min(problems.max_iter, FULL_STEPS), most_support=matrix.width)
+            if (solution := solve_dual(matrix, brief, torch.float64)).gap <= problems.tol:
+                return solution
         matrix.lay_out(spare_bytes(matrix.device))
         return solve_primal(matrix, problems)
-    if matrix.holds_bytes and all(ranks.gather(multiplies_bytes(matrix.device))):
+    if matrix.holds_bytes:
         dtype = torch.uint8
     else:
         dtype = torch.float64 if matrix.rows * matrix.width < WORTH_A_TWIN else torch.float32
@@ -38,14 +41,16 @@ def solve(matrix: FeatureMatrix, problems: Problems) -> Solution:
 def solver_bytes(rows: int, columns: int, problems: int, device: torch.device) -> int:
     """Estimate the memory that `solve` takes beside the features."""
     tables = 80 * rows * problems + 2 * tile_bytes(device) + 4 * piece_bytes(device)
-    if _is_tall(rows, columns):
+    if is_tall(rows, columns):
         spare = spare_bytes(device)
         copies = min(8 * columns**2 * problems, spare) + min(8 * rows * columns, spare)
-        return tables + copies + 48 * columns * problems + 100 * columns**2
+        gram = 9 * rows**2 if _has_small_classes(rows, columns, problems) else 0
+        return tables + max(copies, gram) + 48 * columns * problems + 100 * columns**2
     complete = first_working_size(rows, problems) == rows
     gram = 8 * min(rows, MOST_ROWS) ** 2
     return tables + (gram * 9 // 8 if complete else 2 * gram) + 6 * columns * problems
 
 
-def _is_tall(rows: int, columns: int) -> bool:
-    return columns < rows and columns <= MOST_FACTORED_COLUMNS
+def _has_small_classes(rows: int, columns: int, problems: int) -> bool:
+    """Return whether a Gram matrix of tall features is cheap beside a Hessian for each problem."""
+    return rows <= min(100 * problems, 10 * columns, MOST_ROWS // 4)

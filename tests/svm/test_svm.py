@@ -58,7 +58,7 @@ def test_each_route_for_large_inputs_reaches_the_optimum(device, monkeypatch, ro
         for module in dual, solver:
             monkeypatch.setattr(module, "MOST_ROWS", 60)
     if route == "searched steps":
-        monkeypatch.setattr(dual, "_FULL_STEPS", 1)
+        monkeypatch.setattr(dual, "FULL_STEPS", 1)
     if route == "conjugate gradients":
         monkeypatch.setattr(hessians, "MOST_FACTORED_COLUMNS", 0)
     features, labels = counts(200, 30 if route == "conjugate gradients" else 400, signal=1)
@@ -91,6 +91,15 @@ def test_conjugate_gradients_reach_the_optimum(device, monkeypatch, route):
     assert_as_good_as_liblinear(svm, features, labels)
 
 
+@pytest.mark.parametrize(("signal", "separable"), [(5, True), (0, False)])
+def test_many_small_classes_need_the_primal_solver_only_if_they_overlap(monkeypatch, signal, separable):
+    calls, primal = [], solver.solve_primal
+    monkeypatch.setattr(solver, "solve_primal", lambda *given: calls.append(1) or primal(*given))
+    features, labels = counts(600, 100, 8, signal)
+    assert_as_good_as_liblinear(LinearSVM().fit(features, labels), features, labels)
+    assert bool(calls) != separable
+
+
 def test_a_preconditioner_that_cannot_be_factored_does_not_end_the_fit(monkeypatch):
     monkeypatch.setattr(hessians, "_SMALL", 0)
     monkeypatch.setattr(hessians, "_INSIDE", 1 / 600)
@@ -121,13 +130,18 @@ def test_threads_factor_under_inference_mode():
         assert LinearSVM().fit(features, labels).converged_
 
 
-def test_byte_products_are_exact_past_int32(device):
-    if not multiplies_bytes(device):
-        pytest.skip("this processor has no int8 product")
+@pytest.mark.parametrize("int8", [True, False])
+def test_byte_products_are_exact_past_int32(device, monkeypatch, int8):
+    monkeypatch.setattr("pcanet_torch.svm.gram.multiplies_bytes", lambda device: int8)
+    if not multiplies_bytes(device):  # its product of int8 may saturate
+        monkeypatch.setattr(
+            "pcanet_torch.svm.gram.int8_product", lambda left, right: left.int() @ right.int().T
+        )
     values = torch.randint(
         0, 256, (37, 140_001), generator=torch.Generator().manual_seed(0), dtype=torch.uint8
     )
     values[0], values[1] = 0, 255
+    values[:, :9000] //= 8  # small enough for float32
     gram = gram_matrix(FeatureMatrix(values.to(device), device, False), None, None, torch.uint8)
     assert torch.equal(gram.cpu(), values.double() @ values.double().T)
 
