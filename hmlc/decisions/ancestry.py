@@ -31,11 +31,16 @@ def cap_by_parents(scores: MatrixLike, hierarchy: Hierarchy, steps: Steps = None
         >>> cap_by_parents([[0.5, 0.75]], Hierarchy.from_paths(["bird/owl"])).tolist()
         [[0.5, 0.5]]
     """
-    return capped(label_matrix(scores, hierarchy), hierarchy, steps)
+    matrix = label_matrix(scores, hierarchy)
+    return (_walk_down if is_traced(matrix) else capped)(matrix, hierarchy, steps)
 
 
-@kernel(cpu="ancestry_numba", traceable=True)
+@kernel(cpu="ancestry_numba")
 def capped(scores: Tensor, hierarchy: Hierarchy, steps: Steps) -> Tensor:
+    return _walk_down(scores, hierarchy, steps)
+
+
+def _walk_down(scores: Tensor, hierarchy: Hierarchy, steps: Steps) -> Tensor:
     lines = _lines(scores)
     for parents, children in _on_device(hierarchy, steps, scores.device):
         lines[children] = torch.minimum(lines.index_select(0, children), lines.index_select(0, parents))
@@ -45,8 +50,11 @@ def capped(scores: Tensor, hierarchy: Hierarchy, steps: Steps) -> Tensor:
 def cap_sums_by_parents(scores: MatrixLike, hierarchy: Hierarchy, steps: Steps = None) -> Tensor:
     """Scale siblings down until they sum to at most their parent, and the top labels to at most 1.
 
-    Probabilities obey this where every row has one path. The arguments are those of `cap_by_parents`,
-    and the hierarchy must be a tree.
+    Probabilities obey this where every row has one path.
+
+    Args:
+        scores, steps: As for `cap_by_parents`.
+        hierarchy: The labels, which must form a tree.
 
     Example:
         >>> cap_sums_by_parents([[0.5, 0.75, 0.25]], Hierarchy.from_paths(["a/b", "a/c"])).tolist()
@@ -68,7 +76,10 @@ def cap_sums_by_parents(scores: MatrixLike, hierarchy: Hierarchy, steps: Steps =
 
 
 def raise_to_children(scores: MatrixLike, hierarchy: Hierarchy, steps: Steps = None) -> Tensor:
-    """Raise each score to the greatest of its descendants'. The arguments are those of `cap_by_parents`.
+    """Raise each score to the greatest of its descendants'.
+
+    Args:
+        scores, hierarchy, steps: As for `cap_by_parents`.
 
     Example:
         >>> raise_to_children([[0.5, 0.75]], Hierarchy.from_paths(["bird/owl"])).tolist()
@@ -82,7 +93,12 @@ def raise_to_children(scores: MatrixLike, hierarchy: Hierarchy, steps: Steps = N
 
 
 def with_ancestors(chosen: MatrixLike, hierarchy: Hierarchy) -> Tensor:
-    """Return (N, L) indicators as bool with the ancestors of each label set, on the device they came on."""
+    """Return indicators as bool with the ancestors of each label set, on the device that they came on.
+
+    Args:
+        chosen: (N, L) zeros and ones.
+        hierarchy: The labels.
+    """
     matrix = label_matrix(chosen, hierarchy).bool()
     if matrix.is_cpu and not is_traced(matrix):  # few are chosen, so climbing beats a pass over every edge
         return hierarchy.encode(matrix)

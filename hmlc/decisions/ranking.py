@@ -59,7 +59,7 @@ def rank_on_host(truth: Tensor, scores: Tensor) -> Ranking:
         return score, below, true_above, true_at, len(line) - ends - true_above, ends - starts - true_at
 
     def rank_block(first: int) -> list[tuple[Any, ...]]:
-        lines = (np.array(side[:, first : first + _BLOCK]).T.copy() for side in (hits, values))
+        lines = (np.ascontiguousarray(side[:, first : first + _BLOCK]).T.copy() for side in (hits, values))
         return list(map(rank_label, *lines))
 
     labels = [each for block in parallel_map(rank_block, range(0, values.shape[1], _BLOCK)) for each in block]

@@ -57,13 +57,9 @@ def spans(starts: Integers, counts: Integers) -> Integers:
 
 def closed_keys(hierarchy: Linked, keys: Integers) -> Integers:
     """Return the distinct keys and their ancestors', sorted. Each round climbs one edge from the new keys."""
-    links = hierarchy._links
     closed = new = _distinct(keys)
-    parent_counts, jumps = np.diff(links.first_edge), links.parents - links.children
     while len(new):
-        labels = new % len(hierarchy)
-        counts = parent_counts[labels]
-        above = _distinct(new.repeat(counts) + jumps[spans(links.first_edge[labels], counts)])
+        above = _distinct(_parent_keys(hierarchy._links, new))
         places = closed.searchsorted(above)  # never past the end, since a parent precedes its child
         unseen = closed[places] != above
         new = above[unseen]
@@ -78,15 +74,25 @@ def indicators(hierarchy: Linked, keys: Integers, rows: int) -> NDArray[np.bool_
             f"{rows:,} rows of {len(hierarchy):,} labels pass the limit of {MAX_DENSE_CELLS:,} "
             "dense indicators: work on fewer rows at a time, or fit on names or a sparse matrix"
         )
-    dense = np.zeros((rows, len(hierarchy)), dtype=np.bool_)
-    dense.reshape(-1)[closed_keys(hierarchy, keys)] = True
-    return dense
+    dense = np.zeros(rows * len(hierarchy), dtype=np.bool_)
+    while len(keys):
+        dense[keys] = True
+        above = _parent_keys(hierarchy._links, keys)
+        keys = _distinct(above[~dense[above]])
+    return dense.reshape(rows, len(hierarchy))
+
+
+def _parent_keys(links: Links, keys: Integers) -> Integers:
+    labels = keys % (len(links.first_edge) - 1)
+    starts = links.first_edge[labels]
+    counts = links.first_edge[labels + 1] - starts
+    return (keys - labels).repeat(counts) + links.parents[spans(starts, counts)]
 
 
 def _distinct(keys: Integers) -> Integers:
     """Return `np.unique(keys)`, whose hash table is slower than a sort."""
     keys = np.sort(keys)
-    return keys[np.diff(keys, prepend=-1) != 0]
+    return np.concatenate([keys[:1], keys[1:][keys[1:] != keys[:-1]]])
 
 
 def label_keys(hierarchy: Linked, labels: Any) -> tuple[Integers, int]:

@@ -45,7 +45,11 @@ class LabelRules:
 
     @classmethod
     def from_dict(cls, saved: Mapping[str, Any]) -> "LabelRules":
-        """Return the rules in a dict with any of the keys "exclusive", "none_of" and "requires"."""
+        """Return the rules in a dict with any of the keys "exclusive", "none_of" and "requires".
+
+        Args:
+            saved: The result of `to_dict`, or a JSON file's object.
+        """
         known = [rule.name for rule in fields(cls)]
         if not isinstance(saved, Mapping):
             raise ValueError(
@@ -59,7 +63,11 @@ class LabelRules:
         return cls(**saved)
 
     def check(self, hierarchy: Hierarchy) -> None:
-        """Raise `ValueError` for an unknown label, or for one that is set against its own ancestor."""
+        """Raise `ValueError` for an unknown label, or for one that is set against its own ancestor.
+
+        Args:
+            hierarchy: The labels that the rules name.
+        """
         for name, others in self.requires.items():
             rule_columns(hierarchy, [name, *others])
         opposed = [[name, other] for name, others in self.none_of.items() for other in others]
@@ -70,7 +78,12 @@ class LabelRules:
                 raise ValueError(f"the rules set {group[lower]!r} against {group[upper]!r}, which it implies")
 
     def broken(self, chosen: Tensor, hierarchy: Hierarchy) -> Tensor:
-        """Return, as (N, L) bool, the chosen labels that take part in a breach of a rule."""
+        """Return, as (N, L) bool, the chosen labels that take part in a breach of a rule.
+
+        Args:
+            chosen: (N, L) bool.
+            hierarchy: The labels that the rules name.
+        """
         broken = torch.zeros_like(chosen)
         for group in (rule_columns(hierarchy, names) for names in self.exclusive):
             broken[:, group] |= chosen[:, group].sum(1, keepdim=True) > 1

@@ -1,23 +1,37 @@
 """Fmax and Smin, by which the CAFA challenges judge predictions of protein function."""
 
 import math
-from collections.abc import Callable
-from typing import Any, Literal, overload
+from collections.abc import Callable, Iterator
+from typing import Any, Literal, NamedTuple, overload
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from pcanet_torch._core.arrays import ArrayLike, as_tensor
-from pcanet_torch._core.memory import in_pieces
+from pcanet_torch._core.memory import piece_bytes
 
 from ..decisions import cap_by_parents, raise_to_children, with_ancestors
 from ..hierarchy.hierarchy import Hierarchy
 from ..hierarchy.labels import LabelsLike, MatrixLike
-from ..hierarchy.matrices import paired, refuse_nan
+from ..hierarchy.matrices import paired, refuse_nan, true_cells
 from .sets import scored_labels
 
 _THRESHOLDS = 100
+
+# From each row's weight of right and of wrong labels at each threshold, and that of its true labels.
+_Figure = Callable[[Tensor, Tensor, Tensor], Tensor]
+
+
+class _Cells(NamedTuple):
+    """The (row, label) pairs that are true or reach a threshold, with how many thresholds each misses."""
+
+    rows: Tensor
+    labels: Tensor
+    true: Tensor
+    missed: Tensor
+    height: int
+    width: int
 
 
 @overload
@@ -113,59 +127,66 @@ def information_accretion(labels: LabelsLike, hierarchy: Hierarchy) -> Tensor:
 
 
 def _figures(
-    figure: Callable[[Tensor, Tensor, Tensor], Tensor],
+    figure: _Figure,
     truth: MatrixLike,
     scores: MatrixLike,
     hierarchy: Hierarchy | None,
     weights: Tensor | None,
     by_namespace: bool,
 ) -> Any:
+    cells = _cells(truth, scores, hierarchy)
+    weights = torch.ones(cells.width) if weights is None else weights
+    if weights.shape != (cells.width,) or not (weights.isfinite() & (weights >= 0)).all():
+        raise ValueError(f"information must hold {cells.width} numbers from 0 up, one for each label")
+    scored = torch.ones(cells.width, dtype=torch.bool) if hierarchy is None else scored_labels(hierarchy)
+    if not by_namespace:
+        return _over(figure, weights, cells, scored)
+    if hierarchy is None:
+        raise ValueError("by_namespace needs the hierarchy, whose top labels are the namespaces")
+    return {name: _over(figure, weights, cells, scored & below) for name, below in _namespaces(hierarchy)}
+
+
+def namespace_figures(truth: Tensor, scores: Tensor, hierarchy: Hierarchy) -> dict[str, tuple[float, float]]:
+    """Return `fmax` and `smin` of each namespace, from one pass over the scores."""
+    cells, scored = _cells(truth, scores, hierarchy), scored_labels(hierarchy)
+    figures = (_best_f1, torch.ones(cells.width)), (_least_distance, information_accretion(truth, hierarchy))
+    return {
+        name: (_over(*figures[0], cells, scored & below), _over(*figures[1], cells, scored & below))
+        for name, below in _namespaces(hierarchy)
+    }
+
+
+def _namespaces(hierarchy: Hierarchy) -> Iterator[tuple[str, Tensor]]:
+    """Yield each top label's name, and (L,) bool for it and the labels below it."""
+    for top, parents in enumerate(hierarchy.parents):
+        if not parents:  # capping "every label but this one" clears exactly its descendants
+            others = torch.arange(len(hierarchy))[None] != top
+            yield hierarchy.names[top], ~cap_by_parents(others, hierarchy)[0]
+
+
+def _cells(truth: MatrixLike, scores: MatrixLike, hierarchy: Hierarchy | None) -> _Cells:
     truth, scores = paired(truth, scores, hierarchy=hierarchy)
     refuse_nan(scores)
     if scores.numel() and not 0 <= scores.min() <= scores.max() <= 1:
         raise ValueError(f"the scores must lie from 0 to 1, got {scores.min():.3g} to {scores.max():.3g}")
-    weights = torch.ones(truth.shape[1]) if weights is None else weights
-    if weights.shape != truth.shape[1:] or not (weights.isfinite() & (weights >= 0)).all():
-        raise ValueError(f"information must hold {truth.shape[1]} numbers from 0 up, one for each label")
-    weights, scored = weights.to(scores.device, torch.float64), torch.ones(len(weights), dtype=torch.bool)
     if hierarchy is not None:
-        truth, scores = with_ancestors(truth, hierarchy), raise_to_children(scores, hierarchy)
-        scored = scored_labels(hierarchy)
-
-    def over(among: Tensor) -> float:
-        columns = among.nonzero()[:, 0].to(scores.device)
-        rows = truth[:, columns].any(1).nonzero()
-        if not len(rows):
-            return math.nan
-        return float(figure(*_tallies(truth[rows, columns], scores[rows, columns], weights[columns])))
-
-    if not by_namespace:
-        return over(scored)
-    if hierarchy is None:
-        raise ValueError("by_namespace needs the hierarchy, whose top labels are the namespaces")
-    tops = [label for label, parents in enumerate(hierarchy.parents) if not parents]
-    # Capping the indicator of "every label but this one" clears exactly its descendants.
-    return {
-        hierarchy.names[top]: over(
-            scored & ~cap_by_parents(torch.arange(len(hierarchy))[None] != top, hierarchy)[0]
-        )
-        for top in tops
-    }
-
-
-def _tallies(truth: Tensor, scores: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return each row's weight of right and of wrong labels at each threshold, and that of its true ones."""
+        truth = with_ancestors(truth, hierarchy)
+        pieces = scores.split(1 + piece_bytes(scores.device) // (16 * len(hierarchy)))
+        scores = torch.cat([raise_to_children(piece, hierarchy) for piece in pieces])
     thresholds = (torch.arange(1, _THRESHOLDS + 1, dtype=torch.float64) / _THRESHOLDS).to(scores)
-    tallies = weights.new_zeros(len(scores), 2, _THRESHOLDS + 1)
+    places, (height, width) = true_cells(truth | (scores >= thresholds[0])), truth.shape
+    missed = _THRESHOLDS - torch.bucketize(scores.take(places), thresholds, right=True)
+    return _Cells(places // width, places % width, truth.take(places), missed, height, width)
 
-    def tally(rows: slice) -> None:
-        missed = _THRESHOLDS - torch.bucketize(scores[rows], thresholds, right=True)
-        bins = missed + (_THRESHOLDS + 1) * truth[rows]
-        tallies[rows].flatten(1).scatter_add_(1, bins, weights.expand_as(bins))
 
-    in_pieces(tally, len(scores), 32 * len(weights), scores.device)
-    wrong, right = tallies.cumsum_(2).unbind(1)
-    return right[:, :-1], wrong[:, :-1], right[:, -1:]
+def _over(figure: _Figure, weights: Tensor, cells: _Cells, among: Tensor) -> float:
+    """Return a figure over the (L,) bool `among`, and the rows that have one of these labels."""
+    inside = among.to(cells.labels.device)[cells.labels]
+    amounts = weights.to(cells.labels.device, torch.float64)[cells.labels] * inside
+    tallies = amounts.new_zeros(cells.height, 2, _THRESHOLDS + 1)
+    tallies.view(-1).index_add_(0, (2 * cells.rows + cells.true) * (_THRESHOLDS + 1) + cells.missed, amounts)
+    wrong, right = tallies[cells.rows[cells.true & inside].unique_consecutive()].cumsum_(2).unbind(1)
+    return float(figure(right[:, :-1], wrong[:, :-1], right[:, -1:])) if len(right) else math.nan
 
 
 def _best_f1(right: Tensor, wrong: Tensor, true: Tensor) -> Tensor:

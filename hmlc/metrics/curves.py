@@ -31,12 +31,20 @@ def pooled_auprc(truth: MatrixLike, scores: MatrixLike) -> float:
 
 
 def mean_auprc(truth: MatrixLike, scores: MatrixLike) -> float:
-    """Return the mean of the labels' areas under their own curves. The arguments are `pooled_auprc`'s."""
+    """Return the mean of the labels' areas under their own curves.
+
+    Args:
+        truth, scores: As for `pooled_auprc`.
+    """
     return _summary(auprc_of, truth, scores, "macro")
 
 
 def weighted_auprc(truth: MatrixLike, scores: MatrixLike) -> float:
-    """Return `mean_auprc` with each label weighted by its number of positive rows."""
+    """Return `mean_auprc` with each label weighted by its number of positive rows.
+
+    Args:
+        truth, scores: As for `pooled_auprc`.
+    """
     return _summary(auprc_of, truth, scores, "weighted")
 
 
@@ -88,7 +96,8 @@ def eer(truth: MatrixLike, scores: MatrixLike, average: None) -> Tensor: ...
 def eer(truth: MatrixLike, scores: MatrixLike, average: Average | None = "macro") -> float | Tensor:
     """Return the equal error rate: the point of the ROC curve where FPR = 1 − TPR. Lower is better.
 
-    The arguments are those of `auc`.
+    Args:
+        truth, scores, average: As for `auc`.
 
     Example:
         >>> eer([1, 0, 1, 0], [0.9, 0.6, 0.4, 0.2])

@@ -12,7 +12,7 @@ from ..decisions.ranking import rank
 from ..hierarchy.hierarchy import Hierarchy
 from ..hierarchy.labels import MatrixLike
 from ..hierarchy.matrices import as_indicators, paired
-from .cafa import fmax, smin
+from .cafa import namespace_figures
 from .curves import auc_of, auprc_of, average_precision_of, eer_of, pooled_auprc
 from .ontology import ontology_score
 from .sets import GO_ROOTS, hierarchical_scores, scored_labels, scores_at_k
@@ -106,11 +106,9 @@ def _cafa(truth: Tensor, scores: Tensor, hierarchy: Hierarchy) -> dict[str, floa
     roots = {name: short for name in tops if (short := GO_ROOTS.get(name.replace(":", "")))}
     if not roots:
         return {}
-    figures = {
-        "fmax": fmax(truth, scores, hierarchy, by_namespace=True),
-        "smin": smin(truth, scores, hierarchy, by_namespace=True),
-    }
-    return {f"{kind}_{short}": each[name] for kind, each in figures.items() for name, short in roots.items()}
+    figures = namespace_figures(truth, scores, hierarchy)
+    kinds = enumerate(("fmax", "smin"))
+    return {f"{kind}_{short}": figures[name][at] for at, kind in kinds for name, short in roots.items()}
 
 
 def add_sections(
