@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from . import estimators as estimators
     from . import metrics as metrics
     from .annotation.annotator import ImageAnnotator as ImageAnnotator
-    from .data.arff.reader import read_arff as read_arff
     from .data.loading import load as load
+    from .data.reader import read_arff as read_arff
+    from .data.reader import read_table as read_table
     from .forest import HMLCForest as HMLCForest
     from .hierarchy.hierarchy import Hierarchy as Hierarchy
     from .hierarchy.rules import LabelRules as LabelRules
@@ -34,7 +35,8 @@ _HOMES = {
     "estimators": ".estimators",
     "load": ".data.loading",
     "metrics": ".metrics",
-    "read_arff": ".data.arff.reader",
+    "read_arff": ".data.reader",
+    "read_table": ".data.reader",
     "show_progress": "pcanet_torch._core.progress",
     "use_backend": "pcanet_torch._core.backend",
 }

@@ -1,5 +1,6 @@
-"""The arguments of the `hmlc` command. The work is in commands/, so that `--help` does not load torch."""
+"""The arguments of the `hmlc` command. The work is in the other files, so that `--help` needs no torch."""
 
+import csv
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -8,10 +9,23 @@ from typer import Argument, Option
 
 from pcanet_torch._io.terminal import Device, RecipeName, Seed, job, new_app, run
 
+from .options import Choice, Columns, PhotoOptions
+
 app = new_app("Train forests that give rows of data, or photos, labels from a hierarchy.")
 
 Model = Annotated[Path, Argument(metavar="MODEL", help="A file written by train.")]
+Data = Annotated[
+    list[Path], Argument(metavar="DATA...", help="CSV, Parquet or ARFF files, or folders of tagged photos.")
+]
 Leaves = Annotated[bool, Option("--leaves", help="Only the labels that have no children.")]
+Names = list[str] | None
+Labels = Annotated[Names, Option(metavar="A,B", help="The column of labels, or a 0/1 column for each.")]
+Levels = Annotated[Names, Option(metavar="A,B,C", help="A column for each level of the hierarchy.")]
+Drop = Annotated[Names, Option(metavar="A,B", help="Columns to leave out.")]
+Id = Annotated[str | None, Option("--id", metavar="A", help="The column that names the rows.")]
+Separator = Annotated[str | None, Option(metavar="S", help="What stands between the labels of one cell.")]
+Root = Annotated[Path | None, Option(metavar="DIR", help="Photos: the folder that a table's paths start in.")]
+Report = Annotated[Path | None, Option(metavar="DIR", help="Write an HTML report there.")]
 
 
 class Format(StrEnum):
@@ -31,9 +45,17 @@ def demo(device: Device = None) -> None:
 
 @app.command()
 def train(
-    data: Annotated[list[Path], Argument(metavar="DATA...", help="ARFF files, or CSV files of photos.")],
+    data: Data,
     output: Annotated[Path, Option("--output", "-o", metavar="MODEL", help="The file to write.")],
-    hierarchy: Annotated[Path | None, Option(metavar="FILE", help="Paths, or parent,child rows.")] = None,
+    labels: Labels = None,
+    levels: Levels = None,
+    id: Id = None,
+    group: Annotated[str | None, Option(metavar="A", help="The column of rows that belong together.")] = None,
+    drop: Drop = None,
+    categorical: Annotated[Names, Option(metavar="A,B", help="Columns of codes, not of numbers.")] = None,
+    separator: Separator = None,
+    root: Root = None,
+    hierarchy: Annotated[Path | None, Option(metavar="FILE", help="The labels' hierarchy.")] = None,
     recipe: RecipeName = RecipeName.default,
     trees: Annotated[int | None, Option(min=1, help="Trees in a forest, in place of the recipe's.")] = None,
     rules: Annotated[
@@ -45,21 +67,25 @@ def train(
     skip_unreadable: Annotated[
         bool, Option("--skip-unreadable", help="Photos: go on without bad files.")
     ] = False,
+    as_json: Annotated[bool, Option("--json", help="Print what was read, and held-out figures.")] = False,
+    report: Report = None,
     seed: Seed = 0,
     device: Device = None,
 ) -> None:
-    """Fit a forest to ARFF files, or an annotator to labelled photos."""
+    """Fit a forest to a table of features, or an annotator to tagged photos."""
     from . import train as command
 
-    photos = command.PhotoOptions(descriptors, cache, no_cache, skip_unreadable)
+    columns = Columns(*map(_names, (labels, levels, drop, categorical)), id, group, separator, root)
+    photos = PhotoOptions(descriptors, cache, no_cache, skip_unreadable)
     with job(device) as chosen:
-        command.train(data, output, hierarchy, recipe.value, trees, rules, photos, seed, chosen)
+        training = command.prepare(output, hierarchy, recipe.value, trees, rules, seed, report, chosen)
+        command.train(data, output, columns, training, photos, as_json)
 
 
 @app.command()
 def predict(
     model: Model,
-    paths: Annotated[list[Path], Argument(metavar="PATH...", help="ARFF files, photos, or folders of them.")],
+    paths: Annotated[list[Path], Argument(metavar="PATH...", help="Tables, photos, or folders of them.")],
     top: Annotated[int | None, Option(metavar="K", min=1, help="List each row's K best labels.")] = None,
     threshold: Annotated[
         float | None,
@@ -68,6 +94,8 @@ def predict(
         ),
     ] = None,
     leaves: Leaves = False,
+    id: Id = None,
+    root: Root = None,
     format: Format = Format.table,
     scores: Annotated[Path | None, Option(metavar="FILE.csv", help="Also write every label's score.")] = None,
     device: Device = None,
@@ -77,26 +105,36 @@ def predict(
         raise ValueError("give --top or --threshold, not both")
     from . import predict as command
 
+    columns, choice = Columns(id=id, root=root), Choice(top, threshold, leaves)
     with job(device) as chosen:
-        command.predict(model, paths, top, threshold, leaves, format.value, scores, chosen)
+        command.predict(model, paths, columns, choice, format.value, scores, chosen)
 
 
 @app.command()
 def evaluate(
     model: Model,
-    data: Annotated[
-        list[Path], Argument(metavar="DATA...", help="Labelled ARFF files, or CSV files of photos.")
-    ],
+    data: Data,
+    labels: Labels = None,
+    levels: Levels = None,
+    drop: Drop = None,
+    separator: Separator = None,
+    root: Root = None,
     leaves: Leaves = False,
     as_json: Annotated[bool, Option("--json", help="Print JSON, with each label's figures too.")] = False,
-    report: Annotated[Path | None, Option(metavar="DIR", help="Write an HTML report there.")] = None,
+    report: Report = None,
     device: Device = None,
 ) -> None:
     """Score a model on labelled data."""
     from . import evaluate as command
 
+    columns = Columns(_names(labels), _names(levels), _names(drop), separator=separator, root=root)
     with job(device) as chosen:
-        command.evaluate(model, data, leaves, as_json, report, chosen)
+        command.evaluate(model, data, columns, leaves, as_json, report, chosen)
+
+
+def _names(given: Names) -> list[str]:
+    """Return the names in an option that may be repeated. One that holds a comma is in double quotes."""
+    return [name.strip() for row in csv.reader(given or [], skipinitialspace=True) for name in row if name]
 
 
 def main() -> None:

@@ -10,7 +10,6 @@ from ..forest import HMLCForest
 from ..hierarchy.hierarchy import Hierarchy
 from ..metrics import evaluation
 from . import listing
-from .evaluate import print_figures
 
 _DIGITS_BY_SHAPE = {
     "looped": {"one loop": ["0", "6", "9"], "two loops": ["8"]},
@@ -29,7 +28,7 @@ def demo(device: torch.device) -> None:
     if ranks.rank() == 0:
         names = [f"a {digit}" for digit in digits.target[held_out.numpy()][:3]]
         listing.print_labels(
-            listing.Answers("image", names, scores[:3], hierarchy, {}), predicted[:3], "table"
+            listing.Answers("image", names, scores[:3], predicted[:3], hierarchy, {}), "table"
         )
         print()
-        print_figures(evaluation.evaluate(Y[held_out], scores, hierarchy, predicted), as_json=False)
+        listing.print_figures(evaluation.evaluate(Y[held_out], scores, hierarchy, predicted), as_json=False)

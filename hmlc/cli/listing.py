@@ -1,40 +1,68 @@
-"""Predicted labels as a table, CSV or JSON. Each name is escaped once, however many lines it is on."""
+"""Predicted labels, scores and figures as the commands print and write them."""
 
+import csv
 import io
 import json
+import sys
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, pairwise, repeat
+from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+import torch
 from torch import Tensor
 
-from pcanet_torch._io.terminal import print_table, write_csv
+from pcanet_torch._core.memory import in_pieces
+from pcanet_torch._io.files import atomic_write, check_output
+from pcanet_torch._io.terminal import inert, print_table, write_csv
 
+from .. import metrics
 from ..hierarchy.hierarchy import Hierarchy
+from ..metrics import evaluation
 
-DECIMALS = 7
+_DECIMALS = 7
+# Only `write_scores` has this header and gives every cell seven decimals, or leaves a whole line empty.
+_NAME = rb'(?:"(?:[^"]|"")*+"|[^,\n]*+)'
+_SCORE_LINE, _EMPTY_LINE = _NAME + rb"(?:,[01]\.\d{7})++\n", _NAME + rb",++\n"
+_SCORE_FILE = rb"(?:row|image),[^\n]*+\n(?:%b)*+(?:%b(?:%b)*+)++[^\n]*+\Z" % (
+    _EMPTY_LINE,
+    _SCORE_LINE,
+    _EMPTY_LINE,
+)
 
 
 class Answers(NamedTuple):
-    """(N, L) scores of the inputs `names`, each a "row" or an "image". `failures` have rows of NaN."""
+    """(N, L) scores of the inputs `names`, each a "row" or an "image", and which labels are to be `listed`.
+
+    `failures` has the message for each row of NaN.
+    """
 
     kind: str
     names: Sequence[str | int]
     scores: Tensor
+    listed: Tensor
     hierarchy: Hierarchy
     failures: dict[int, str]
 
 
-def print_labels(answers: Answers, chosen: Tensor, style: str) -> None:
-    """Print each input's chosen labels, best first. An input with none still gets its line."""
-    rows, columns = chosen.nonzero().unbind(1)
+def listable(hierarchy: Hierarchy, leaves: bool) -> Tensor:
+    """Return (L,) bool: the labels that `predict` may list."""
+    return (
+        metrics.scored_labels(hierarchy, leaves=True)
+        if leaves
+        else torch.ones(len(hierarchy), dtype=torch.bool)
+    )
+
+
+def print_labels(answers: Answers, style: str) -> None:
+    """Print each input's labels, best first, as a "table", "csv" or "json". One with none keeps its line."""
+    rows, columns = answers.listed.nonzero().unbind(1)
     scores, by_score = answers.scores[rows, columns].sort(descending=True, stable=True)
     by_row = rows[by_score].argsort(stable=True)
-    labels, values = (
-        columns[by_score[by_row]].tolist(),
-        scores[by_row].double().round(decimals=DECIMALS).tolist(),
-    )
-    spans = pairwise(accumulate(rows.bincount(minlength=len(chosen)).tolist(), initial=0))
+    labels = columns[by_score[by_row]].tolist()
+    values = scores[by_row].double().round(decimals=_DECIMALS).tolist()
+    spans = pairwise(accumulate(rows.bincount(minlength=len(answers.names)).tolist(), initial=0))
     header, names = [answers.kind, "rank", "label", "score"], answers.hierarchy.names
 
     def lines(inputs: Sequence[Any], names: Sequence[str]) -> Iterator[tuple[Any, ...]]:
@@ -46,27 +74,54 @@ def print_labels(answers: Answers, chosen: Tensor, style: str) -> None:
 
     if style == "table":
         print_table(header, lines(answers.names, names))
-    elif style == "csv":
-        write_csv(header, [])
-        escaped = lines(csv_cells(answers.names), csv_cells(names))
-        print("".join([f"{name},{rank},{label},{score}\n" for name, rank, label, score in escaped]), end="")
+    elif style == "csv":  # as `write_csv`, but a name is made inert once, however many lines it is on
+        escaped = lines(list(map(inert, answers.names)), list(map(inert, names)))
+        csv.writer(sys.stdout, lineterminator="\n").writerows([header, *escaped])
     else:
-        quoted = list(map(json.dumps, names))
-        items = [
-            f'{{"label": {quoted[label]}, "score": {value}}}'
-            for label, value in zip(labels, values, strict=True)
+        items = [{"label": names[label], "score": value} for label, value in zip(labels, values, strict=True)]
+        entries = [
+            {answers.kind: name, "labels": items[start:stop]}
+            for name, (start, stop) in zip(answers.names, spans, strict=True)
         ]
-        errors = {row: f', "error": {json.dumps(message)}' for row, message in answers.failures.items()}
-        entries = (
-            f'{{"{answers.kind}": {json.dumps(name)}, '
-            f'"labels": [{", ".join(items[start:stop])}]{errors.get(row, "")}}}'
-            for row, (name, (start, stop)) in enumerate(zip(answers.names, spans, strict=True))
-        )
-        print("[" + ",\n ".join(entries) + "]")
+        for row, message in answers.failures.items():
+            entries[row]["error"] = message
+        print("[" + ",\n ".join(map(json.dumps, entries)) + "]")
 
 
-def csv_cells(names: Sequence[str | int]) -> list[str]:
-    """Each name as `write_csv` writes it, which is on one line."""
-    cells = io.StringIO()
-    write_csv(None, zip(names), cells)
-    return cells.getvalue().split("\n")[:-1]
+def check_scores_output(path: Path) -> None:
+    check_output(path, "a table of scores", _SCORE_FILE)
+
+
+def write_scores(answers: Answers, path: Path) -> None:
+    """Write a line for each input and a column for each label. A failure's cells are empty."""
+    heads = io.StringIO()
+    write_csv([answers.kind, *answers.hierarchy.short_names], zip(answers.names, repeat("")), heads)
+    header, *names = heads.getvalue().encode().split(b"\n")
+    width = answers.scores.shape[1]
+    # Formatting millions of numbers one by one takes longer than predicting them: each half is looked up.
+    starts = np.array([b",%.3f" % (n / 1000) for n in range(1001)])
+    ends = np.array([b"%04d" % n for n in range(10_000)])
+
+    def write(rows: slice) -> None:
+        digits = (answers.scores[rows].cpu().double().nan_to_num().clamp(0, 1) * 10**_DECIMALS).round().int()
+        cells = np.empty(digits.shape, "S6,S4")
+        cells["f0"], cells["f1"] = starts[digits.numpy() // 10_000], ends[digits.numpy() % 10_000]
+        for row, own in enumerate(cells.view(np.uint8), rows.start):
+            file.write(b"%b%b\n" % (names[row][:-1], b"," * width if row in answers.failures else own.data))
+
+    with atomic_write(path) as temporary, temporary.open("wb") as file:
+        file.write(header + b"\n")
+        in_pieces(write, len(answers.names), 64 * width, torch.device("cpu"))
+
+
+def print_figures(result: dict[str, Any], as_json: bool) -> None:
+    """Print the result of an evaluation: all of it as JSON, or its summary as a table."""
+    if as_json:
+        print(json.dumps(result, indent=1))
+        return
+    titles = evaluation.TITLES
+    figures = [(titles.get(key, key), value) for key, value in result.items() if not isinstance(value, list)]
+    print_table(["measure", "value"], [(title, "-" if value is None else value) for title, value in figures])
+    if descriptors := result.get("descriptors"):
+        print()
+        print_table(list(descriptors[0]), [list(descriptor.values()) for descriptor in descriptors])

@@ -3,102 +3,72 @@
 import json
 import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-import hmlc
 from pcanet_torch._core import ranks
 from pcanet_torch._core.progress import notice
 from pcanet_torch._io.files import check_model_output
+from pcanet_torch._io.report import check_report_output
 from pcanet_torch._io.tables import read_text
 
-from ..forest import HMLCForest
 from ..hierarchy.hierarchy import Hierarchy
 from ..hierarchy.rules import LabelRules
-from .inputs import is_arff, labelled_rows, own_rows, take_rows
+from . import photos, rows
+from .options import Columns, PhotoOptions, Training
 
 
-class PhotoOptions(NamedTuple):
-    descriptors: str | None
-    cache: Path | None
-    no_cache: bool
-    skip_unreadable: bool
+def prepare(
+    output: Path,
+    hierarchy: Path | None,
+    recipe: str,
+    trees: int | None,
+    rules: Path | None,
+    seed: int,
+    report: Path | None,
+    device: torch.device,
+) -> Training:
+    """Check that the outputs can be written, and read the small files, before any long work."""
+    check_model_output(output, "HMLCForest", "ImageAnnotator")
+    if report is not None and ranks.rank() == 0:
+        check_report_output(report)
+    settings: dict[str, Any] = {"random_state": seed}
+    if trees is not None:
+        settings["n_estimators"] = trees
+    if rules is not None:
+        settings["rules"] = _read_rules(rules)
+    return Training(
+        None if hierarchy is None else Hierarchy.read(hierarchy), recipe, settings, report, device
+    )
 
 
 def train(
     paths: list[Path],
     output: Path,
-    hierarchy_path: Path | None,
-    recipe: str,
-    trees: int | None,
-    rules_path: Path | None,
-    photo_options: PhotoOptions,
-    seed: int,
-    device: torch.device,
+    columns: Columns,
+    training: Training,
+    options: PhotoOptions,
+    as_json: bool,
 ) -> None:
     started = time.perf_counter()
-    check_model_output(output, "HMLCForest", "ImageAnnotator")
-    hierarchy = None if hierarchy_path is None else Hierarchy.read(hierarchy_path)
-    settings: dict[str, Any] = {"random_state": seed}
-    if trees is not None:
-        settings["n_estimators"] = trees
-    if rules_path is not None:
-        settings["rules"] = _read_rules(rules_path)
-    if len(kinds := set(map(is_arff, paths))) > 1:
-        raise ValueError("DATA mixes ARFF files with others: give ARFF files, or CSV files of photos")
-    if kinds == {False}:
-        model = _train_annotator(paths, hierarchy, recipe, settings, photo_options, device)
-    elif any(photo_options):
-        raise ValueError("--descriptors, --cache, --no-cache and --skip-unreadable are for photos, not ARFF")
+    kinds = {photos.are_photos(path, columns): path for path in paths}
+    if len(kinds) > 1:
+        raise ValueError(f"DATA mixes photos ({kinds[True]}) with features ({kinds[False]}): give one kind")
+    if True in kinds:
+        model, result = photos.train(paths, columns, training, options)
+    elif any(options) or columns.root:
+        raise ValueError(f"{paths[0]} holds features, but some of the options are for photos: see --help")
     else:
-        model = _train_forest(paths, hierarchy, recipe, settings, device)
+        model, result = rows.train(paths, columns, training, held_out=as_json)
     if ranks.rank() == 0:
         model.save(output)
         megabytes, seconds = output.stat().st_size / 1e6, time.perf_counter() - started
         notice(f"Saved {output} ({megabytes:.1f} MB) after {seconds:.1f} s")
-
-
-def _train_forest(
-    paths: list[Path],
-    hierarchy: Hierarchy | None,
-    recipe: str,
-    settings: dict[str, Any],
-    device: torch.device,
-) -> Any:
-    data = hmlc.read_arff(paths, hierarchy=hierarchy)
-    rows = labelled_rows(data.labelled, paths)
-    if not data.Y.any():
-        raise ValueError(f"{paths[0]}: no row has a label, so there is nothing to learn")
-    notice(f"Training on {len(rows):,} rows of {data.X.shape[1]:,} features, {len(data.hierarchy):,} labels")
-    rows = own_rows(rows)
-    forest = HMLCForest.preset("paper" if recipe == "paper" else "accurate", data.hierarchy, **settings)
-    return forest.to(device).fit(
-        take_rows(data.X, rows),
-        take_rows(data.Y, rows),
-        sample_weight=None if data.sample_weight is None else data.sample_weight[rows],
-        feature_names=data.feature_names,
-        categories=data.categories,
-    )
-
-
-def _train_annotator(
-    paths: list[Path],
-    hierarchy: Hierarchy | None,
-    recipe: str,
-    settings: dict[str, Any],
-    options: PhotoOptions,
-    device: torch.device,
-) -> Any:
-    from ..annotation import ImageAnnotator, default_cache, read_photos
-
-    photos = read_photos(paths, hierarchy)
-    if options.descriptors is not None:
-        settings["descriptors"] = [name.strip() for name in options.descriptors.split(",")]
-    cache = None if options.no_cache else options.cache or default_cache()
-    annotator = ImageAnnotator.preset(recipe, photos.hierarchy, cache=cache, **settings).to(device)
-    notice(f"Training on {len(photos.paths):,} photos, {len(photos.hierarchy):,} labels")
-    return annotator.fit(photos.paths, photos.Y, skip_unreadable=options.skip_unreadable)
+        if training.report is not None:
+            notice(f"Wrote {training.report / 'index.html'}")
+        if as_json:
+            print(json.dumps(result, indent=1))
 
 
 def _read_rules(path: Path) -> LabelRules:

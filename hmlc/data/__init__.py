@@ -1,1 +1,1 @@
-"""Reading rows of features and their labels from files."""
+"""Tables and ARFF files as tensors: each format gives a `Sheet`, whose columns become features and labels."""

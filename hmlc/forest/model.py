@@ -69,6 +69,7 @@ class HMLCForest(Model):
         feature_names: The columns' names, or None.
         categories: For each column, its values in the order of their codes if it is nominal, or None.
         times: For each column, whether it holds times. None if none does.
+        roles_: What `read_table` found the columns of the training file to be for, if it is set after `fit`.
         thresholds_: (L,) float32: the scores that labels must reach in `predict`.
         oob_scores_: With `oob`, (N, L) scores of the training rows from the trees that have not seen them,
             and NaN for a row that every tree has seen. They are not saved.
@@ -135,6 +136,7 @@ class HMLCForest(Model):
         self.feature_names: Sequence[str] | None = None
         self.categories: Categories | None = None
         self.times: Sequence[bool] | None = None
+        self.roles_: dict[str, Any] | None = None
         self._coded_here = False  # whether the codes of `categories` were chosen by `fit`, not by the user
         self.oob_scores_: Tensor | None = None
         self._seed = self._checksum = self._depth = self._longest = 0
@@ -196,6 +198,7 @@ class HMLCForest(Model):
             schema = schema_of(X, schema)
         features = validation.feature_matrix(X, schema)
         self.feature_names, self.categories, self.times = schema.checked(features.width)
+        self.roles_ = None
         self._coded_here = categories is None and any(self.categories or ())
         self._follow(features.cells)
         Y, sample_weight = rows_like(Y, X), rows_like(sample_weight, X)
@@ -413,6 +416,7 @@ class HMLCForest(Model):
             "feature_names": self.feature_names,
             "categories": self.categories,
             "times": self.times,
+            "roles": self.roles_,
             "coded_here": self._coded_here,
             "labels": self._label_checksum(),
             "training_rows": self._checksum,
@@ -425,7 +429,7 @@ class HMLCForest(Model):
         columns = int(facts["columns"])
         schema = Schema(facts["feature_names"], facts["categories"], facts.get("times"))
         self.feature_names, self.categories, self.times = schema.checked(columns)
-        self._coded_here = bool(facts.get("coded_here"))
+        self._coded_here, self.roles_ = bool(facts.get("coded_here")), facts.get("roles")
         self.n_features_in_, self._checksum, self._seed = columns, facts["training_rows"], int(facts["seed"])
         self.oob_scores_ = None
 

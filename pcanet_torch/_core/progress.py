@@ -38,6 +38,8 @@ def show_progress() -> Iterator[None]:
 
 def printable(text: object) -> str:
     """Spell out control characters, so that a name cannot move the cursor or recolour the terminal."""
+    if str(text).isprintable():
+        return str(text)
     return "".join(c if c.isprintable() or c == "\u00a0" else ascii(c)[1:-1] for c in str(text))
 
 

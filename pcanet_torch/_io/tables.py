@@ -56,7 +56,7 @@ def clean_name(text: str) -> str:
 
 def header_key(name: str) -> str:
     """Return what is left of a column's name without its case, spaces, hyphens and underscores."""
-    return re.sub(r"[\s_-]", "", unicodedata.normalize("NFKC", name).casefold())
+    return "".join(unicodedata.normalize("NFKC", name).casefold().split()).replace("_", "").replace("-", "")
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:
@@ -68,10 +68,11 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 def decode(path: PathLike, data: bytes) -> str:
     """Return the start of a UTF-8 file as text, without a byte-order mark and with "\\n" for line ends."""
+    fault = data.find(0)
     try:
-        text, fault = data.decode(), data.find(0)
+        text = data.decode()
     except UnicodeDecodeError as error:
-        fault = error.start
+        fault = fault if 0 <= fault < error.start else error.start
     if fault >= 0:
         line = len(data[: fault + 1].splitlines())
         raise ValueError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8")

@@ -14,7 +14,7 @@ from PIL import Image
 from torch import nn
 
 import hmlc
-from hmlc.cli import listing, score_file
+from hmlc.cli import listing
 from hmlc.cli.app import main
 
 ROOT = Path(__file__).parents[2]
@@ -43,6 +43,7 @@ def command(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("signal.signal", lambda *_: None)
     Path("train.arff").write_text(arff(61))
     Path("test.ARFF").write_text(arff(6, flipped=True, seed=1))
+    Path("photos.csv").write_text("image,oak\na.jpg,0.5\n")
 
     def command(line):
         monkeypatch.setattr(sys, "argv", ["hmlc", *line.split()])
@@ -85,17 +86,40 @@ def test_predict_in_each_format(command):
     assert command("predict model . --top 1")[1].count("\n") == 1 + 6 + 61
 
 
-def test_a_score_file_spells_every_number_as_python_does(tmp_path, monkeypatch):
-    monkeypatch.setattr(score_file, "_CELLS_AT_ONCE", 7)
+def test_a_score_file_spells_every_number_as_python_does_and_may_be_replaced(tmp_path):
     scores = torch.rand(99, 3, generator=torch.Generator().manual_seed(0)) ** 9
-    scores[:2] = torch.tensor([[0, 1, 0.25], [1 - 1e-8, 1e-7, torch.nan]])
-    names = ["é,\n", *range(98)]
-    answers = listing.Answers("row", names, scores, hmlc.Hierarchy.flat(["a", "b", "c"]), {})
-    score_file.write_scores(answers, tmp_path / "s")
+    scores[:2] = torch.tensor([[torch.nan] * 3, [0, 1 - 1e-8, 1e-7]])
+    hierarchy = hmlc.Hierarchy.flat(["a", "b", "c"])
+    answers = listing.Answers("row", ["", "é,\n", *range(97)], scores, scores > 0, hierarchy, {0: "lost"})
+    listing.write_scores(answers, tmp_path / "s")
     _, *lines = (tmp_path / "s").read_text("utf-8").splitlines()
-    assert lines[:2] == ['"é,\\n",0.0,1.0,0.25', "0,1.0,0.0000001,"]
-    expected = [[row, *(round(score, 7) for score in own)] for row, own in enumerate(scores[2:].tolist(), 1)]
-    assert [list(map(float, line.split(","))) for line in lines[2:]] == expected
+    assert lines[:2] == [",,,", '"é,\\n",0.0000000,1.0000000,0.0000001']
+    assert lines[2:] == [f"{n},{a:.7f},{b:.7f},{c:.7f}" for n, (a, b, c) in enumerate(scores[2:].tolist())]
+    listing.check_scores_output(tmp_path / "s")
+
+
+def test_a_table_from_training_to_answers_with_its_ids(command):
+    start = 1_700_000_000
+    rows = [f"p{n:03};{start + n};{n % 4};a note {n};{'AB'[n // 30]};{'xy'[n // 15 % 2]}" for n in range(60)]
+    Path("own.csv").write_text("\n".join(["plot;time;site;note;order;family", *rows]))
+    status, output, errors = command(
+        "train own.csv -o own --levels order,family --group site --json --report out"
+    )
+    read, held_out = json.loads(output).values()
+    assert (status, read["rows"], read["features"], read["unused"]) == (
+        0,
+        60,
+        ["time"],
+        ["plot", "site", "note"],
+    )
+    assert read["labels"] == ["A", "A/x", "A/y", "B", "B/x", "B/y"]
+    assert "'order', 'family'" in errors and "in 2 levels" in errors and "note (text)" in errors
+    figures = json.loads(command("evaluate own own.csv --json")[1])
+    assert held_out.keys() == figures.keys() and 0.9 < held_out["micro_ap"] <= figures["micro_ap"]
+    assert "Out-of-bag" in Path("out/index.html").read_text()
+    Path("new.csv").write_text(f"Time,Plot\n{start + 5},007\n{start + 50},=1\n")
+    listed = csv.reader(io.StringIO(command("predict own new.csv --top 1 --leaves --format csv")[1]))
+    assert [row[:3] for row in listed][1:] == [["007", "1", "A/x"], ["'=1", "1", "B/y"]]
 
 
 def test_a_row_without_labels_keeps_its_line_and_its_key(command):
@@ -144,7 +168,6 @@ def test_photos_from_a_table_to_labels(command):
     hmlc.ImageAnnotator(hmlc.Hierarchy.flat(LABELS), descriptors=["rgb"]).save("untrained")
     assert "never trained" in command("predict untrained photos")[2]
     assert "cannot read ARFF" in command("predict tagger test.ARFF")[2]
-    assert "give a CSV file" in command("train photos -o tagger")[2]
     assert "is not replaced" in command("train photos.csv -o photos/00.png --skip-unreadable --no-cache")[2]
     own = hmlc.ImageAnnotator(hmlc.Hierarchy.flat(LABELS), [nn.AdaptiveAvgPool2d(1)], n_estimators=2)
     own.fit(["photos/00.png", "photos/02.png"], [["plant"], []]).save("own")
@@ -163,12 +186,15 @@ def test_rows_with_missing_labels_are_left_out(command):
         ("train absent.arff -o nowhere/model", "nowhere/model: cannot write there"),
         ("train absent.arff -o model", "absent.arff: No such file"),
         ("train train.arff -o train.arff", "is not replaced"),
-        ("train train.arff photos.csv -o model", "mixes ARFF"),
+        ("train train.arff photos.csv -o model", "mixes photos"),
         ("train train.arff -o model --no-cache", "for photos"),
         ("train train.arff -o model --rules train.arff", "train.arff: .* rules look like"),
         ("predict model test.ARFF --top 2 --threshold 0.5", "not both"),
         ("predict model test.ARFF --scores model", "is not replaced"),
         ("predict model . --scores test.ARFF", "is not replaced"),
+        ("predict model . --scores photos.csv", "is not replaced"),
+        ("predict model a.jpg", "trained on features"),
+        ("train train.arff -o model --labels colur", "did you mean 'colour'"),
         ("predict train.arff test.ARFF", "not a model file"),
         ("evaluate model model", "model, line 1: not UTF-8"),
     ],

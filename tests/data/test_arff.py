@@ -9,7 +9,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from hmlc import Hierarchy, read_arff
-from hmlc.data.arff import rows, scan
 
 HEADER = """@relation leaves
 @attribute length numeric
@@ -134,7 +133,7 @@ def test_several_files_pool_their_values_and_classes(write):
     ("text", "message"),
     [
         (OTHER.replace("length", "lenght"), "no attribute 'length'.*did you mean 'lenght'"),
-        (OTHER.replace("WIDTH numeric", "width {0,1}"), "line 2: 'width' is nominal here"),
+        (OTHER.replace("WIDTH numeric", "width {0,-2000,.25}"), "line 2: 'width' is nominal here"),
         (OTHER.replace("WIDTH", "length"), "line 4: the name 'length' does not single out"),
         (OTHER.replace(",04,", ",02,").replace("{0 01/03", "{0 02"), "line 8: the label '02' is not known"),
     ],
@@ -190,7 +189,7 @@ def test_errors_name_file_line_and_cause(write, text, message):
 def test_numbers_are_read_as_python_reads_them(write, numbers, form):
     texts = [form.format(number) for number in numbers]
     data = read_arff(write("@attribute x real\n@attribute class {a}\n@data\n" + ",a\n".join(texts) + ",a"))
-    check(data, [[float(text)] for text in texts], [["a"]] * len(texts))
+    assert torch.equal(data.X[:, 0], torch.tensor(list(map(float, texts)), dtype=data.X.dtype))
 
 
 names = st.text("ab é'\"\\,;%{}\t?", min_size=1, max_size=6).map(lambda text: f"x{text}x")
@@ -208,9 +207,7 @@ def test_quoted_values_come_back_from_dense_and_sparse_rows(write, values, rando
     header = (
         f"@attribute {quoted[0]} {{{','.join(quoted)}}}\n@attribute n real\n@attribute c hierarchical a\n"
     )
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(rows, "_PIECE_BYTES", 20)
-        check(read_arff(write(f"{header}@data\n{body}")), [[c, c] for c in codes], [["a"]] * 9)
+    check(read_arff(write(f"{header}@data\n{body}")), [[c, c] for c in codes], [["a"]] * 9)
 
 
 @given(
@@ -218,17 +215,13 @@ def test_quoted_values_come_back_from_dense_and_sparse_rows(write, values, rando
         st.tuples(st.integers(0, 300), st.integers(0, 3), st.text(",;\t\n {}'\"\\%?@/.-e019", max_size=3))
     )
 )
-def test_a_damaged_file_is_read_or_refused_within_bounds(write, edits):
+def test_a_damaged_file_is_read_or_refused(write, edits):
     text = HEADER + ROWS + "{0 1,1 'NA',3 01},{2}\n" * 3
     for at, length, insert in edits:
         text = text[:at] + insert + text[at + length :]
-    with pytest.MonkeyPatch.context() as patch:
-        # Uncompiled, the scanner raises IndexError where compiled it would run off an array.
-        for name, function in vars(scan).items():
-            patch.setattr(scan, name, getattr(function, "py_func", function))
-        with contextlib.suppress(ValueError):
-            data = read_arff(write(text))
-            assert len(data.X) == len(data.Y) == len(data.labelled)
+    with contextlib.suppress(ValueError):
+        data = read_arff(write(text))
+        assert len(data.X) == len(data.Y) == len(data.labelled)
 
 
 @pytest.mark.parametrize(("name", "labels"), [("Diatoms", 398), ("church_FUN", 499), ("cellcycle_GO", 4125)])
@@ -257,9 +250,8 @@ def test_nominal_values_in_another_case_are_matched(tmp_path):
     assert read_arff([tmp_path / "a", tmp_path / "b"]).X[:, 0].tolist() == [1, 0, 1, 3, 4]
 
 
-def test_the_first_fault_is_named_whichever_piece_holds_it(write, monkeypatch):
-    monkeypatch.setattr(rows, "_PIECE_BYTES", 20)
-    text = HEADER + ROWS * 9 + "1,NA,x,01\n" + "1,NA\n" * 50
+def test_lines_are_counted_whatever_their_ends(write):
+    text = HEADER + ROWS * 8 + "\n" * 3 + "1,NA,x,01\n" + ROWS
     with pytest.raises(ValueError, match="line 34, attribute 'width'"):
         read_arff(write(text.replace("\n", "\r\n")))
 

@@ -1,1 +1,1 @@
-"""Reading ARFF files: header, then scan, then rows, which reader matches by name."""
+"""ARFF as Clus, Weka, MEKA and Mulan write it: the header, the rows, and which attributes are labels."""

@@ -1,27 +1,24 @@
 """What an ARFF file declares above its rows."""
 
-import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal, NamedTuple
-
-import numpy as np
+from typing import NamedTuple
 
 from pcanet_torch._io.files import PathLike
-from pcanet_torch._io.tables import clean_name, read_text
+from pcanet_torch._io.tables import clean_name, decode
+
+from ..columns import Kind
 
 # An open quote runs to the end of the line. Were it no match, each later quote would search that far again.
 QUOTED = r"""'(?:[^'\\\n]|\\.)*+'?+|"(?:[^"\\\n]|\\.)*+"?+"""
 
-_DATA = re.compile(rb"@(?i:data)\b")
+_DATA = re.compile(rb"[\r\n][ \t]*+@(?i:data)\b[^\r\n]*+")
+_RELATION = re.compile(r"^[ \t]*+@relation(.*)", re.IGNORECASE | re.MULTILINE)
 _ATTRIBUTE = re.compile(rf"@attribute\s++({QUOTED}|[^\s{{]++)\s*+(\w*+)\s*+(.*)", re.IGNORECASE)
 _COMMENT = re.compile(rf"(?<![^\s,{{])({QUOTED})|(?<![^\s}}])%.*")
 _ESCAPE = re.compile(r"""\\([\\'"%nrt])""")
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 
-Kind = Literal["numeric", "nominal", "labels", "key", "text"]
 _KINDS: dict[str, Kind] = {
     "numeric": "numeric",
     "real": "numeric",
@@ -40,59 +37,38 @@ class Attribute(NamedTuple):
     kind: Kind
     values: tuple[str, ...]
     line: int
-    omitted_labels: str = ""  # what a sparse row means by silence
 
 
-@dataclass(frozen=True)
-class ArffFile:
-    """A file's columns, and its bytes. The rows follow `start`, and only their words are ever decoded."""
+class Header(NamedTuple):
+    """A file's relation and attributes. `end` is the byte at which its `@data` line, number `lines`, ends."""
 
-    path: PathLike
+    relation: str
     attributes: list[Attribute]
-    text: memoryview
-    start: int
-
-    @cached_property
-    def label_column(self) -> int | None:
-        return next((n for n, column in enumerate(self.attributes) if column.kind == "labels"), None)
-
-    @cached_property
-    def features(self) -> list[int]:
-        return [n for n, column in enumerate(self.attributes) if column.kind in ("numeric", "nominal")]
-
-    def where(self, position: int) -> str:
-        """The start of a message about a byte of the text."""
-        line = len((bytes(self.text[:position]) + b".").splitlines())
-        return f"{self.path}, line {line}"
+    end: int
+    lines: int
 
 
-def open_arff(path: PathLike) -> ArffFile:
-    """Read a file and parse its header."""
-    # NumPy's buffer has huge pages, which makes it five times as fast as bytes. It cannot read a pipe.
-    text = np.fromfile(path, np.uint8).data if os.path.isfile(path) else memoryview(read_text(path).encode())
-    data = next((found for found in _DATA.finditer(text) if _opens_line(text, found.start())), None)
-    header = decoded(path, text[: len(text) if data is None else data.start()]).removeprefix("\ufeff")
+def read_header(path: PathLike, contents: bytes) -> Header:
+    data = _DATA.search(contents)
+    text = decode(path, contents if data is None else contents[: data.end()])
     if data is None:
         raise ValueError(f"{path}: there is no @data line, so this is not an ARFF file, or it is cut short")
     attributes = []
-    for line, statement in _statements(header.replace("\r\n", "\n").replace("\r", "\n")):
+    for line, statement in _statements(text.rpartition("\n")[0]):
         try:
             attributes.append(_attribute(statement, line))
         except ValueError as error:
             raise ValueError(f"{path}, line {line}: {error}") from None
-    return ArffFile(path, _with_labels(path, attributes), text, data.end())
-
-
-def decoded(path: PathLike, part: memoryview) -> str:
-    """Some of a file's bytes as text."""
-    text = str(part, "utf-8", "replace")
-    if "\0" in text or "\ufffd" in text:
-        read_text(path)  # for its error, which names the line
-    return text
+    if not attributes:
+        raise ValueError(f"{path}: there is no @attribute line above @data")
+    if len(declared := [column for column in attributes if column.kind == "labels"]) > 1:
+        raise ValueError(f"{path}, line {declared[1].line}: a second hierarchical attribute; keep only one")
+    relation = _RELATION.search(text)
+    return Header(relation[1] if relation else "", attributes, data.end(), text.count("\n") + 1)
 
 
 def unquote(text: str) -> str:
-    """A name or value without its quotes and backslash escapes."""
+    """Return a name or value without its quotes and backslash escapes."""
     text = text.strip()
     if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
         text = text[1:-1]
@@ -100,14 +76,8 @@ def unquote(text: str) -> str:
     return text
 
 
-def _opens_line(text: memoryview, position: int) -> bool:
-    while position and text[position - 1] in b" \t":
-        position -= 1
-    return not position or text[position - 1] in b"\r\n"
-
-
 def _statements(header: str) -> Iterator[tuple[int, str]]:
-    """The attribute lines, with lists that run over several lines joined. A title is passed over."""
+    """Yield the attribute lines, with lists that run over several lines joined. A title is passed over."""
     start, parts = 0, list[str]()
     for line, text in enumerate(header.split("\n"), 1):
         text = (_COMMENT.sub(r"\1", text) if "%" in text else text).strip()
@@ -150,19 +120,3 @@ def _values(text: str) -> tuple[str, ...]:
         return tuple(dict.fromkeys(filter(None, map(str.strip, items))))
     items = re.findall(rf"(\s*+(?:{QUOTED})(?=\s*+(?:{separator}|$))|[^{separator}]++)", text)
     return tuple(dict.fromkeys(clean_name(unquote(item)) for item in items if item.strip()))
-
-
-def _with_labels(path: PathLike, attributes: list[Attribute]) -> list[Attribute]:
-    """Weka has no hierarchical type, so failing one, a column called "class" holds the labels."""
-    if not attributes:
-        raise ValueError(f"{path}: there is no @attribute line above @data")
-    declared = [column for column in attributes if column.kind == "labels"]
-    if len(declared) > 1:
-        raise ValueError(f"{path}, line {declared[1].line}: a second hierarchical attribute; keep only one")
-    for n, column in enumerate([] if declared else attributes):
-        if column.name.casefold() == "class" and column.kind in ("nominal", "text"):
-            paths = (path.strip() for value in column.values for path in value.split("@"))
-            first = column.values[0] if column.values else ""
-            attributes[n] = Attribute(column.name, "labels", tuple(dict.fromkeys(paths)), column.line, first)
-            break
-    return attributes

@@ -1,214 +1,237 @@
-"""From the bytes below `@data` to cells: numbers, nominal codes, label names and text."""
+"""From the text below `@data` to a sheet.
 
-import math
+Plain dense rows go straight to pyarrow. Others first lose their comments, quotes and weights, line by line.
+"""
+
+import io
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import pairwise
+from array import array
+from collections import defaultdict
+from dataclasses import replace
+from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from pcanet_torch._core.threads import parallel_map
-from pcanet_torch._io.tables import clean_name, suggestion
+from pcanet_torch._io.files import PathLike
+from pcanet_torch._io.tables import clean_name, decode, suggestion
 
-from . import scan
-from .header import QUOTED, ArffFile, decoded, unquote
+from ..columns import MISSING, Column, Sheet
+from ..delimited import Body, join_lines, line_of, parse_even, parse_plain
+from ..values import has_decimal_comma, needs_float64, read_number, read_numbers
+from .header import QUOTED, Attribute, Header, read_header, unquote
 
-_PIECE_BYTES = 1 << 18
-_LINE_END = re.compile(rb"[\r\n]")
 _FIRST_ROW = re.compile(rb"[\r\n][ \t,;]*+[^\s%,;][^\r\n]*")
-_FAULTS = {
-    scan.TOO_FEW: "the row has fewer values than the {width} attributes",
-    scan.TOO_MANY: "the row has more values than the {width} attributes; quote a value that holds a comma",
-    scan.OPEN_QUOTE: "a quote is not closed",
-    scan.BAD_ENTRY: "a sparse row must read {{index value, index value}}",
-    scan.BAD_INDEX: "a sparse index lies outside the {width} attributes",
-    scan.REPEATED_INDEX: "a sparse row has the same index twice",
-    scan.BAD_WEIGHT: "a row's weight must be a number of 0 or more in braces",
-}
+# What was in quotes is hidden behind control characters until the cells are split.
+_SPECIAL, _MASKS = ",;\t{}\n\r", "\x01\x02\x03\x04\x05\x06\x07"
+_HIDE, _SHOW = str.maketrans(_SPECIAL, _MASKS), str.maketrans(_MASKS, _SPECIAL)
 
 
-@dataclass
-class Piece:
-    """Consecutive rows. `columns` is None if they are all dense, so that `values` reshapes to a matrix.
-
-    `mentions` holds (cell, row, word) for each label, key or string. `words` are the distinct cells and
-    labels that are no plain numbers, and `places` their (domain, column, byte in the file).
-    """
-
-    values: NDArray[np.float32]
-    columns: NDArray[np.int32] | None
-    row_ends: NDArray[np.int64]
-    weights: NDArray[np.float32]
-    mentions: NDArray[np.int64]
-    words: list[str]
-    places: NDArray[np.int64]
-
-    def __len__(self) -> int:
-        return len(self.row_ends)
-
-    def cells(self, width: int) -> tuple[NDArray[np.int64], NDArray[Any]]:
-        """The row and the column of each value."""
-        rows = np.repeat(np.arange(len(self)), np.diff(self.row_ends, prepend=0))
-        return rows, np.tile(np.arange(width), len(self)) if self.columns is None else self.columns
-
-    @cached_property
-    def labels(self) -> list[str]:
-        """`words`, with "" for those that are not labels. A quoted one may join several."""
-        domains = self.places[:, 0].tolist()
-        return [
-            word if domain == scan.LABELS else "" for word, domain in zip(self.words, domains, strict=True)
-        ]
+def read_sheet(path: PathLike, contents: bytes) -> Sheet:
+    """Read an ARFF file. A nominal column's words are its declared values, and last "?"."""
+    header = read_header(path, contents)
+    separator = _separator(contents, header)
+    sheet = _plain_sheet(path, contents, header, separator)
+    if sheet is not None:
+        return _declared(sheet, header)
+    return _untidy_sheet(path, decode(path, contents), header, separator)
 
 
-class _Fault(Exception):
-    """Its arguments are the byte up to which a reading made sense, the attribute if any, and the cause."""
-
-
-def read_rows(file: ArffFile, codes: Mapping[int, Sequence[float]]) -> list[Piece]:
-    """Read a file's rows. The k-th value of nominal column c is stored as `codes[c][k]`.
-
-    Clus counts the columns of sparse rows from 1 and Weka from 0, and neither says so. Both counts are
-    tried: the right one makes every cell valid, and finds labels where the other finds none.
-    """
-    valid, faults = [], []
-    for first_index in 0, 1:
-        try:
-            valid.append(_Reading(file, codes, first_index).read())
-        except _Fault as fault:
-            faults.append(fault.args)
-        if not faults and all(piece.columns is None for piece in valid[0]):
-            break
-    if not valid:
-        position, attribute, cause = max(faults, key=lambda fault: fault[0])
-        raise ValueError(f"{file.where(position)}{attribute}: {cause}")
-    if len(valid) == 1:
-        return valid[0]
-    labelled = [
-        sum(int((p.cells(len(file.attributes))[1] == file.label_column).sum()) for p in pieces)
-        for pieces in valid
-    ]
-    if labelled.count(sum(map(len, valid[0]))) == 1:
-        return valid[labelled.index(max(labelled))]
-    raise ValueError(
-        f"{file.where(file.start)}: the sparse rows may count columns from 0 (Weka) or from 1 "
-        f"(Clus); give one row an entry with the index 0 or {len(file.attributes)} to settle it"
-    )
-
-
-class _Reading:
-    """One pass over a file."""
-
-    def __init__(self, file: ArffFile, codes: Mapping[int, Sequence[float]], first_index: int) -> None:
-        self.file, self.first_index, self.separator = file, first_index, _separator(file)
-        kinds = {"numeric": scan.NUMBERS, "labels": scan.LABELS}
-        self.domains = np.array([kinds.get(column.kind, scan.TEXT) for column in file.attributes])
-        shared: dict[tuple[Any, ...], int] = {}
-        self.codes: dict[int, dict[str, float]] = {}
-        for column, own in codes.items():
-            values = file.attributes[column].values
-            self.domains[column] = domain = shared.setdefault((values, *own), scan.TEXT + 1 + len(shared))
-            if domain not in self.codes:
-                self.codes[domain] = dict(zip(values, own, strict=True))
-
-    def read(self) -> list[Piece]:
-        text, cuts = self.file.text, [self.file.start]
-        # Each piece costs Python a look at its distinct words, so a large file gets larger pieces.
-        size = max(_PIECE_BYTES, min(len(text) // 16, 4 * _PIECE_BYTES), len(self.domains))
-        size = len(text) // (len(text) // size + 1)
-        while len(cuts) == 1 or cuts[-1] < len(text):
-            cuts.append(end.end() if (end := _LINE_END.search(text, cuts[-1] + size)) else len(text))
-        faults: list[_Fault] = []
-
-        def piece(span: tuple[int, int]) -> Any:
-            try:  # pieces start in order, so all that come before a fault are read
-                return None if any(fault.args[0] < span[0] for fault in faults) else self._scan(*span)
-            except _Fault as fault:
-                faults.append(fault)
-
-        pieces = parallel_map(piece, list(pairwise(cuts)))
-        if faults:
-            raise min(faults, key=lambda fault: fault.args[0])
-        return pieces
-
-    def _scan(self, start: int, stop: int) -> Piece:
-        text = b"".join((self.file.text[start:stop], b"\n")).replace(b"\r", b"\n")
-        rows, cells, mentioned = scan.bounds(text, ord(self.separator))
-        values, columns = np.empty(cells, np.float32), np.empty(cells, np.int32)
-        weights, row_ends = np.empty(rows, np.float32), np.empty(rows, np.int64)
-        # These are mostly left untouched, which costs nothing in torch's small pages. NumPy's are huge.
-        words, mentions = (torch.empty(mentioned, n, dtype=torch.int64, device="cpu").numpy() for n in (4, 3))
-        scratch = np.full(scan.RECENT_WORDS, -1, np.int32), np.full(len(self.domains), -1, np.int32)
-        settings = ord(self.separator), self.first_index, self.domains
-        fault, position, cells, rows, sparse_rows, distinct, mentioned = scan.scan(
-            text, *settings, values, columns, row_ends, weights, words, mentions, *scratch
-        )
-        words, spelling = words[:distinct], np.empty(len(text), np.uint8)
-        spelt = decoded(self.file.path, spelling[: scan.spell(text, words, spelling)].data)
-        unquoted = list(map(unquote if "'" in spelt or '"' in spelt else str.strip, spelt.split("\n")[:-1]))
-        places = words[:, :3] + (0, 0, start)
-        meanings = self._meanings(unquoted, places)
-        if fault != scan.FINE:
-            raise _Fault(start + position, "", _FAULTS[fault].format(width=len(self.domains)))
-        mentioned = scan.settle(mentions[:mentioned], words, meanings, values)
-        return Piece(
-            values[:cells],
-            columns[:cells] if sparse_rows else None,
-            row_ends[:rows],
-            weights[:rows],
-            mentions[:mentioned].copy(),
-            unquoted,
-            places,
-        )
-
-    def _meanings(self, words: list[str], places: NDArray[np.int64]) -> NDArray[np.float32]:
-        """The number or code that each word stands for, and 0 for labels and text."""
-        meanings, domains = np.zeros(len(words), np.float32), places[:, 0]
-        wanted = ((domains != scan.LABELS) & (domains != scan.TEXT)).nonzero()[0]
-        for word, domain in zip(wanted.tolist(), domains[wanted].tolist(), strict=True):
-            try:
-                if domain == scan.NUMBERS:
-                    meanings[word] = _number(words[word], decimal_comma=self.separator != ",")
-                else:
-                    meanings[word] = _code(words[word], self.codes[domain])
-            except ValueError as error:
-                _, column, position = places[word].tolist()
-                raise _Fault(
-                    position, f", attribute {self.file.attributes[column].name[:60]!r}", error
-                ) from None
-        return meanings
-
-
-def _separator(file: ArffFile) -> str:
-    """Comma, semicolon or tab: whichever gives the first row a value for each attribute."""
-    first = _FIRST_ROW.search(file.text, file.start)
+def _separator(contents: bytes, header: Header) -> str:
+    """Return comma, semicolon or tab: whichever gives the first row a value for each attribute."""
+    first = _FIRST_ROW.search(contents, header.end)
     row = re.sub(QUOTED, "", first[0][1:].decode(errors="replace")).partition(" %")[0] if first else ""
     if row.lstrip().startswith("{"):
         return ";" if ";" in row.partition("}")[0] else ","
-    fitting = (candidate for candidate in ";,\t" if 0 < row.count(candidate) == len(file.attributes) - 1)
+    fitting = (candidate for candidate in ";,\t" if 0 < row.count(candidate) == len(header.attributes) - 1)
     return next(fitting, max(",;\t", key=row.count))
 
 
-def _number(text: str, decimal_comma: bool) -> float:
-    if re.fullmatch(r"[-+]?[1-9]\d{0,2}(,\d{3})+", text):
-        raise ValueError(f"the comma in {text!r} may mark thousands or decimals; write a plain number")
-    try:
-        plain = text.replace("\u2212", "-").replace("_", " ")
-        value = float(plain.replace(",", ".") if decimal_comma else plain) if text not in "?" else math.nan
-    except ValueError:
-        raise ValueError(f"{text[:60]!r} is not a number; write ? for a missing value") from None
-    if abs(value) >= 2.0**128 - 2.0**103:
-        raise ValueError(f"{text[:60]!r} is too large for float32; scale it, or write ? for a missing value")
-    return value
+def _layout(header: Header) -> tuple[list[str], list[bool], bool]:
+    """Return the arguments of `parse_plain` and `parse_even` that follow the body."""
+    return (
+        [own.name for own in header.attributes],
+        [own.kind == "numeric" for own in header.attributes],
+        False,
+    )
 
 
-def _code(text: str, codes: dict[str, float]) -> float:
-    if text in codes or (text := clean_name(text)) in codes:
-        return codes[text]
-    if text in "?":
-        return math.nan
-    raise ValueError(f"{text[:60]!r} is not among its declared values{suggestion(text[:200], codes)}")
+def _plain_sheet(path: PathLike, contents: bytes, header: Header, separator: str) -> Sheet | None:
+    marks = [mark for mark in "'\"{%\\" if contents.find(mark.encode(), header.end) >= 0]
+    if marks not in ([], ["'"], ['"']):
+        return None
+    columns = parse_plain(Body(contents, header.end, separator, "".join(marks)), *_layout(header))
+    if columns is None:
+        return None
+
+    def where(row: int) -> str:
+        lines = io.StringIO(decode(path, contents))
+        return f"{path}, line {line_of(lines, header.lines + 1, row)}"
+
+    return Sheet(path, columns, len(columns[0].values), where, relation=header.relation)
+
+
+def _untidy_sheet(path: PathLike, text: str, header: Header, separator: str) -> Sheet:
+    width, rows, numbers, weights = len(header.attributes), [], [], []
+    quoted = re.compile(rf"((?:^|[{separator}@{{]) *+(?:\d++[ \t:]\s*+)?+)({QUOTED})|(?<!\S)%.*")
+    for number, line in enumerate(text.split("\n")[header.lines :], header.lines + 1):
+        try:
+            if "'" in line or '"' in line or "%" in line:
+                line = quoted.sub(_unquoted, line.strip(" "))
+            if line.strip(" \t" + separator):
+                row, weight = _row_and_weight(line, separator, width)
+                rows.append(row)
+                weights.append(weight)
+                numbers.append(number)
+        except ValueError as error:
+            raise ValueError(f"{path}, line {number}: {error}") from None
+    sheet = Sheet(path, [], len(rows), lambda row: f"{path}, line {numbers[row]}", relation=header.relation)
+    sheet.weights = None if set(weights) <= {1} else np.array(weights, np.float32)
+    if not rows or any(row[0] == "{" for row in rows):
+        return _sparse_sheet(sheet, rows, header, separator)
+    sheet.columns = parse_even(path, Body(join_lines(rows), 0, separator), *_layout(header))
+    for column in sheet.columns:
+        column.words = column.words and [word.translate(_SHOW) for word in column.words]
+    return _declared(sheet, header)
+
+
+def _unquoted(found: re.Match[str]) -> str:
+    before, value = found.groups("")
+    if value and (len(value) < 2 or value[0] != value[-1]):
+        raise ValueError("a quote is not closed")
+    return before + (unquote(value).translate(_HIDE) or " ")
+
+
+def _row_and_weight(line: str, separator: str, width: int) -> tuple[str, float]:
+    """Return a dense row with exactly `width` cells, or a sparse one without its closing brace."""
+    blanks, weight = " \t" + separator, None
+    bare = line.strip(blanks)
+    if bare[-1] == "}" and (at := bare.rfind("{")) > 0 and bare[:at].rstrip(" ")[-1] in "}" + separator:
+        line, weight = line[: line.rfind("{")], read_number(bare[at + 1 : -1], ".")
+        if weight is None or not 0 <= weight < 1e38:
+            raise ValueError("a row's weight must be a number of 0 or more in braces")
+    if bare[0] == "{":
+        if not (line := line.strip(blanks)).endswith("}"):
+            raise ValueError("a sparse row must read {index value, index value}")
+        line = line[:-1]
+    elif (extra := line.count(separator) + 1 - width) < 0:
+        raise ValueError(f"the row has fewer values than the {width} attributes")
+    elif extra:
+        line, *beyond = line.rsplit(separator, extra)
+        if "".join(beyond).strip():
+            raise ValueError(f"the row has more values than the {width} attributes; quote one with a comma")
+    return line or " ", 1 if weight is None else weight
+
+
+def _sparse_sheet(sheet: Sheet, rows: list[str], header: Header, separator: str) -> Sheet:
+    """Give the sheet a sparse column for each attribute.
+
+    Weka counts columns from 0 and Clus from 1, and neither says so. The right count makes every cell
+    valid, and finds Clus's labels in every row.
+    """
+    entry = re.compile(rf"[{{{separator}]\s*+(\d{{1,18}}+)[ \t:]\s*+([^{separator}]*+)")
+    places: dict[str, int] = defaultdict(count().__next__, {"": -1})
+    indices, codes, lengths = array("q"), array("q"), []
+    for number, row in enumerate(rows):
+        pairs: list[Any] = entry.findall(row) if row[0] == "{" else list(enumerate(row.split(separator)))
+        if row[0] == "{" and len(pairs) != row.rstrip(f" {separator}").count(separator) + (
+            row.strip() != "{"
+        ):
+            raise ValueError(f"{sheet.where(number)}: a sparse row must read {{index value, index value}}")
+        written, words = zip(*pairs, strict=True) if pairs else ((), ())
+        indices.extend(map(int, written))
+        codes.extend(map(places.__getitem__, words))
+        lengths.append(len(pairs))
+    words = [*(word.translate(_SHOW).strip() for word in list(places)[1:]), ""]
+    owners = np.arange(len(rows)).repeat(lengths)
+    sparse = np.array([row[0] == "{" for row in rows], bool)[owners]
+    clus = any(own.kind in ("labels", "key") for own in header.attributes)
+    valid, faults = [], []
+    for base in (1, 0) if len(header.attributes) in indices and 0 not in indices else (0, 1):
+        try:
+            columns = np.array(indices) - base * sparse
+            valid.append(_from_entries(sheet, header, owners, columns, np.array(codes), words))
+        except ValueError as error:
+            faults.append(error)
+        if valid and not (clus and sparse.any()):
+            break
+    if len(valid) > 1:
+        valid = [
+            own
+            for own in valid
+            if any(c.kind == "labels" and len(c.values) == len(rows) for c in own.columns)
+        ]
+        if len(valid) != 1:
+            raise ValueError(
+                f"{sheet.where(0)}: the sparse rows may count columns from 0 (Weka) or from 1 (Clus); "
+                f"give one row an entry with the index 0 or {len(header.attributes)} to settle it"
+            )
+    if not valid:
+        raise faults[0]
+    return valid[0]
+
+
+def _from_entries(
+    sheet: Sheet,
+    header: Header,
+    rows: NDArray[Any],
+    columns: NDArray[Any],
+    codes: NDArray[Any],
+    words: list[str],
+) -> Sheet:
+    """Return the sheet whose cell at each of `rows` and `columns` is the word of that code."""
+    width = len(header.attributes)
+    if (outside := (columns < 0) | (columns >= width)).any():
+        where = sheet.where(rows[outside.argmax()])
+        raise ValueError(f"{where}: a sparse index lies outside the {width} attributes")
+    order = np.argsort(columns.astype(np.min_scalar_type(width)), kind="stable")
+    rows, columns, codes = rows[order], columns[order], codes[order]
+    if (twice := (np.diff(rows) == 0) & (np.diff(columns) == 0)).any():
+        raise ValueError(f"{sheet.where(rows[twice.argmax()])}: a sparse row has the same index twice")
+    numbers, faults = read_numbers(words, any(map(has_decimal_comma, words)))
+    if not needs_float64(numbers) and not (np.abs(numbers) > 1e38).any():
+        numbers = numbers.astype(np.float32)
+    values, worded = numbers[codes], set(columns[np.isin(codes, list(faults))].tolist())
+    sheet = replace(sheet, columns=[])
+    ends = pairwise(np.searchsorted(columns, np.arange(width + 1)).tolist())
+    for place, (own, (start, stop)) in enumerate(zip(header.attributes, ends, strict=True)):
+        column = Column(own.name, values[start:stop], rows=rows[start:stop])
+        if own.kind != "numeric" or place in worded:
+            used, inverse = np.unique(codes[start:stop], return_inverse=True)
+            column.values = inverse + 1
+            column.words = ["0" if own.kind == "numeric" else "", *(words[code] for code in used.tolist())]
+        sheet.columns.append(column)
+    return _declared(sheet, header)
+
+
+def _declared(sheet: Sheet, header: Header) -> Sheet:
+    """Make each column what its attribute says, or raise at the first cell that cannot be."""
+    texts = [
+        c.words for c, own in zip(sheet.columns, header.attributes, strict=True) if own.kind == "numeric"
+    ]
+    comma = any(has_decimal_comma(word) for words in texts for word in words or ())
+    for column, own in zip(sheet.columns, header.attributes, strict=True):
+        if own.kind == "numeric" and column.kind == "time":
+            raise sheet.fault(column, ~column.missing(), "a date is not a number")
+        column.kind, column.declared, column.line = own.kind, own.values, own.line
+        if column.words is None or own.kind not in ("numeric", "nominal"):
+            continue
+        meanings, faults = read_numbers(column.words, comma) if own.kind == "numeric" else _codes(column, own)
+        sheet.check(column, faults)
+        column.values = meanings[column.values]
+        column.words = None if own.kind == "numeric" else [*own.values, "?"]
+    return sheet
+
+
+def _codes(column: Column, own: Attribute) -> tuple[NDArray[np.int32], dict[int, str]]:
+    """Do as `read_numbers` for the places of a nominal column's words among its declared values."""
+    known = dict.fromkeys(MISSING, len(own.values)) | dict(zip(own.values, count()))
+    words = column.words or []
+    codes = [known[word] if word in known else known.get(clean_name(word), -1) for word in words]
+    faults = {}
+    if -1 in codes:
+        place = int(column.values[(np.array(codes)[column.values] < 0).argmax()])
+        hint = suggestion(words[place][:200], own.values)
+        faults[place] = f"{words[place][:60]!r} is not among its declared values{hint}"
+    return np.array(codes, np.int32), faults

@@ -1,0 +1,50 @@
+"""The command's options, in the groups in which they are handed on."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    import torch
+
+    from ..hierarchy.hierarchy import Hierarchy
+
+
+class Columns(NamedTuple):
+    """How to read a table, of features or of photos."""
+
+    labels: Sequence[str] = ()
+    levels: Sequence[str] = ()
+    drop: Sequence[str] = ()
+    categorical: Sequence[str] = ()
+    id: str | None = None
+    group: str | None = None
+    separator: str | None = None
+    root: Path | None = None
+
+
+class Training(NamedTuple):
+    """What `train` needs for either kind of model. `settings` are arguments of its `preset`."""
+
+    hierarchy: "Hierarchy | None"
+    recipe: str
+    settings: dict[str, Any]
+    report: Path | None
+    device: "torch.device"
+
+
+class PhotoOptions(NamedTuple):
+    """The options of `train` that only photos have. Each is false unless it is given."""
+
+    descriptors: str | None
+    cache: Path | None
+    no_cache: bool
+    skip_unreadable: bool
+
+
+class Choice(NamedTuple):
+    """Which labels `predict` lists."""
+
+    top: int | None
+    threshold: float | None
+    leaves: bool

@@ -1,0 +1,115 @@
+"""What the commands do with photos and annotators, which are imported only once they are needed."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import hmlc
+from pcanet_torch._core.progress import notice
+from pcanet_torch._io.images import is_image_name, list_images
+from pcanet_torch._io.tables import TABLE_SUFFIXES
+
+from ..data.formats import is_arff
+from ..decisions import decide
+from ..hierarchy.hierarchy import Hierarchy
+from .listing import Answers, listable
+from .options import Choice, Columns, PhotoOptions, Training
+
+if TYPE_CHECKING:
+    from ..annotation import ImageAnnotator, TaggedPhotos
+
+
+def are_photos(path: Path, columns: Columns) -> bool:
+    """Tell whether an argument of `train` is a folder or table of photos, and not of features."""
+    if path.is_dir() or is_image_name(path.name):
+        return True
+    if is_arff(path) or (path.exists() and not path.is_file()):
+        return False
+    from ..annotation.table import is_photo_table
+
+    return is_photo_table(path, columns.root, [*columns.drop, *filter(None, (columns.id, columns.group))])
+
+
+def checked(model: object, path: Path) -> "ImageAnnotator":
+    """Return a model from a file if it is an annotator that a command can run."""
+    from ..descriptors import ModuleDescriptor
+
+    if not isinstance(model, hmlc.ImageAnnotator):
+        raise ValueError(
+            f"{path} holds a {type(model).__name__}: this command needs a forest or an annotator"
+        )
+    if not len(model.fusion.tags):
+        raise ValueError(f"{path} holds an annotator that was never trained: make one with hmlc train")
+    if any(isinstance(descriptor, ModuleDescriptor) for descriptor in model.descriptors.values()):
+        raise ValueError(f"{path} needs a module of your own: in Python, call hmlc.load(path).attach(module)")
+    return model
+
+
+def train(
+    paths: list[Path], columns: Columns, training: Training, options: PhotoOptions
+) -> tuple["ImageAnnotator", dict[str, Any]]:
+    """Return a fitted annotator, and what `--json` prints."""
+    from ..annotation import ImageAnnotator, default_cache
+
+    if columns.group or columns.categorical or training.report:
+        raise ValueError("--group, --categorical and --report are for tables of features, not photos")
+    photos, settings = _read(paths, columns, training.hierarchy), dict(training.settings)
+    for line in photos.summary.lines():
+        notice(line)
+    if options.descriptors is not None:
+        settings["descriptors"] = [name.strip() for name in options.descriptors.split(",")]
+    cache = None if options.no_cache else options.cache or default_cache()
+    annotator = ImageAnnotator.preset(training.recipe, photos.hierarchy, cache=cache, **settings)
+    annotator.to(training.device).fit(photos.paths, photos.Y, skip_unreadable=options.skip_unreadable)
+    return annotator, {"read": photos.summary.to_json(), "held_out": None}
+
+
+def predict(annotator: "ImageAnnotator", paths: list[Path], columns: Columns, choice: Choice) -> Answers:
+    from ..annotation.table import listed_photos
+
+    _refuse_arff(paths)
+    photos: list[Any] = []
+    for path in paths:
+        photos += (
+            listed_photos(path, columns.root) if path.suffix.lower() in TABLE_SUFFIXES else list_images(path)
+        )
+    scores, failures = annotator.score_readable(photos)
+    among = listable(annotator.hierarchy, choice.leaves).to(scores.device)
+    if choice.top is None:
+        listed = annotator.decide(scores, choice.threshold)
+    else:
+        among &= annotator.fusion.tags  # or the list would fill with broad groups, which outscore the rest
+        listed = decide(scores, annotator.hierarchy, top=choice.top, rules=annotator.rules, among=among)
+    return Answers("image", list(map(str, photos)), scores, listed & among, annotator.hierarchy, failures)
+
+
+def evaluate(
+    annotator: "ImageAnnotator", paths: list[Path], columns: Columns, leaves: bool, report: Path | None
+) -> dict[str, Any]:
+    from ..annotation import evaluate_photos
+
+    _refuse_arff(paths)
+    photos = _read(paths, columns, annotator.hierarchy, skip_unknown=True)
+    return evaluate_photos(annotator, photos, leaves=leaves, report=report)
+
+
+def _read(
+    paths: list[Path], columns: Columns, hierarchy: Hierarchy | None, skip_unknown: bool = False
+) -> "TaggedPhotos":
+    from ..annotation import read_photos
+
+    return read_photos(
+        paths,
+        hierarchy,
+        labels=columns.labels or None,
+        levels=columns.levels or None,
+        drop=[*columns.drop, *filter(None, [columns.id])],
+        separator=columns.separator,
+        root=columns.root,
+        skip_unknown=skip_unknown,
+    )
+
+
+def _refuse_arff(paths: list[Path]) -> None:
+    for path in paths:
+        if not is_image_name(path.name) and is_arff(path):
+            raise ValueError(f"{path}: this model annotates photos, and cannot read ARFF")
