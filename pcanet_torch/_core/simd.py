@@ -20,6 +20,7 @@ from .jit import TARGET_FEATURES, compiled
 # Four sums of WIDE lanes fill half the register file: 32 × 16 floats with AVX-512, else 16 × 8 or 32 × 4.
 WIDE = 64 if "avx512f" in TARGET_FEATURES else 16
 HALF = WIDE // 2
+REGISTER = 16 if WIDE == 64 else 8  # floats in one register
 _LINE = 16  # floats in a cache line
 
 _FLOAT = ir.FloatType()
@@ -189,20 +190,21 @@ def square_root(typing: Any, vector: Any) -> Typed:
 
 @intrinsic
 def transpose(typing: Any, source: Any, start: Any, step: Any, target: Any, to: Any, stride: Any) -> Typed:
-    """Copy 16 × 16 float32, rows to columns. Rows lie `step` and `stride` apart from two flat indices."""
+    """Transpose a square of `REGISTER` float32. Rows lie `step` and `stride` apart from flat indices."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        row = ir.VectorType(_FLOAT, 16)
+        row, half = ir.VectorType(_FLOAT, REGISTER), REGISTER // 2
 
         def places(kind: Any, array: Any, first: Any, apart: Any) -> list[Any]:
-            indices = (builder.add(first, builder.mul(apart, apart.type(n))) for n in range(16))
+            indices = (builder.add(first, builder.mul(apart, apart.type(n))) for n in range(REGISTER))
             return [address(context, builder, kind, array, index, row) for index in indices]
 
         rows = [builder.load(place, align=4, typ=row) for place in places(source, *args[:3])]
-        orders = [[half + n // 2 + n % 2 * 16 for n in range(16)] for half in (0, 8)]
-        masks = [ir.VectorType(_INT, 16)(order) for order in orders]
-        for _ in range(4):  # each perfect shuffle turns the eight bits of an element's place by one
-            rows = [builder.shuffle_vector(rows[n], rows[n + 8], mask) for n in range(8) for mask in masks]
+        orders = [[first + n // 2 + n % 2 * REGISTER for n in range(REGISTER)] for first in (0, half)]
+        masks = [ir.VectorType(_INT, REGISTER)(order) for order in orders]
+        for _ in range(half.bit_length()):  # each perfect shuffle turns the bits of an element's place by one
+            pairs = zip(rows[:half], rows[half:], strict=True)
+            rows = [builder.shuffle_vector(*pair, mask) for pair in pairs for mask in masks]
         for values, place in zip(rows, places(target, *args[3:]), strict=True):
             builder.store(values, place, align=4)
 

@@ -29,7 +29,7 @@ def test_hsv_histogram_matches_colorsys(crops, bins, device):
 
 
 @pytest.mark.cpu_kernels
-@pytest.mark.parametrize("size", [8, 16, 20, 48, 96, 128])
+@pytest.mark.parametrize("size", [8, 16, 20, 24, 96, 128])
 def test_the_gabor_twin_matches_its_definition(size):
     generator = torch.Generator().manual_seed(size)
     spectra = torch.randn(3, size, size, dtype=torch.complex64, generator=generator)

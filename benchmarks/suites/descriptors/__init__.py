@@ -92,7 +92,7 @@ def _corners(count: int, found: Any) -> dict[str, float]:
 def _agreement(ours: Tensor, found: list[list[Any]]) -> dict[str, float]:
     """Return how near our SIFT is to OpenCV's, which comes photo by photo and then scale by scale."""
     theirs = torch.from_numpy(np.concatenate([rows for scale in zip(*found, strict=True) for rows in scale]))
-    cosines = functional.cosine_similarity(ours.float(), theirs)[ours.any(1)]
+    cosines = functional.cosine_similarity(ours.float(), theirs)[ours.bool().any(1)]
     return {"median_cosine_with_OpenCV": cosines.median().item()}
 
 

@@ -7,6 +7,7 @@ from torch import Tensor
 from pcanet_torch._core.arrays import Array
 from pcanet_torch._core.jit import compiled
 from pcanet_torch._core.simd import (
+    REGISTER,
     WIDE,
     aligned,
     load,
@@ -95,14 +96,14 @@ def _sums(
 def _copy_transposed(source: Array, target: Array) -> None:
     """Set `target[:columns, :rows] = source.T`, for contiguous matrices."""
     (rows, columns), stride = source.shape, target.shape[1]
-    if min(rows, columns) < 16:
+    if min(rows, columns) < REGISTER:
         for column in range(columns):
             for row in range(rows):
                 target[column, row] = source[row, column]
         return
-    for top in range(0, rows, 16):
-        for left in range(0, columns, 16):
-            row, column = min(top, rows - 16), min(left, columns - 16)
+    for top in range(0, rows, REGISTER):
+        for left in range(0, columns, REGISTER):
+            row, column = min(top, rows - REGISTER), min(left, columns - REGISTER)
             transpose(source, row * columns + column, columns, target, column * stride + row, stride)
 
 

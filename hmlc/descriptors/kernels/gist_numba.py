@@ -1,6 +1,6 @@
-"""The CPU twin of GIST's filter bank: product, inverse FFT, magnitude and mean, 16 columns at a time.
+"""The CPU twin of GIST's filter bank: product, inverse FFT, magnitude and mean, on strips of columns.
 
-A strip has a row for each frequency, of 16 real and then 16 imaginary parts, and stays in the first cache.
+A strip has a row for each frequency, a register of real parts and one of imaginary, and stays in cache.
 """
 
 from typing import Any
@@ -11,8 +11,10 @@ from torch import Tensor
 
 from pcanet_torch._core.arrays import Array
 from pcanet_torch._core.jit import compiled
-from pcanet_torch._core.simd import aligned, load, square_root, store, transpose
+from pcanet_torch._core.simd import REGISTER, aligned, load, square_root, store, transpose
 from pcanet_torch._core.threads import parallel_ranges
+
+_ROW = 2 * REGISTER
 
 
 def gabor_energies(spectra: Tensor, bank: Tensor) -> Tensor:
@@ -20,7 +22,7 @@ def gabor_energies(spectra: Tensor, bank: Tensor) -> Tensor:
     radix = size
     while radix % 4 == 0:
         radix //= 4
-    if size % 16 or radix > 14:
+    if size % REGISTER or radix > 14:
         return NotImplemented
     values, filters = torch.view_as_real(spectra.contiguous()).numpy(), bank.contiguous().numpy()
     angles = np.arange(size * radix) * (2 * np.pi / size)
@@ -38,34 +40,35 @@ def _energies(
     spectra: Array, bank: Array, twiddles: Array, radix: int, out: Array, start: int, stop: int
 ) -> None:
     """Add up the responses from `start` to `stop`, counted through all spectra and filters."""
-    size, strips = bank.shape[1], bank.shape[1] // 16
-    spectrum, transposed = aligned(strips * size, 32), aligned(strips * size, 32)
-    filtered, strip, sums = aligned(size, 32), aligned(size, 32), aligned(4, 16)
+    size, strips = bank.shape[1], bank.shape[1] // REGISTER
+    spectrum, transposed = aligned(strips * size, _ROW), aligned(strips * size, _ROW)
+    filtered, strip, sums = aligned(size, _ROW), aligned(size, _ROW), aligned(4, REGISTER)
     for index in range(start, stop):
         plane, which = divmod(index, len(bank))
         if index == start or which == 0:
             for row in range(len(spectrum)):
-                pairs = spectra[plane, row % size, row // size * 16 :]
-                for x in range(16):
-                    spectrum[row, x], spectrum[row, 16 + x] = pairs[x, 0], pairs[x, 1]
-        for left in range(0, size, 16):
+                pairs = spectra[plane, row % size, row // size * REGISTER :]
+                for x in range(REGISTER):
+                    spectrum[row, x], spectrum[row, REGISTER + x] = pairs[x, 0], pairs[x, 1]
+        for left in range(0, size, REGISTER):
             for row in range(size):
-                gains, at = load(bank, (which * size + row) * size + left, 16), left * size * 2 + row * 32
-                store(filtered, row * 32, load(spectrum, at, 16) * gains)
-                store(filtered, row * 32 + 16, load(spectrum, at + 16, 16) * gains)
+                gains = load(bank, (which * size + row) * size + left, REGISTER)
+                real, imaginary = _load_row(spectrum, left // REGISTER * size + row)
+                _store_row(filtered, row, (real * gains, imaginary * gains))
             _transform(filtered, twiddles, radix, strip)
-            for top in range(0, size, 16):
-                for part in range(0, 32, 16):
-                    transpose(strip, top * 32 + part, 32, transposed, top * size * 2 + left * 32 + part, 32)
+            for top in range(0, size, REGISTER):
+                for part in range(0, _ROW, REGISTER):
+                    to = top * size * 2 + left * _ROW + part
+                    transpose(strip, top * _ROW + part, _ROW, transposed, to, _ROW)
         sums[:] = 0
         for first in range(0, strips * size, size):
             _transform(transposed[first : first + size], twiddles, radix, strip)
             for row in range(size):
                 real, imaginary = _load_row(strip, row)
                 magnitudes = square_root(real * real + imaginary * imaginary)
-                store(sums, (row & 3) * 16, load(sums, (row & 3) * 16, 16) + magnitudes)
+                store(sums, (row & 3) * REGISTER, load(sums, (row & 3) * REGISTER, REGISTER) + magnitudes)
         for column in range(4):
-            for lane in range(16):
+            for lane in range(REGISTER):
                 out[plane, which, column, lane & 3] += sums[column, lane]
 
 
@@ -100,13 +103,13 @@ def _transform(source: Array, twiddles: Array, radix: int, out: Array) -> None:
 
 @compiled(inlined=True)
 def _load_row(strip: Array, row: int) -> tuple[Any, Any]:
-    return load(strip, row * 32, 16), load(strip, row * 32 + 16, 16)
+    return load(strip, row * _ROW, REGISTER), load(strip, row * _ROW + REGISTER, REGISTER)
 
 
 @compiled(inlined=True)
 def _store_row(strip: Array, row: int, parts: tuple[Any, Any]) -> None:
-    store(strip, row * 32, parts[0])
-    store(strip, row * 32 + 16, parts[1])
+    store(strip, row * _ROW, parts[0])
+    store(strip, row * _ROW + REGISTER, parts[1])
 
 
 @compiled(inlined=True)
