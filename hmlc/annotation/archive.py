@@ -66,7 +66,7 @@ def _keywords(photos: list[Path], summary: Summary) -> dict[Path, list[Chain]]:
 
 def _unified(uses: list[Chain], complete: bool) -> dict[Chain, Chain]:
     """Map each tag to its commonest spelling. With `complete`, a lone name gets the one path that has it."""
-    spelt = commonest_spellings(chain.from_iterable(uses), str.casefold)
+    spelt = commonest_spellings(chain.from_iterable(uses))
     tags = {tag: tuple(spelt[name] for name in tag) for tag in set(uses)}
     homes = defaultdict(set)
     for tag in tags.values():

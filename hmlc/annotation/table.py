@@ -129,8 +129,9 @@ def _holds_flags(table: Table, column: int) -> bool:
 def _tag_columns(table: Table, others: list[int]) -> list[int]:
     """Return the column that is headed as one of tags, or else all the others if they can be labels."""
     flags = [n for n in others if _holds_flags(table, n)]
-    # One of several 0/1 columns may well be called "label".
-    headed = (table.column(name) for name in (_OUR_COLUMNS if len(flags) > 1 else _TAG_COLUMNS))
+    # One of several 0/1 columns may well be called "label", and a "category" beside them is not the tags.
+    varied = sum(len(set(map(flag, set(_cells(table, n))))) > 1 for n in flags)
+    headed = (table.column(name) for name in (_OUR_COLUMNS if varied > 1 else _TAG_COLUMNS))
     if (listed := next((n for n in headed if n in others and n not in flags), None)) is not None:
         return [listed]
     if not others:

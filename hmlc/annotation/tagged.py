@@ -13,7 +13,7 @@ from torch import Tensor
 from pcanet_torch._core.progress import first_few
 from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.images import is_image_name
-from pcanet_torch._io.labelled import Summary
+from pcanet_torch._io.labelled import Summary, spelling_key
 from pcanet_torch._io.tables import without_collection
 
 from ..hierarchy.cells import labels_from_levels, labels_from_paths
@@ -145,9 +145,10 @@ def _labels(
         found, rows = labels_from_paths(tags, hierarchy, split_by_user=separator is not None, where=where)
     # With no list of names to check against, a slip would silently become a label of its own.
     spellings: dict[str, tuple[str, int]] = {}
+    key = cache(spelling_key)
     for row, names in enumerate(rows if hierarchy is None else ()):
         for name in names:
-            other, first = spellings.setdefault(name.casefold(), (name, row))
+            other, first = spellings.setdefault(key(name), (name, row))
             if other != name:
                 raise ValueError(
                     f"{where(row)}: the label {name!r} is also written {other!r} ({where(first)}); "

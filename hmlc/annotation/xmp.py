@@ -1,6 +1,7 @@
 """Keywords as photo managers keep them: read from XMP and IPTC, and merged into XMP sidecars."""
 
 import errno
+import mmap
 import os
 import re
 from collections.abc import Iterable, Sequence
@@ -36,6 +37,8 @@ _LIGHTROOM = _Property("lr", "hierarchicalSubject", "http://ns.adobe.com/lightro
 _DIGIKAM = _Property("digiKam", "TagsList", "http://www.digikam.org/ns/1.0/", "/")
 _IPTC_KEYWORDS = (2, 25)
 _IPTC_BYTES = 64  # at which IPTC cuts a keyword off
+_SCANNED = ("PNG", "GIF", "JPEG2000", "PSD")  # whose XMP Pillow does not find, or only ahead of the pixels
+_PACKET_END = b"</x:xmpmeta>"
 _INTERNAL = ("darktable", "_Digikam_Internal_Tags_")  # below these, programs keep notes for themselves
 _NEW_SIDECAR = f"""<?xpacket begin="\ufeff" id="W5M0MpCehiHzreSzNTczkc9d"?>
 <x:xmpmeta xmlns:x="adobe:ns:meta/">
@@ -160,6 +163,10 @@ def _embedded(photo: PathLike) -> tuple[bytes, list[str]]:
     with open(photo, "rb") as file:
         image = open_header(file)
         packet, found = image.info.get("xmp") or b"", []
+        if not packet and image.format in _SCANNED:
+            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+                if (start := content.find(b"<x:xmpmeta")) >= 0:
+                    packet = content[start : content.find(_PACKET_END, start) + len(_PACKET_END)]
         with suppress(Exception):  # damaged IPTC counts as absent, as damaged EXIF does
             found = (IptcImagePlugin.getiptcinfo(image) or {}).get(_IPTC_KEYWORDS) or []
     entries = [_iptc_text(entry) for entry in ([found] if isinstance(found, bytes) else found) if entry]

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -72,7 +73,12 @@ class Summary:
         }
 
 
-def commonest_spellings(names: Iterable[str], key: Callable[[str], str]) -> dict[str, str]:
+def spelling_key(name: str) -> str:
+    """Return what is left of a name without its letter case, the width of its letters, or a final stop."""
+    return clean_name(unicodedata.normalize("NFKC", name)).casefold().removesuffix(".")
+
+
+def commonest_spellings(names: Iterable[str], key: Callable[[str], str] = spelling_key) -> dict[str, str]:
     """Map each name to the commonest of those that have its `key`."""
     commonest: dict[str, str] = {}
     counted = Counter(names).most_common()

@@ -16,7 +16,7 @@ _HEADERS = {
     "family": "family taxon_family_name family_id",
     "organ": "organ organ_id content plant_part",
     "observation": "observation observation_id obs_id observation_uuid individual_plant_id individual_id "
-    "specimen_id gbif_id occurrence_id",
+    "plant_id specimen_id gbif_id occurrence_id",
     "author": "author author_id photographer recorded_by user_login",
     "class_id": "class_id species_id species_key",
     "epithet": "specific_epithet",
@@ -39,11 +39,17 @@ def read_plant_table(
             f"{path}: no column called 'species' among {first_few(list(map(repr, table.header)))}; "
             "give that header to the species' names"
         )
-    # Exports that give every rank leave the species empty for a plant that is known only by its genus.
-    unknown = {"?", ""} if "rank" in columns or table.column("taxon_species_name") is not None else {"?"}
+    # GBIF and iNaturalist leave the species empty for a plant that is known only by its genus, or not at all.
+    unknown = (
+        {"?", ""}
+        if "rank" in columns or table.column("taxon_species_name", *_INATURALIST) is not None
+        else {"?"}
+    )
     entries = []
     for row, file in zip(table.rows, find_photos(table, image, root), strict=True):
         facts = {fact: clean_name(row.cells[column]) for fact, column in columns.items()}
+        for code in facts.keys() & {"observation", "class_id"}:  # pandas writes 7.0 in a column with a gap
+            facts[code] = facts[code].removesuffix(".0")
         rank, epithet = facts.pop("rank", "").lower(), facts.pop("epithet", "")
         if epithet and "species" not in facts:
             facts["species"] = f"{facts.get('genus', '')} {epithet}".strip()

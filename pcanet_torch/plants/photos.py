@@ -12,7 +12,7 @@ from typing import NamedTuple
 from .._core import ranks
 from .._core.progress import first_few
 from .._io.images import ImageSource
-from .._io.labelled import commonest_spellings, content_digest
+from .._io.labelled import commonest_spellings, content_digest, spelling_key
 from .._io.tables import clean_name
 
 
@@ -60,7 +60,7 @@ def genus_of(plant: Photo | str) -> str:
 @lru_cache(maxsize=2**16)
 def name_key(name: str) -> str:
     """Return what two spellings of a name have in common, such as "Acer_rubrum" and "acer Rubrum"."""
-    return clean_name(name.replace("_", " ")).casefold()
+    return spelling_key(name.replace("_", " "))
 
 
 def organ_key(name: str) -> str:

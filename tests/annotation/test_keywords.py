@@ -119,12 +119,14 @@ def test_a_folder_tagged_by_exiftool_reads_as_its_table(tmp_path, exiftool):
         photo(tmp_path / "d" / name)
         for name in ("1.jpg", "2.png", "3.tif", "4.heic", "5.jpg", "6.tif", "7.jpg", "8.jpg")
     ]
+    others = [photo(tmp_path / name) for name in ("a.gif", "a.jp2", "a.webp", "a.avif")]
     oak = "-XMP-lr:HierarchicalSubject=Plants|Oak", "-XMP-dc:Subject=Oak", "-XMP-dc:Subject=café"
     exiftool(
-        *(*oak, "-overwrite_original", *paths[:4], "-execute"),
+        *(*oak, "-overwrite_original", *paths[:4], *others, "-execute"),
         *("-IPTC:Keywords=café", "-IPTC:Keywords=sea", "-overwrite_original", *paths[4:6], "-execute"),
         *("-XMP-digiKam:TagsList=Plants/Elm", "-o", tmp_path / "d/7.xmp"),
     )
+    assert [read_keywords(path) for path in others] == [[("Plants", "Oak"), ("café",)]] * 4
     labels = ["Plants/Oak@café"] * 4 + ["café@sea"] * 2 + ["Plants/Elm"]
     rows = [f"d/{path.name},{row}" for path, row in zip(paths, labels, strict=False)]
     (tmp_path / "t.csv").write_text("\n".join(["image,labels", *rows]), "utf-8")

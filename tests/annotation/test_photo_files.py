@@ -69,6 +69,7 @@ def test_flat_labels_stay_text(tmp_path):
         ("image\na.jpg\n", False, "must be a 'labels' column"),
         ("image,labels\na.jpg,sky\nb.jpg,Sky\n", True, "line 3: the label 'Sky' is also written 'sky'"),
         ('image,labels\na.jpg,"Paris, Texas"\nb.jpg,sky\n', True, "one label or several.*--separator"),
+        ("image,labels\na.jpg,sky\nb.jpg,\uff53ky.\n", True, "line 3: .* is also written 'sky'"),
         ("image,labels\na.jpg,\n", True, "no photo .* has a label"),
     ],
 )
@@ -92,6 +93,7 @@ def tags(photos):
         ("image,oak,elm,is_valid\na.jpg,1,0,True", {"drop": ["is_valid"]}, [["oak"]]),
         ("image,oak,elm,notes\na.jpg,1,0,seen", {"labels": "oak, elm"}, [["oak"]]),
         ("image_id,label\n1.jpg,0\n2.jpg,1", {}, [["0"], ["1"]]),
+        ("annotator,choice,id,image,reviewed\n1,oak,7,a.jpg,\n1,elm,8,b.jpg,", {}, [["oak"], ["elm"]]),
         ("image,oak\n1.jpg,0\n2.jpg,1", {}, [[], ["oak"]]),
     ],
 )

@@ -182,17 +182,18 @@ def test_a_long_list_of_failures_is_cut_short():
     assert listing.count("gone") == 10 and listing.endswith("and 15 more")
 
 
-def write_tiff(path, values, *, bits=None, photometric=1, strip=None):
+def write_tiff(path, values, *, bits=None, photometric=1, strip=None, order="<", extra=()):
     """An uncompressed TIFF of kinds that Pillow does not write."""
     height, width, samples = np.atleast_3d(values).shape
     strip = strip or values.tobytes()
     tags = {256: width, 257: height, 258: bits or 8 * values.itemsize, 259: 1, 262: photometric, 273: 8}
     tags |= {277: samples, 278: height, 279: len(strip), 339: "uif".index(values.dtype.kind) + 1}
-    entries = b"".join(struct.pack("<HHII", tag, 4, 1, value) for tag, value in tags.items())
+    tags = dict(sorted((tags | dict(extra)).items()))
+    entries = b"".join(struct.pack(f"{order}HHII", tag, 4, 1, value) for tag, value in tags.items())
     path.write_bytes(
-        struct.pack("<2sHI", b"II", 42, 8 + len(strip))
+        struct.pack(f"{order}2sHI", b"II" if order == "<" else b"MM", 42, 8 + len(strip))
         + strip
-        + struct.pack("<H", len(tags))
+        + struct.pack(f"{order}H", len(tags))
         + entries
         + bytes(4)
     )
@@ -293,3 +294,14 @@ def test_a_folder_without_images_says_what_it_holds(tmp_path):
         (tmp_path / name).touch()
     with pytest.raises(ValueError, match=r"no images .* only 2 \.cr2, 1 \.mov"):
         list_images(tmp_path)
+
+
+def test_a_compressed_big_endian_float_tiff(tmp_path):
+    strip = zlib.compress(FLOATS.astype(">f4").tobytes())
+    path = write_tiff(tmp_path / "a.tif", FLOATS, strip=strip, order=">", extra={259: 8})
+    assert np.array_equal(pixels(path)[..., 0], GREY)
+
+
+def test_deep_colour_in_planes_is_refused_and_not_scrambled(tmp_path):
+    with pytest.raises(ValueError, match="a kind of TIFF"):
+        load_image(write_tiff(tmp_path / "a.tif", COLOR * np.uint16(257), photometric=2, extra={284: 2}))

@@ -138,7 +138,7 @@ def touch(folder, *names):
     ("text", "unused"),
     [
         ("image_name;organ;species_id;obs_id;license;species\n7.jpg;leaf;100;7;cc;Salix alba", ["license"]),
-        ("Filename,Label,Species,Observation ID\n7.jpg,0,Salix alba,7", ["Label"]),
+        ("Filename,Label,Species,Observation ID\n7.jpg,0,Salix alba,7.0", ["Label"]),
         (
             "id,species_guess,image_url,scientific_name\n7,tree,https://x.example/m.jpg,Salix alba",
             ["species_guess", "image_url"],

@@ -28,7 +28,12 @@ _TURNS = {
 }
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Pillow keeps only the high byte of 16-bit colour. Unpacked in the other byte order, it keeps the low one.
-_OTHER_BYTE = {"RGB;16B": "RGB;16L", "RGB;16L": "RGB;16B", "RGB;16N": "RGB;16B"}
+_OTHER_BYTE = {
+    f"{mode};16{one}": f"{mode};16{other}" for mode in ("RGB", "RGBA") for one, other in ("BL", "LB", "NB")
+}
+# libtiff has already put these in the machine's byte order, and Pillow would swap them again.
+_NATIVE = {"F;32BF": "F;32NF", "I;16BS": "I;16NS", "I;32BS": "I;32NS"}
+_ODD_TIFF = "a kind of TIFF that cannot be read; save it as a PNG, or with 8 bits a channel"
 
 Color = int | tuple[int, ...]
 
@@ -56,9 +61,7 @@ def open_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
             _check_size(*image.size)
             if at_least:
                 image.draft(None, (at_least, at_least))
-            if _packing(image) in _OTHER_BYTE and stream.seekable():
-                return _plain(_deep_color(image, stream), at_least)
-            return _plain(image, at_least)
+            return _plain(_with_all_bits(image, stream), at_least)
     except MemoryError:
         raise
     except Exception as error:  # decoders report damage with exceptions of many types
@@ -81,7 +84,7 @@ def open_header(file: IO[bytes]) -> ImageFile.ImageFile:
         file.seek(0)
         return HeifImageFile(file)
     if start.startswith(_TIFF_STARTS):
-        raise ValueError("a kind of TIFF that cannot be read; save it with 8 or 16 bits a channel")
+        raise ValueError(_ODD_TIFF)
     raise ValueError("not a JPEG, PNG, TIFF, HEIC or other image that can be read")
 
 
@@ -178,23 +181,37 @@ def _plain(image: Image.Image, at_least: int | None, borrowed: bool = False) -> 
     return image
 
 
-def _packing(image: Image.Image) -> object:
+def _packing(image: Image.Image) -> str:
     """Return how the file lays out its pixels, such as "RGB;16B", if they are not yet decoded."""
     args = next((tile.args for tile in getattr(image, "tile", ())), None)
-    return args[0] if isinstance(args, tuple) and args else args
+    return str(args[0] if isinstance(args, tuple) and args else args)
 
 
-def _deep_color(image: ImageFile.ImageFile, file: IO[bytes]) -> Image.Image:
-    """Load 16-bit colour, with its low bytes too if the high ones show that it holds 14 bits or fewer."""
-    packing = _OTHER_BYTE[str(_packing(image))]
-    if "transparency" in image.info or (high := np.asarray(image)).max() >= 64:
-        return image
-    low = open_header(file)
-    low.tile = [
+def _repacked(image: ImageFile.ImageFile, packing: str) -> ImageFile.ImageFile:
+    image.tile = [
         tile._replace(args=(packing, *tile.args[1:]) if isinstance(tile.args, tuple) else packing)
-        for tile in low.tile
+        for tile in image.tile
     ]
-    joined = Image.fromarray(to_bytes(high.astype(np.uint16) << 8 | np.asarray(low)))
+    return image
+
+
+def _with_all_bits(image: ImageFile.ImageFile, file: IO[bytes]) -> Image.Image:
+    """Return an opened image, set right where Pillow would unpack more than 8 bits a channel wrongly.
+
+    16-bit colour is decoded a second time, for its low bytes, if the high ones show 14 bits or fewer.
+    """
+    packing = _packing(image)
+    if packing == "R" and _tiff_tag(image, "BitsPerSample") == 16:  # a plane for each colour
+        raise ValueError(_ODD_TIFF)
+    if packing in _NATIVE and image.tile[0].codec_name == "libtiff":
+        return _repacked(image, _NATIVE[packing])
+    if packing not in _OTHER_BYTE or "transparency" in image.info or not file.seekable():
+        return image
+    if (pixels := np.array(image))[..., :3].max() >= 64:
+        return image
+    low = np.asarray(_repacked(open_header(file), _OTHER_BYTE[packing]))
+    pixels[..., :3] = to_bytes(pixels[..., :3].astype(np.uint16) << 8 | low[..., :3])
+    joined = Image.fromarray(pixels)
     joined.info = image.info
     return joined
 
@@ -206,7 +223,7 @@ def _transparent_color(image: Image.Image) -> Color | None:
         return None
     if packing == "RGB;16B":
         return tuple(value >> 8 for value in key)
-    return key * {"L;2": 85, "L;4": 17}.get(str(packing), 1)
+    return key * {"L;2": 85, "L;4": 17}.get(packing, 1)
 
 
 def _opaque(image: Image.Image, key: Color | None) -> Image.Image:
