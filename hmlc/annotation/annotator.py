@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from pcanet_torch._core import ranks
 from pcanet_torch._core.backend import exact_float32
+from pcanet_torch._core.model import all_or_nothing
 from pcanet_torch._core.progress import track
 from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.images import Failure, ImageSource, list_images, read_ahead, unreadable
@@ -22,7 +23,8 @@ from ..hierarchy.hierarchy import Hierarchy
 from . import recipes
 from .cache import Cache
 from .exif import Tags, read_exif
-from .extraction import describe_in_groups, extract, fit_descriptors
+from .extraction import Extractor, describe_photos, fit_codebooks
+from .features import training_features
 from .fusion import Fusion, skill
 from .intake import require_one_list, training_photos
 from .members import ExifMember, PixelMember
@@ -120,6 +122,7 @@ class ImageAnnotator(Assembly):
         """(L,) the score from which labels are given by default: the best for F1 out of bag."""
         return self.fusion.thresholds
 
+    @all_or_nothing
     def fit(self, images: Any, labels: Any, *, skip_unreadable: bool = False) -> Self:
         """Learn from photos and their labels, which are anything that `Hierarchy.encode` takes.
 
@@ -131,27 +134,26 @@ class ImageAnnotator(Assembly):
         cache = Cache(self.cache)
         pixel_members, exif = self._pixel_members(), None in self.descriptors.values()
         truth = self.hierarchy.encode(labels).to(self.device)
-        photos, truth = training_photos(list_images(images), truth, exif, skip_unreadable, cache)
-        if not pixel_members and not any(photo.tags for photo in photos):
+        photos = training_photos(list_images(images), truth, self.longest, exif, skip_unreadable, cache)
+        truth = truth[[photo.row for photo in photos]]
+        if not pixel_members and not any(photo.exif for photo in photos):
             raise ValueError("no photo has EXIF, so there is nothing to learn from: add another descriptor")
-        self.fusion = Fusion(self.hierarchy).to(self.device)  # unfitted until the last step
-        count = min(len(photos), max(self.codebook_photos, ranks.size()))
-        learners = [member.descriptor for member in pixel_members if member.refits]
-        fit_descriptors(
-            learners, [photos[n * len(photos) // count] for n in range(count)], self.longest, cache
-        )
+        learners = [member.descriptor for member in pixel_members if member.learns_codebook]
+        fit_codebooks(learners, photos, self.codebook_photos, self.longest, cache)
 
         share = ranks.share(len(photos))
         own, own_truth = photos[share.start : share.stop], truth[share.start : share.stop]
-        extracted = extract([member.descriptor for member in pixel_members], own, self.longest, cache)
+        extractor = Extractor([m.descriptor for m in pixel_members], self.longest, cache, self.device)
+        features = training_features(pixel_members, photos, extractor)
         cache.trim()
         scores, projected, skills = [], [], []
         with exact_float32(self.device):
             for member in track(self.members, "Growing forests"):
                 if isinstance(member, ExifMember):
-                    scores.append(member.fit([photo.tags for photo in own], own_truth))
+                    scores.append(member.fit([photo.exif for photo in own], own_truth))
                     continue
-                left_out, components = member.fit(extracted.pop(0), own_truth)
+                components = features.pop(0)
+                left_out = member.fit(components, own_truth)
                 scores.append(left_out)
                 if self.ridge:
                     projected.append(ranks.gather_rows(components))
@@ -246,14 +248,12 @@ class ImageAnnotator(Assembly):
         failures: list[Failure] = []
         uses_exif = any(isinstance(member, ExifMember) and member.fitted for member in self.members)
         tags = dict(read_ahead(read_exif, sources, failures)) if uses_exif else {}
-
-        def answer(rows: list[int], values: list[Tensor]) -> None:
-            each = self._member_scores(values, [tags.get(row, {}) for row in rows])
-            fused = self.fusion(each)[None]
-            scores[rows] = (torch.cat([fused, each]) if members else fused).transpose(0, 1)
-
         descriptors = [member.descriptor for member in self._pixel_members()]
-        describe_in_groups(answer, descriptors, sources, self.longest, self.device, failures)
+        for rows, values in describe_photos(descriptors, sources, self.longest, self.device, failures):
+            with exact_float32(self.device):
+                each = self._member_scores(values, [tags.get(row, {}) for row in rows])
+                fused = self.fusion(each)[None]
+            scores[rows] = (torch.cat([fused, each]) if members else fused).transpose(0, 1)
         if failures:
             scores[[failure.row for failure in failures]] = torch.nan
         return scores, [Failure(*pair) for pair in dict(failures).items()]
@@ -266,9 +266,8 @@ class ImageAnnotator(Assembly):
             if isinstance(member, ExifMember):
                 each.append(member(tags))
             else:
-                probabilities, components = member(values[len(projected)])
-                each.append(probabilities)
-                projected.append(components)
+                projected.append(member.features(values[len(projected)]))
+                each.append(member(projected[-1]))
         return torch.stack([*each, self.ridge(projected)] if self.ridge else each)
 
     def _settings(self) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import shutil
+import time
 import warnings
 import zlib
 from contextlib import suppress
@@ -14,49 +15,65 @@ from pcanet_torch._io.files import PathLike, cache_home
 
 _MOST_UNUSED_BYTES = 5 * 10**9
 _LEAST_FREE_BYTES = 5 * 10**8  # the model still has to be saved
+_BLOCK_BYTES = 4096  # the least that a file takes on disk
+_CLOCK_SLACK = 2  # seconds by which a file system may round a time
 # The folder may hold other things, and only what is named like this is ever removed.
 _PREFIX = "hmlc-"
-_SHELF = re.compile(_PREFIX + "[0-9a-f]{32}")
+_SECTION = re.compile(_PREFIX + "([0-9a-f]{32}|readable)")
 
 
 def default_cache() -> Path:
-    """The folder in which the `hmlc` command keeps descriptors. It is safe to delete at any time."""
+    """Return the folder in which the `hmlc` command keeps descriptors. It is safe to delete at any time."""
     return cache_home() / "hmlc" / "descriptors"
 
 
 def digest(*parts: bytes | str) -> str:
-    """A key for a list of things."""
+    """Return a key for a list of things."""
     hashes = (hashlib.sha256(part.encode() if isinstance(part, str) else part).digest() for part in parts)
     return hashlib.sha256(b"".join(hashes)).hexdigest()[:32]
 
 
 class Cache:
-    """A folder for each shelf and a file for each entry, with a checksum: a damaged one counts as absent.
+    """A folder for each section and a file for each entry, with a checksum: a damaged one counts as absent.
 
     Without a folder nothing is kept.
     """
 
     def __init__(self, folder: PathLike | None) -> None:
         self._folder = None if folder is None else Path(folder)
-        self._used: set[str] = set()
-        self._writable, self._grown = True, False
+        self._opened = time.time() - _CLOCK_SLACK
+        self.writable, self._grown = folder is not None, False
 
-    def get(self, shelf: str, key: str) -> bytes | None:
+    def get(self, section: str, key: str) -> bytes | None:
+        """Return an entry, or None, and mark it as used."""
         if self._folder is None:
             return None
-        self._used.add(_PREFIX + shelf)
+        path = f"{self._folder}/{_PREFIX}{section}/{key}"
         try:
-            with open(f"{self._folder}/{_PREFIX}{shelf}/{key}", "rb", buffering=0) as file:
+            with open(path, "rb", buffering=0) as file:
                 stored = file.read()
         except OSError:
             return None
+        with suppress(OSError):  # the cache may be read-only
+            os.utime(path)
         value = stored[4:]
-        return value if stored[:4] == _checksum(shelf, key, value) else None
+        return value if stored[:4] == _checksum(section, key, value) else None
 
-    def put(self, shelf: str, key: str, value: bytes) -> None:
-        if self._folder is None or not self._writable:
+    def newest(self, section: str, count: int) -> list[str]:
+        """Return the keys of a section's `count` last used entries."""
+        if self._folder is None:
+            return []
+        try:
+            paths = sorted((self._folder / f"{_PREFIX}{section}").iterdir(), key=os.path.getmtime)
+        except OSError:
+            return []
+        return [path.name for path in reversed(paths[-count:])]
+
+    def put(self, section: str, key: str, value: bytes) -> None:
+        """Write an entry. If that fails, warn once and write no more."""
+        if self._folder is None or not self.writable:
             return
-        folder = f"{self._folder}/{_PREFIX}{shelf}"
+        folder = f"{self._folder}/{_PREFIX}{section}"
         try:
             if not (ready := os.path.isdir(folder)):
                 self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -65,28 +82,29 @@ class Cache:
             if not ready:
                 os.makedirs(folder, 0o700, exist_ok=True)
             with open(f"{folder}/{key}", "wb") as file:
-                file.write(_checksum(shelf, key, value) + value)
+                file.write(_checksum(section, key, value) + value)
             self._grown = True
         except OSError as error:
-            self._writable = False
+            self.writable = False
             warnings.warn(f"going on without the cache in {self._folder}: {error.strerror}", stacklevel=2)
 
     def trim(self) -> None:
-        """Of the shelves that were not asked for, keep the latest used, up to `_MOST_UNUSED_BYTES`."""
-        if self._folder is None:
+        """Of the entries that were not asked for, keep the last used, up to `_MOST_UNUSED_BYTES`."""
+        if self._folder is None or not self._grown:
             return
-        with suppress(OSError):  # the cache may be read-only, or another process may be trimming it
-            shelves = [path for path in self._folder.iterdir() if _SHELF.fullmatch(path.name)]
-            for path in shelves:
-                if path.name in self._used:
-                    os.utime(path)
-            unused = [path for path in shelves if self._grown and path.name not in self._used]
+        with suppress(OSError):  # another process may be trimming too
+            sections = [path for path in self._folder.iterdir() if _SECTION.fullmatch(path.name)]
+            entries = ((entry.stat(), entry.path) for section in sections for entry in os.scandir(section))
+            unused = [(s.st_mtime, s.st_size, path) for s, path in entries if s.st_mtime < self._opened]
             held = 0
-            for path in sorted(unused, key=os.path.getmtime, reverse=True):
-                held += sum(map(os.path.getsize, path.iterdir()))
+            for _, size, path in sorted(unused, reverse=True):
+                held += max(size, _BLOCK_BYTES)
                 if held > _MOST_UNUSED_BYTES:
-                    shutil.rmtree(path)
+                    os.remove(path)
+            for section in sections:
+                with suppress(OSError):  # unless it is empty
+                    section.rmdir()
 
 
-def _checksum(shelf: str, key: str, value: bytes) -> bytes:
-    return zlib.crc32(value, zlib.crc32(f"{shelf}/{key}".encode())).to_bytes(4, "little")
+def _checksum(section: str, key: str, value: bytes) -> bytes:
+    return zlib.crc32(value, zlib.crc32(f"{section}/{key}".encode())).to_bytes(4, "little")

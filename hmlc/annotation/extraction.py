@@ -1,11 +1,10 @@
-"""From photos of any size to their descriptors, decoding each photo once per pass."""
+"""From photos of any size to their descriptors, a block at a time, through the cache."""
 
-import itertools
 import json
-import warnings
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import islice
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,206 +12,232 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from pcanet_torch._core import ranks
-from pcanet_torch._core.backend import exact_float32
-from pcanet_torch._core.modelfile import json_value
-from pcanet_torch._core.progress import notice, task, track
+from pcanet_torch._core.modelfile import from_json_tensor, json_tensor, json_value
+from pcanet_torch._core.precision import exact_float32
+from pcanet_torch._core.progress import notice, track
 from pcanet_torch._io.images import Failure, ImageSource, image_name, load_image, read_ahead
 
 from ..descriptors.descriptor import Descriptor
-from ..descriptors.networks import ModuleDescriptor
-from ..descriptors.photo_batch import PhotoBatch, in_batches, photos_at_once
+from ..descriptors.photo_batch import PhotoBatch, in_batches
+from ..kernel_ridge import spread_evenly
 from .cache import Cache, digest
-from .intake import Photo
+from .intake import CheckedPhoto
 
-_MOST_WAITING_BYTES = 1 << 28
-_ROWS_AT_ONCE = 100
-_ENTRY = np.dtype([("column", "<i4"), ("value", "<f4")])
+T = TypeVar("T")
 
-
-class Rows(NamedTuple):
-    """One descriptor of many photos, packed as in the cache: all its values, or just those that are not 0."""
-
-    packed: list[bytes]
-    width: int
-    sparse: bool
-
-    def dense(self, rows: slice = slice(None)) -> Tensor:
-        chosen = self._replace(packed=self.packed[rows]).matrix()
-        return chosen.to_dense() if self.sparse else chosen
-
-    def matrix(self) -> Tensor:
-        """(N, width), as CSR if sparse."""
-        joined = np.concatenate([np.frombuffer(row, np.uint8) for row in (b"", *self.packed)])
-        if not self.sparse:
-            return torch.from_numpy(joined.view("<f4").reshape(-1, self.width))
-        entries = joined.view(_ENTRY)
-        offsets = np.cumsum([0, *map(len, self.packed)]) // _ENTRY.itemsize
-        parts = offsets, entries["column"].astype(np.int64), entries["value"].copy()
-        starts, columns, values = map(torch.from_numpy, parts)
-        with warnings.catch_warnings(action="ignore", category=UserWarning):  # "CSR support is in beta"
-            return torch.sparse_csr_tensor(starts, columns, values, (len(self.packed), self.width))
+_MOST_DECODED_BYTES = 1 << 28
+_CODEBOOKS_TRIED = 8
+_LEAST_OVERLAP = 0.8  # the share of a cached codebook's photos that must still be training photos
+_SPARSE_ENTRY = np.dtype([("column", "<i4"), ("value", "<f4")])
 
 
-def fit_descriptors(
-    descriptors: Sequence[Descriptor], photos: Sequence[Photo], longest: int, cache: Cache
+def fit_codebooks(
+    descriptors: Sequence[Descriptor], photos: Sequence[CheckedPhoto], most: int, longest: int, cache: Cache
 ) -> None:
-    """Fit codebooks and the like in one pass. Every rank passes all the photos, and works on its share."""
-    key = digest(*(photo.key for photo in photos))
-    unknown = {}
+    """Fit the descriptors to at most `most` photos, in one pass. Every rank passes all the photos.
+
+    A cached codebook is taken if it was learnt for much the same photos, and at least half as many. What
+    was described with it then stays valid.
+    """
+    keys = {photo.key for photo in photos}
+    sections = {}
     for descriptor in descriptors:
         with exact_float32(descriptor.device):
-            answer = descriptor._sample(_probe(descriptor.device))[0].cpu().numpy()
-        shelf = digest("fitted", _settings(descriptor, longest), answer.tobytes())
-        kept = cache.get(shelf, key)
-        if all(ranks.gather(kept is not None)) and kept is not None:
-            descriptor.load_state_dict(load(kept))
+            answer = descriptor._sample(_test_picture(descriptor.device))[0]
+        section = _section(descriptor, longest, answer, f"codebook from {most} photos".encode())
+        state = _cached_codebook(section, keys, cache)
+        if state is None:
+            sections[descriptor] = section
         else:
-            unknown[descriptor] = shelf
-    if not unknown:
+            descriptor.load_state_dict(state)
+    if not sections:
         return
-    device, own = descriptors[0].device, [photos[row].source for row in ranks.share(len(photos))]
-    samples: dict[Descriptor, dict[int, Tensor]] = {descriptor: {} for descriptor in unknown}
+    chosen = [photos[row] for row in spread_evenly(len(photos), max(most, ranks.size())).tolist()]
+    own = [chosen[row].source for row in ranks.share(len(chosen))]
+    device = descriptors[0].device
+    samples: dict[Descriptor, dict[int, Tensor]] = {descriptor: {} for descriptor in sections}
 
     def sample(rows: list[int], batch: PhotoBatch) -> None:
         for descriptor, found in samples.items():
             found.update(zip(rows, descriptor._sample(batch), strict=True))
 
-    _visit(sample, own, longest, device, "Sampling points")
-    with exact_float32(device):
-        for descriptor, shelf in track(unknown.items(), "Learning codebooks"):
-            found = samples.pop(descriptor)
+    decoded = read_ahead(lambda source: load_image(source, longest=longest), own)
+    for block in _blocks(track(decoded, "Sampling points", len(own)), longest, device):
+        _by_size(sample, block, device)
+    origin = json_tensor({"photos": [photo.key for photo in chosen], "total": len(keys)})
+    for descriptor, section in track(sections.items(), "Learning codebooks"):
+        found = samples.pop(descriptor)
+        with exact_float32(device):
             descriptor._learn(torch.cat([found.pop(row) for row in range(len(own))]))
-            cache.put(shelf, key, _state(descriptor))
+        cache.put(section, digest(*sorted(keys)), save(_state(descriptor) | {"origin": origin}))
 
 
-def extract(
-    descriptors: Sequence[Descriptor], photos: Sequence[Photo], longest: int, cache: Cache
-) -> list[Rows]:
-    """Each descriptor of each photo, from the cache where it is there."""
-    if not descriptors:
-        return []
-    device = descriptors[0].device
-    probe = _probe(device)
-    with exact_float32(device):
-        answers = [descriptor._describe(probe).cpu().numpy() for descriptor in descriptors]
-    shelves = [
-        digest(_settings(descriptor, longest), _state(descriptor), answer.tobytes())
-        for descriptor, answer in zip(descriptors, answers, strict=True)
-    ]
-    kept = [[cache.get(shelf, photo.key) for photo in photos] for shelf in shelves]
-    missing = [row for row in range(len(photos)) if any(packed[row] is None for packed in kept)]
-    if len(missing) < len(photos):
-        notice(f"The descriptors of {len(photos) - len(missing):,} photos are in the cache")
+class Extractor:
+    """Describes training photos, and keeps each one's values in the cache.
 
-    def describe(places: list[int], batch: PhotoBatch) -> None:
-        rows = [missing[place] for place in places]
-        for descriptor, shelf, packed, answer in zip(descriptors, shelves, kept, answers, strict=True):
-            if all(packed[row] is not None for row in rows):
-                continue
-            values = descriptor._describe(batch)
-            if values.shape[1] != answer.shape[1] or not values.sum(dtype=torch.float64).isfinite():
-                row = rows[int(values.isfinite().all(1).int().argmin())]
-                raise ValueError(
-                    f"{image_name(photos[row].source, row)}: a {type(descriptor).__name__} must give finite "
-                    f"values, and as many for any photo as for one of 64×64 pixels ({answer.shape[1]:,})"
-                )
-            for row, entry in zip(rows, _packed(values, descriptor._sparse), strict=True):
-                packed[row] = entry
-                cache.put(shelf, photos[row].key, entry)
+    Attributes:
+        widths: The number of values that each descriptor gives a photo.
+    """
 
-    _visit(describe, [photos[row].source for row in missing], longest, device, "Describing photos")
-    return [
-        Rows([entry or b"" for entry in packed], answer.shape[1], descriptor._sparse)
-        for descriptor, packed, answer in zip(descriptors, kept, answers, strict=True)
-    ]
+    def __init__(
+        self, descriptors: Sequence[Descriptor], longest: int, cache: Cache, device: torch.device
+    ) -> None:
+        self.descriptors, self.longest, self.cache, self.device = descriptors, longest, cache, device
+        picture = _test_picture(device)
+        with exact_float32(device):
+            answers = [descriptor._describe(picture) for descriptor in descriptors]
+        self.widths = [answer.shape[1] for answer in answers]
+        self._sections = [
+            _section(descriptor, longest, answer, save(_state(descriptor)))
+            for descriptor, answer in zip(descriptors, answers, strict=True)
+        ]
+
+    def blocks(self, photos: Sequence[CheckedPhoto]) -> Iterator[list[Tensor]]:
+        """Yield each descriptor's (n, width) values for consecutive runs of `photos`."""
+
+        def read(photo: CheckedPhoto) -> tuple[list[bytes | None], Tensor | None]:
+            entries = [self.cache.get(section, photo.key) for section in self._sections]
+            return entries, load_image(photo.source, longest=self.longest) if None in entries else None
+
+        cached = 0
+        results = track(read_ahead(read, photos), "Describing photos", len(photos))
+        for block in _blocks(results, self.longest, self.device):
+            entries, pixels = zip(*block.values(), strict=True)
+            cached += sum(each is None for each in pixels)
+            yield self._values([photos[row] for row in block], entries, pixels)
+        if cached:
+            notice(f"The descriptors of {cached:,} photos were in the cache")
+
+    def _values(
+        self,
+        photos: Sequence[CheckedPhoto],
+        entries: Sequence[list[bytes | None]],
+        pixels: Sequence[Tensor | None],
+    ) -> list[Tensor]:
+        """Return one block's values: those of the cache's `entries`, and the rest from `pixels`."""
+        values = [
+            _unpacked([own[place] for own in entries], width, descriptor._sparse).to(self.device)
+            for place, (descriptor, width) in enumerate(zip(self.descriptors, self.widths, strict=True))
+        ]
+
+        def describe(rows: list[int], batch: PhotoBatch) -> None:
+            for place, descriptor in enumerate(self.descriptors):
+                if all(entries[row][place] is not None for row in rows):
+                    continue
+                found = descriptor._describe(batch)
+                if found.shape[1] != self.widths[place] or not found.sum(dtype=torch.float64).isfinite():
+                    photo = photos[rows[int(found.isfinite().all(1).int().argmin())]]
+                    raise ValueError(
+                        f"{image_name(photo.source, photo.row)}: a {type(descriptor).__name__} must give "
+                        f"finite values, and as many as for a photo of 64×64 pixels ({self.widths[place]:,})"
+                    )
+                values[place][rows] = found
+                for row, own in zip(rows, found.cpu().numpy(), strict=True) if self.cache.writable else ():
+                    self.cache.put(self._sections[place], photos[row].key, _packed(own, descriptor._sparse))
+
+        _by_size(describe, {row: each for row, each in enumerate(pixels) if each is not None}, self.device)
+        return values
 
 
-def describe_in_groups(
-    answer: Callable[[list[int], list[Tensor]], None],
+def describe_photos(
     descriptors: Sequence[Descriptor],
     sources: Sequence[ImageSource],
     longest: int,
     device: torch.device,
     failures: list[Failure],
-) -> None:
-    """Call `answer` with many photos' positions and their values in each descriptor, whatever their sizes."""
-    waiting: list[tuple[list[int], list[Tensor]]] = []
-
-    def release() -> None:
-        rows, values = zip(*waiting, strict=True)
-        answer(
-            [row for part in rows for row in part], [torch.cat(parts) for parts in zip(*values, strict=True)]
-        )
-        waiting.clear()
+) -> Iterator[tuple[list[int], list[Tensor]]]:
+    """Yield blocks of new photos: their positions in `sources`, and each descriptor's values."""
+    parts: list[tuple[list[int], list[Tensor]]] = []
 
     def describe(rows: list[int], batch: PhotoBatch) -> None:
-        values = [descriptor._describe(batch) for descriptor in descriptors]
-        for place, (descriptor, part) in enumerate(zip(descriptors, values, strict=True)):
-            if isinstance(descriptor, ModuleDescriptor):
-                for row in itertools.compress(rows, (~part.isfinite().all(1)).tolist()):
-                    name = image_name(sources[row], row)
-                    failures.append(Failure(row, f"{name}: your module gives NaN or infinity for it"))
-                values[place] = part.nan_to_num(0, 0, 0)
-        waiting.append((rows, values))
-        if sum(len(part) for part, _ in waiting) >= _ROWS_AT_ONCE:
-            release()
+        parts.append((rows, [descriptor._describe(batch) for descriptor in descriptors]))
 
-    _visit(describe, sources, longest, device, "Annotating", failures)
-    if waiting:
-        with exact_float32(device):
-            release()
+    decoded = read_ahead(lambda source: load_image(source, longest=longest), sources, failures)
+    for block in _blocks(track(decoded, "Annotating", len(sources)), longest, device):
+        _by_size(describe, block, device)
+        rows = [row for part, _ in parts for row in part]
+        values = [torch.cat(each) for each in zip(*(part for _, part in parts), strict=True)]
+        parts.clear()
+        totals = sum((each.sum(1) for each in values), torch.zeros(len(rows), device=device))
+        for place in totals.isfinite().logical_not().nonzero()[:, 0].tolist():
+            name = image_name(sources[rows[place]], rows[place])
+            failures.append(Failure(rows[place], f"{name}: your module gives NaN or infinity for it"))
+            for each in values:
+                each[place] = 0
+        yield rows, values
 
 
-def _visit(
-    work: Callable[[list[int], PhotoBatch], None],
-    sources: Sequence[ImageSource],
-    longest: int,
-    device: torch.device,
-    doing: str,
-    failures: list[Failure] | None = None,
+def _blocks(results: Iterable[tuple[int, T]], longest: int, device: torch.device) -> Iterator[dict[int, T]]:
+    """Gather (row, result) pairs into blocks whose photos fit in memory together."""
+    size = max(1, min(100 if device.type == "cpu" else 512, _MOST_DECODED_BYTES // (3 * longest**2)))
+    results = iter(results)
+    while block := dict(islice(results, size)):
+        yield block
+
+
+def _by_size(
+    work: Callable[[list[int], PhotoBatch], None], pixels: dict[int, Tensor], device: torch.device
 ) -> None:
-    """Decode the photos and call `work` on batches of one size, with their positions in `sources`."""
-    waiting: dict[torch.Size, dict[int, Tensor]] = defaultdict(dict)
-    held = 0
+    """Call `work` on batches of photos of one size, with their keys in `pixels`."""
+    rows_of = defaultdict(list)
+    for row, each in pixels.items():
+        rows_of[each.shape].append(row)
 
-    def release(shape: torch.Size) -> None:
-        nonlocal held
-        rows, group = zip(*waiting.pop(shape).items(), strict=True)
-        held -= len(group) * shape.numel()
-        in_batches(lambda part, batch: work(list(rows[part]), batch), torch.stack(group), device)
-        advance(len(group))
+    def visit(rows: list[int]) -> None:
+        in_batches(
+            lambda part, batch: work(rows[part], batch), torch.stack([pixels[r] for r in rows]), device
+        )
 
-    with task(doing, len(sources)) as advance:
-        for row, pixels in read_ahead(lambda source: load_image(source, longest=longest), sources, failures):
-            waiting[pixels.shape][row] = pixels
-            held += pixels.numel()
-            if len(waiting[pixels.shape]) >= photos_at_once(pixels.shape[1], pixels.shape[2], device):
-                release(pixels.shape)
-            elif held > _MOST_WAITING_BYTES:
-                release(max(waiting, key=lambda shape: len(waiting[shape])))
-        for shape in list(waiting):
-            release(shape)
+    for rows in rows_of.values():
+        visit(rows)
 
 
-def _packed(values: Tensor, sparse: bool) -> list[bytes]:
+def _cached_codebook(section: str, keys: set[str], cache: Cache) -> dict[str, Tensor] | None:
+    """Return the state of a codebook that suits the photos of `keys`, if every rank finds the same."""
+    name, state = None, None
+    for candidate in digest(*sorted(keys)), *cache.newest(section, _CODEBOOKS_TRIED):
+        if entry := cache.get(section, candidate):
+            tensors = load(entry)
+            origin = from_json_tensor(tensors.pop("origin"))
+            overlap = sum(key in keys for key in origin["photos"]) / len(origin["photos"])
+            if overlap >= _LEAST_OVERLAP and 2 * origin["total"] >= len(keys):
+                name, state = candidate, tensors
+                break
+    return state if len(set(ranks.gather(name))) == 1 else None
+
+
+def _packed(values: np.ndarray, sparse: bool) -> bytes:
+    """Return one photo's values as the cache keeps them: all, or those that are not 0 with their columns."""
     if not sparse:
-        return [row.tobytes() for row in values.cpu().numpy().astype("<f4", copy=False)]
-    rows, columns = values.nonzero().unbind(1)
-    entries = np.empty(len(rows), _ENTRY)
-    entries["column"], entries["value"] = columns.cpu().numpy(), values[rows, columns].cpu().numpy()
-    ends = rows.bincount(minlength=len(values)).cumsum(0).tolist()
-    return [part.tobytes() for part in np.split(entries, ends[:-1])]
+        return values.astype("<f4", copy=False).tobytes()
+    columns = values.nonzero()[0]
+    return np.rec.fromarrays([columns, values[columns]], _SPARSE_ENTRY).tobytes()
 
 
-def _probe(device: torch.device) -> PhotoBatch:
-    """A made-up photo. A module's code cannot be hashed, so its answer for this stands in for it."""
+def _unpacked(entries: Sequence[bytes | None], width: int, sparse: bool) -> Tensor:
+    """Return (n, width) values from the cache's entries, with zeros for a missing one."""
+    values = np.zeros((len(entries), width), np.float32)
+    for row, entry in zip(values, entries, strict=True):
+        if entry and sparse:
+            pairs = np.frombuffer(entry, _SPARSE_ENTRY)
+            row[pairs["column"]] = pairs["value"]
+        elif entry:
+            row[:] = np.frombuffer(entry, "<f4")
+    return torch.from_numpy(values)
+
+
+def _test_picture(device: torch.device) -> PhotoBatch:
+    """Return a made-up photo. A module's code cannot be hashed, so its answer for this stands in for it."""
     return PhotoBatch((torch.arange(3 * 64 * 64, device=device) ** 2 // 97).byte().view(1, 3, 64, 64))
 
 
-def _settings(descriptor: Descriptor, longest: int) -> str:
-    return json.dumps([type(descriptor).__name__, descriptor._settings(), longest], default=json_value)
+def _section(descriptor: Descriptor, longest: int, answer: Tensor, detail: bytes) -> str:
+    """Return the name of the cache's section for a descriptor that gave `answer` for the test picture."""
+    settings = json.dumps([type(descriptor).__name__, descriptor._settings(), longest], default=json_value)
+    return digest(settings, answer.cpu().numpy().tobytes(), detail)
 
 
-def _state(descriptor: Descriptor) -> bytes:
-    state = descriptor.state_dict().items()
-    return save({name: tensor.to("cpu", copy=True).contiguous() for name, tensor in state})
+def _state(descriptor: Descriptor) -> dict[str, Tensor]:
+    return {
+        name: tensor.to("cpu", copy=True).contiguous() for name, tensor in descriptor.state_dict().items()
+    }

@@ -16,6 +16,7 @@ from ..hierarchy.hierarchy import Hierarchy
 # A concept's weights are half its own and half the common ones when it has this many photos.
 _POSITIVES_FOR_OWN_WEIGHTS = 100
 _FEW = 5
+_LEAST_MIDPOINT = 0.2  # of a leaf's clearest cases; with few photos the best F1 can lie at 0
 
 
 class Fusion(Model):
@@ -83,7 +84,8 @@ class Fusion(Model):
         highest = rises.topk(int(counts.max()), dim=0).values.cumsum(0)
         self.scales = (highest.gather(0, counts[None] - 1)[0] / counts).clamp_(min=1e-3)
         leaves = list(self.hierarchy.leaves)
-        self.midpoint = choose_thresholds(labels[:, leaves], self._strengths(rises)[:, leaves])[:1].clone()
+        best = choose_thresholds(labels[:, leaves], self._strengths(rises)[:, leaves])
+        self.midpoint = best[:1].clamp(min=_LEAST_MIDPOINT)
 
     def _strengths(self, rises: Tensor) -> Tensor:
         return functional.softplus(rises / self.scales, beta=10) * (self.frequencies > 0)

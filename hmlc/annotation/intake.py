@@ -1,52 +1,67 @@
 """The checks that photos and their labels pass before the long work of training starts."""
 
-import hashlib
 import os
-import warnings
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
+from torch.nn import functional
 
 from pcanet_torch._core import ranks
-from pcanet_torch._core.progress import track
-from pcanet_torch._io.images import Failure, ImageSource, image_name, open_image, read_ahead, unreadable
+from pcanet_torch._io.images import Failure, ImageSource, image_name, load_image
+from pcanet_torch._io.labelled import all_failures, content_digest, decode_rows, readable_rows
 
 from .cache import Cache, digest
 from .exif import Tags, read_exif
 
+THUMBNAIL_SIDE = 12
+_KEY_LENGTH = len(digest())
 
-class Photo(NamedTuple):
-    """A photo that is known to decode, and the hash of its contents."""
+
+class CheckedPhoto(NamedTuple):
+    """A photo that is known to decode.
+
+    Attributes:
+        row: Its position in the caller's list.
+        key: A hash of its pixels, which writing keywords into the file does not change.
+        thumbnail: (3, `THUMBNAIL_SIDE`, `THUMBNAIL_SIDE`) uint8.
+    """
 
     source: ImageSource
+    row: int
     key: str
-    tags: Tags
+    thumbnail: bytes
+    exif: Tags
 
 
 def training_photos(
-    sources: Sequence[ImageSource], truth: Tensor, exif: bool, skip: bool, cache: Cache
-) -> tuple[list[Photo], Tensor]:
-    """The photos that can be read, with their rows of `truth`. The others are an error unless `skip`."""
+    sources: Sequence[ImageSource], truth: Tensor, longest: int, exif: bool, skip: bool, cache: Cache
+) -> list[CheckedPhoto]:
+    """Return the photos that can be read. The others are an error unless `skip`.
+
+    They are sorted by their pixels' hashes, so that a model depends on neither their order nor their names.
+    """
     if len(truth) != len(sources):
         raise ValueError(f"there are {len(sources):,} images but {len(truth):,} rows of labels")
     require_one_list(sources, truth)
-    photos, failures = _inspect(sources, exif, cache)
-    if failures and not skip:
-        raise unreadable(failures, "mend them, or skip them (--skip-unreadable, skip_unreadable=True)")
-    if failures:
-        warnings.warn(str(unreadable(failures, "going on without them")), stacklevel=3)
-    truth = truth[list(photos)]
-    if len(photos) < max(2, ranks.size()) or not truth.any():
+
+    def check(source: ImageSource) -> tuple[str, bytes, Tags]:
+        return *_fingerprint(source, longest, cache), read_exif(source) if exif else {}
+
+    failures: list[Failure] = []
+    own = dict(decode_rows(check, sources, ranks.share(len(sources)), "Checking photos", failures))
+    found = {row: facts for part in ranks.gather(own) for row, facts in part.items()}
+    rows = readable_rows(len(sources), all_failures(failures), skip)
+    if len(rows) < max(2, ranks.size()) or not truth[rows].any():
         raise ValueError(
             f"training needs {max(2, ranks.size())} photos or more, and a label on some: "
-            f"got {len(photos)}, of which {int(truth.any(1).sum())} have one"
+            f"got {len(rows)}, of which {int(truth[rows].any(1).sum())} have one"
         )
-    return list(photos.values()), truth
+    return sorted((CheckedPhoto(sources[row], row, *found[row]) for row in rows), key=lambda photo: photo.key)
 
 
 def require_one_list(sources: Sequence[ImageSource], truth: Tensor | None = None) -> None:
-    """Other models take each rank's own rows. Here that would pair photos with another rank's labels."""
+    """Refuse ranks that were given different lists, which would pair photos with another rank's labels."""
     if ranks.size() == 1:
         return
     names = [os.path.basename(image_name(source, row)) for row, source in enumerate(sources)]
@@ -55,29 +70,12 @@ def require_one_list(sources: Sequence[ImageSource], truth: Tensor | None = None
         raise ValueError("the ranks were given different photos or labels: give each the whole list")
 
 
-def _inspect(
-    sources: Sequence[ImageSource], exif: bool, cache: Cache
-) -> tuple[dict[int, Photo], list[Failure]]:
-    """Try every photo. Returns those that can be read, by row, and the others."""
-
-    def read(source: ImageSource) -> Photo:
-        if not isinstance(source, str | os.PathLike) or not os.path.isfile(source):
-            image = open_image(source)
-            key = digest(image.tobytes(), f"{image.mode}{image.size}")
-        else:
-            with open(source, "rb") as file:
-                key = hashlib.file_digest(file, "sha256").hexdigest()[:32]
-            if cache.get("readable", key) is None:
-                open_image(source, at_least=1)
-                cache.put("readable", key, b"")
-        return Photo(source, key, read_exif(source) if exif else {})
-
-    own = ranks.share(len(sources))
-    failures: list[Failure] = []
-    photos = read_ahead(read, sources[own.start : own.stop], failures)
-    found = {own[row]: photo[1:] for row, photo in track(photos, "Checking photos", len(own))}
-    failures = [Failure(own[row], message) for row, message in failures]
-    return (
-        {row: Photo(sources[row], *rest) for part in ranks.gather(found) for row, rest in part.items()},
-        [failure for part in ranks.gather(failures) for failure in part],
-    )
+def _fingerprint(source: ImageSource, longest: int, cache: Cache) -> tuple[str, bytes]:
+    """Return a photo's key and thumbnail. The cache remembers them by the file's bytes."""
+    file_key = digest(content_digest(source), str(longest))
+    if not (entry := cache.get("readable", file_key)):
+        pixels = load_image(source, longest=longest)
+        thumbnail = functional.adaptive_avg_pool2d(pixels.float(), THUMBNAIL_SIDE).round().byte()
+        entry = digest(pixels.numpy().tobytes(), str(pixels.shape)).encode() + thumbnail.numpy().tobytes()
+        cache.put("readable", file_key, entry)
+    return entry[:_KEY_LENGTH].decode(), entry[_KEY_LENGTH:]

@@ -1,6 +1,5 @@
 """One descriptor set with its forest."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,49 +7,52 @@ import torch
 from torch import Tensor, nn
 
 from pcanet_torch._core import ranks
-from pcanet_torch._core.memory import piece_bytes
 
-from ..descriptors.descriptor import Descriptor
+from ..descriptors.descriptor import Assembly, Descriptor
 from ..forest import HMLCForest
 from .exif import FEATURES, Tags, common_values, exif_matrix
-from .extraction import Rows
 from .projection import Projection
 
 # Weaker components help the kernel, but in a forest they only crowd out the strong ones.
 _FOREST_COMPONENTS = 64
-_MOST_SAMPLED_VALUES = 1 << 26
 
 
-class PixelMember(nn.Module):
-    """A descriptor, its principal components if any, and a forest on them."""
+class PixelMember(Assembly):
+    """A descriptor, its principal components if any, and a forest on them.
+
+    Attributes:
+        learns_codebook: Whether training fits the descriptor. One that arrives fitted is left as it is.
+    """
 
     def __init__(self, descriptor: Descriptor, forest: HMLCForest, n_components: int | None) -> None:
         super().__init__()
-        self.refits = not descriptor.fitted  # one that arrives fitted is left as it is
+        self.learns_codebook = not descriptor.fitted
         self.descriptor = descriptor
         self.projection = None if n_components is None else Projection(n_components, forest.random_state or 0)
         self.forest = forest
 
-    def fit(self, rows: Rows, labels: Tensor) -> tuple[Tensor, Tensor]:
-        """Fit to this rank's rows. Returns all ranks' out-of-bag scores, and this rank's features."""
-        if self.projection is None:
-            features = rows.matrix()
-            return _grow(self.forest, features, labels), features
-        counts = ranks.gather(len(rows.packed))
-        step = math.ceil(sum(counts) / max(_MOST_SAMPLED_VALUES // rows.width, self.projection.n_components))
-        sampled = slice(-sum(counts[: ranks.rank()]) % step, None, step)
-        self.projection.fit(ranks.gather_rows(rows.dense(sampled).to(labels.device)))
-        at_once = max(64, piece_bytes(labels.device) // (16 * rows.width))
-        parts = (rows.dense(slice(start, start + at_once)) for start in range(0, len(labels), at_once))
-        features = torch.cat([self.projection(part.to(labels.device)) for part in parts])
-        return _grow(self.forest, features[:, :_FOREST_COMPONENTS], labels), features
+    def features(self, values: Tensor) -> Tensor:
+        """Return the principal components of the descriptor's values, or without a projection the values."""
+        return values if self.projection is None else self.projection(values)
 
-    def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        """From the descriptor's values to the forest's probabilities, and the principal components."""
-        if self.projection is None:
-            return self.forest(features).float(), features
-        features = self.projection(features)
-        return self.forest(features[:, :_FOREST_COMPONENTS]).float(), features
+    def fit(self, features: Any, labels: Tensor) -> Tensor:
+        """Grow the forest on this rank's rows, and return all ranks' out-of-bag scores."""
+        return _grow(self.forest, self._strongest(features), labels)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.forest(self._strongest(features)).float()
+
+    def _strongest(self, features: Any) -> Any:
+        return features if self.projection is None else features[:, :_FOREST_COMPONENTS]
+
+    def _facts(self) -> dict[str, Any]:
+        return {"learns_codebook": self.learns_codebook}
+
+    def _restore(self, facts: dict[str, Any]) -> None:
+        self.learns_codebook = bool(facts["learns_codebook"])
+
+    def extra_repr(self) -> str:
+        return ""
 
 
 class ExifMember(nn.Module):

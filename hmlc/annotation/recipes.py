@@ -64,11 +64,12 @@ def build_sets(choices: Choices, seed: int) -> dict[str, Descriptor | None]:
 
 
 def to_settings(descriptor: Descriptor | None) -> Any:
-    """A descriptor in full, so that a saved model does not depend on what a name stands for."""
+    """Return a descriptor in full, so that a saved model does not depend on what a name stands for."""
     return EXIF if descriptor is None else [type(descriptor).__name__, descriptor._settings()]
 
 
 def from_settings(saved: Any) -> str | Descriptor:
+    """Return the unfitted descriptor that `to_settings` described."""
     if saved == EXIF:
         return EXIF
     name, settings = saved
@@ -79,8 +80,10 @@ def from_settings(saved: Any) -> str | Descriptor:
 
 
 def _build(choice: str | nn.Module, seed: int) -> Descriptor | None:
-    if isinstance(choice, Descriptor) and type(choice).__module__.startswith(library.__name__):
-        return copy.deepcopy(choice)
+    if isinstance(choice, Descriptor):
+        own = type(choice).__module__.startswith(library.__name__)
+        # A file cannot hold a subclass's code, so it is saved and attached like any module of the user's.
+        return copy.deepcopy(choice) if own else library.ModuleDescriptor(choice, None)
     if isinstance(choice, PCANet):
         return library.PCANetDescriptor(copy.deepcopy(choice), 128)
     if isinstance(choice, nn.Module):

@@ -1,12 +1,14 @@
-"""Networks as descriptors: PCANet, and any module from images to vectors."""
+"""Networks as descriptors: PCANet, a pretrained backbone, and any module from images to vectors."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from pcanet_torch._core.backbone import checked_vectors, frozen_copy
+from pcanet_torch._core.backbone import Backbone, checked_vectors, frozen_copy
+from pcanet_torch._core.precision import users_precision
 from pcanet_torch.pcanet.network import PCANet
 
 from .arguments import as_pair
@@ -15,9 +17,17 @@ from .photo_batch import PhotoBatch, floats, resized
 
 
 class PCANetDescriptor(Descriptor):
-    """PCANet features of photos stretched to `size`, in RGB or, for a net of one channel, in grey.
+    """PCANet features of whole photos.
 
-    The default net has 8 and 8 filters of 5×5 and 2×2 blocks: 8,192 values.
+    Args:
+        net: A `PCANet` of three channels, or of one for grey. `fit` fits it. The default has 8 and 8
+            filters of 5×5 and 2×2 blocks, which give 8,192 values.
+        size: The side, or (height, width), to which photos are stretched.
+
+    Example:
+        >>> photos = torch.rand(4, 3, 40, 60)
+        >>> PCANetDescriptor(size=16).fit(photos)(photos).shape
+        torch.Size([4, 8192])
     """
 
     _learns = True
@@ -58,11 +68,41 @@ class PCANetDescriptor(Descriptor):
         return cls(PCANet._from_settings(settings["net"]), settings["size"])
 
 
-class ModuleDescriptor(Descriptor):
-    """A frozen copy of any module from (N, 3, H, W) floats in [0, 1] to a vector for each photo.
+class BackboneDescriptor(Descriptor):
+    """The vectors of a pretrained `Backbone`."""
 
-    Photos are stretched to `size`; None leaves them as they are, for a module that takes any size. A saved
-    file holds the module's weights but not its code, so after loading, `attach` one of the same architecture.
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    def _describe(self, batch: PhotoBatch) -> Tensor:
+        return self.backbone(batch.pixels)
+
+    def _settings(self) -> dict[str, Any]:
+        return self.backbone._settings()
+
+    @classmethod
+    def _from_settings(cls, settings: dict[str, Any]) -> Self:
+        return cls(Backbone._from_settings(settings))
+
+    def extra_repr(self) -> str:
+        return ""
+
+
+class ModuleDescriptor(Descriptor):
+    """A frozen copy of any module that gives a vector for each photo.
+
+    A saved file holds the module's weights but not its code, so after loading, `attach` one of the same
+    architecture.
+
+    Args:
+        module: From (N, 3, H, W) floats in [0, 1] to (N, D). If it is a descriptor, `fit` fits it.
+        size: The side, or (height, width), to which photos are stretched. None leaves them as they are,
+            for a module that takes any size.
+
+    Example:
+        >>> ModuleDescriptor(torch.nn.Flatten(), size=4)(torch.rand(2, 3, 40, 60)).shape
+        torch.Size([2, 48])
     """
 
     def __init__(self, module: nn.Module | None, size: int | Sequence[int] | None = 224) -> None:
@@ -73,24 +113,45 @@ class ModuleDescriptor(Descriptor):
         if self.module is not None:
             self.module.to(self.device)
 
+    @property
+    def fitted(self) -> bool:
+        return not isinstance(self.module, Descriptor) or self.module.fitted
+
+    @property
+    def _learns(self) -> bool:  # type: ignore[override]
+        return isinstance(self.module, Descriptor) and self.module._learns
+
     def attach(self, module: nn.Module) -> Self:
-        """Give the saved weights to a copy of `module`, and use that from now on."""
+        """Give the saved weights to a copy of `module`, use that, and return this descriptor."""
         module = frozen_copy(module)
         module.load_state_dict(self._waiting if self.module is None else self.module.state_dict())
         self.module, self._waiting = module.to(self.device), {}
         return self
 
+    def _sample(self, batch: PhotoBatch) -> Sequence[Tensor]:
+        return self._attached()._sample(PhotoBatch(self._input(batch)))
+
+    def _learn(self, samples: Tensor) -> None:
+        self._attached()._learn(samples)
+
     def _describe(self, batch: PhotoBatch) -> Tensor:
+        module = self._attached()
+        dtype = next((p.dtype for p in module.parameters() if p.is_floating_point()), torch.float32)
+        # The copy is for modules that work in place: other descriptors share the pixels.
+        pixels = self._input(batch).to(dtype, copy=True)
+        with torch.no_grad(), nullcontext() if isinstance(module, Descriptor) else users_precision():
+            return checked_vectors(module, pixels)
+
+    def _input(self, batch: PhotoBatch) -> Tensor:
+        return batch.shared(resized, self.size) if self.size else batch.shared(floats)
+
+    def _attached(self) -> Any:
         if self.module is None:
             raise RuntimeError(
                 "this model was trained with a module of your own, whose code is not in the file: "
                 "load it in Python and call attach(module)"
             )
-        pixels = batch.shared(resized, self.size) if self.size else batch.shared(floats)
-        dtype = next((p.dtype for p in self.module.parameters() if p.is_floating_point()), torch.float32)
-        with torch.no_grad():
-            # The copy is for modules that work in place: other descriptors share the pixels.
-            return checked_vectors(self.module, pixels.to(dtype, copy=True))
+        return self.module
 
     def train(self, mode: bool = True) -> Self:
         """Stay in evaluation mode, where a photo's vector does not depend on its batch."""

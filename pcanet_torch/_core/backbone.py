@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from .._io.files import PathLike
 from .memory import in_pieces, piece_bytes
 from .model import Model
+from .precision import users_precision
 from .private import is_traced, multiplies_bfloat16
 
 BackboneLike = PathLike | nn.Module
@@ -106,7 +107,8 @@ class Backbone(Model):
                 vectors.append(self._vectors(network, pictures[rows].to(self.device)))
 
         bytes_each = min(_BYTES_PER_PIXEL * self.size[0] * self.size[1], piece_bytes(self.device))
-        in_pieces(work, len(pictures), bytes_each, self.device)
+        with users_precision():
+            in_pieces(work, len(pictures), bytes_each, self.device)
         return torch.cat(vectors) if vectors else self(pictures.new_zeros(1, 3, *self.size))[:0]
 
     def _vectors(self, network: Any, pictures: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -10,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 
 _PRODUCTS = {"addmm", "baddbmm", "bmm", "cdist", "einsum", "linear", "matmul", "mm", "tensordot"}
 _CONVOLUTIONS = {"conv1d", "conv2d"}
+_suspended = ContextVar("suspended", default=False)
 
 
 @contextmanager
@@ -25,6 +27,19 @@ def exact_float32(device: torch.device) -> Iterator[None]:
         if not torch.compiler.is_compiling() and (names := rounded_operations(device)):
             stack.enter_context(_InFloat64(names))
         yield
+
+
+@contextmanager
+def users_precision() -> Iterator[None]:
+    """Inside `exact_float32`, leave a pretrained network's products as the user's flags have them."""
+    if torch.compiler.is_compiling():  # where `exact_float32` widens nothing
+        yield
+        return
+    token = _suspended.set(True)
+    try:
+        yield
+    finally:
+        _suspended.reset(token)
 
 
 def rounded_operations(device: torch.device) -> set[str]:
@@ -52,7 +67,7 @@ class _InFloat64(TorchFunctionMode):
         self, function: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Any = None
     ) -> Any:
         name, kwargs = getattr(function, "__name__", ""), dict(kwargs or {})
-        if name.strip("_") not in self.names or not any(map(_is_float32, args)):
+        if name.strip("_") not in self.names or _suspended.get() or not any(map(_is_float32, args)):
             return function(*args, **kwargs)
         in_place = name.endswith("_") and not name.startswith("_")
         out = args[0] if in_place else kwargs.pop("out", None)

@@ -5,6 +5,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -192,7 +193,8 @@ def test_the_cache_saves_work_and_survives_damage(fitted, hierarchy, train, tmp_
 
     assert decodes()[0] == 2 * 48
     assert decodes(n_estimators=3)[0] == 0
-    keys = sorted(path.name for path in (tmp_path / "hmlc-readable").iterdir())
+    keys = Counter(path.name for path in tmp_path.glob("*/*")).most_common(3)
+    keys = [key for key, _ in keys]
     for path in tmp_path.glob(f"*/{keys[0]}"):
         path.write_bytes(path.read_bytes()[:-4])
     for path in tmp_path.glob(f"*/{keys[1]}"):
@@ -219,18 +221,76 @@ def test_the_cache_notices_new_pixels_and_new_code(hierarchy, train, tmp_path, d
 
 
 def test_the_cache_drops_the_least_recently_used_and_nothing_else(hierarchy, train, tmp_path, monkeypatch):
-    def shelves_after(name):
-        small(hierarchy, [name], cache=tmp_path).fit(train.paths[:6], train.Y[:6])
-        return set(tmp_path.iterdir())
+    def entries_after(rows):
+        for path in tmp_path.glob("*/*"):
+            os.utime(path, (path.stat().st_mtime - 100,) * 2)
+        small(hierarchy, ["lbp"], cache=tmp_path).fit(train.paths[rows], train.Y[rows])
+        return set(tmp_path.glob("*/*"))
 
-    foreign = tmp_path / ("0" * 32)
-    foreign.mkdir()
-    (foreign / ("1" * 32)).write_bytes(bytes(50_000))
-    monkeypatch.setattr("hmlc.annotation.cache._MOST_UNUSED_BYTES", 30_000)  # room for one set, not two
-    first = shelves_after("lbp")
-    [rgb] = shelves_after("rgb") - first
-    os.utime(rgb, (0, 0))
-    assert first < (last := shelves_after("hsv")) and rgb not in last and foreign in last
+    (tmp_path / ("0" * 32)).mkdir()
+    (foreign := tmp_path / ("0" * 32) / ("1" * 32)).write_bytes(bytes(50_000))
+    monkeypatch.setattr("hmlc.annotation.cache._MOST_UNUSED_BYTES", 12 * 4096)  # two files a photo
+    first = entries_after(slice(0, 6))
+    second = entries_after(slice(6, 12)) - first
+    last = entries_after(slice(12, 18))
+    assert first & last == {foreign} and second < last
+    assert len(list(tmp_path.glob("hmlc-readable/*"))) == 12
+
+
+def test_added_photos_and_keywords_cost_only_the_new_photos(hierarchy, train, tmp_path, decoded):
+    paths = [shutil.copy(path, tmp_path) for path in train.paths]
+    small(hierarchy, cache=tmp_path / "cache").fit(paths[:40], train.Y[:40])
+    with Image.open(paths[0]) as image:
+        image.save(paths[0], dpi=(300, 300))  # other bytes, the same pixels
+    decoded.clear()
+    small(hierarchy, cache=tmp_path / "cache").fit(paths, train.Y)
+    assert sorted(decoded) == sorted(paths[40:])
+
+
+def test_the_order_of_the_photos_does_not_matter(fitted, hierarchy, train, held_out):
+    backwards = small(hierarchy).fit(train.paths[::-1], train.Y.flip(0))
+    assert torch.equal(backwards(held_out.paths), fitted(held_out.paths))
+
+
+@pytest.mark.filterwarnings("ignore:nothing")
+@pytest.mark.parametrize("balance", [False, True])
+@pytest.mark.parametrize("count", [2, 6, 14])
+def test_one_photo_a_label_gives_finite_ranked_scores(train, count, balance):
+    names, paths = [f"tag {n}" for n in range(count)], train.paths[:count]
+    annotator = ImageAnnotator(hmlc.Hierarchy.flat(names), ["rgb", "lbp"], balance=balance)
+    scores = annotator.fit(paths, [[name] for name in names])(paths)
+    assert scores.isfinite().all() and scores.argmax(1).tolist() == list(range(count))
+    assert (scores < 0.5).any(1).all()
+
+
+def test_an_interrupted_second_fit_leaves_the_first(hierarchy, train, held_out, tmp_path, monkeypatch):
+    def interrupt(*args, **kwargs):
+        raise KeyboardInterrupt
+
+    annotator = small(hierarchy).fit(train.paths[:24], train.Y[:24])
+    expected = annotator(held_out.paths)
+    monkeypatch.setattr(hmlc.HMLCForest, "fit", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        annotator.fit(train.paths[24:], train.Y[24:])
+    annotator.save(tmp_path / "model")
+    assert torch.equal(hmlc.load(tmp_path / "model")(held_out.paths), expected)
+
+
+def test_a_subclass_of_a_descriptor_is_fitted(hierarchy, train, held_out, tmp_path):
+    class Mine(FisherVector):
+        pass
+
+    expected = small(hierarchy, [FisherVector("color", 2)]).fit(train.paths, train.Y)(held_out.paths)
+    small(hierarchy, [Mine("color", 2)]).fit(train.paths, train.Y).save(tmp_path / "model")
+    scores = hmlc.load(tmp_path / "model").attach(Mine("color", 2))(held_out.paths)
+    torch.testing.assert_close(scores, expected, atol=0.02, rtol=0)
+
+
+def test_a_descriptor_that_came_fitted_stays_so_after_loading(hierarchy, train, tmp_path):
+    given = FisherVector("color", 2).fit(torch.rand(4, 3, 16, 16))
+    small(hierarchy, {"given": given}).fit(train.paths[:12], train.Y[:12]).save(tmp_path / "model")
+    again = hmlc.load(tmp_path / "model").fit(train.paths[12:24], train.Y[12:24])
+    assert torch.equal(again.descriptors["given"].means, given.means)
 
 
 def test_the_cache_leaves_room_for_the_model(hierarchy, train, tmp_path, monkeypatch):
