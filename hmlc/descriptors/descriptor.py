@@ -1,20 +1,17 @@
 """The base class of descriptors: fitting on samples of each photo, and describing photos in batches."""
 
-import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Sequence
+from typing import ClassVar, Self
 
 import torch
 from torch import Tensor
-from torch.utils.data import Dataset
 
-from pcanet_torch._core.arrays import ArrayLike, as_pixels
+from pcanet_torch._core.arrays import ArrayLike
 from pcanet_torch._core.model import Model, all_or_nothing
 from pcanet_torch._core.precision import exact_float32
+from pcanet_torch._io.datasets import Images, image_batches
 
 from .photo_batch import PhotoBatch, checked_photos, in_batches
-
-TrainingImages = ArrayLike | Iterable[ArrayLike] | Dataset[Any]
 
 
 class Assembly(Model):
@@ -43,12 +40,12 @@ class Descriptor(Assembly):
         return True
 
     @all_or_nothing
-    def fit(self, images: TrainingImages) -> Self:
+    def fit(self, images: Images) -> Self:
         """Learn from photos, if the descriptor has anything to learn. A failure keeps the earlier fit.
 
         Args:
-            images: A batch `(N, 1 or 3, H, W)`, or a list, Dataset or DataLoader of photos or batches,
-                whose sizes may differ. Of a pair (image, label) the image is taken.
+            images: A batch `(N, 1 or 3, H, W)`, a folder, or a list, Dataset or DataLoader of photos,
+                files or batches, whose sizes may differ. Of a pair (image, label) the image is taken.
 
         Returns:
             The descriptor itself.
@@ -62,7 +59,7 @@ class Descriptor(Assembly):
                 raise ValueError("images hold NaN or values outside [0, 1]: scale them, or pass uint8")
             samples.extend(self._sample(batch))
 
-        for part in _as_batches(images):
+        for part in map(checked_photos, image_batches(images)):
             self._follow(part)
             in_batches(sample, part, self.device)
         if not samples:
@@ -132,14 +129,3 @@ def _rows(descriptor: Descriptor, batch: PhotoBatch) -> Tensor:
     if batch.invalid is not None:
         rows = rows.masked_fill(batch.invalid.view(-1, 1), torch.nan)
     return rows.to(descriptor.dtype)
-
-
-def _as_batches(images: Any) -> Iterator[Tensor]:
-    """Yield what `fit` was given as checked batches."""
-    # A path or a PIL image is no collection of photos either, and `as_pixels` says what to do with it.
-    if hasattr(images, "shape") or hasattr(images, "getbands") or isinstance(images, str | os.PathLike):
-        yield checked_photos(images)
-        return
-    for item in images:
-        part = as_pixels(item[0] if isinstance(item, tuple | list) else item)
-        yield checked_photos(part[None] if part.ndim == 3 else part)

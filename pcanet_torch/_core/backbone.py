@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from .._io.files import PathLike
+from .._io.images.resizing import stretch
 from .memory import in_pieces, piece_bytes
 from .model import Model
 from .precision import users_precision
@@ -114,7 +115,7 @@ class Backbone(Model):
     def _vectors(self, network: Any, pictures: Tensor) -> Tensor:
         pixels = pictures.float() if pictures.is_floating_point() else pictures / 255
         if pixels.shape[2:] != self.size:
-            pixels = nn.functional.interpolate(pixels, self.size, mode="bicubic", antialias=True).clamp(0, 1)
+            pixels = stretch(pixels, self.size, "bicubic").clamp(0, 1)
         pixels = (pixels - self.mean) / self.std
         if self._blueprint is None:
             pixels = pixels.to(next((p.dtype for p in network.parameters()), torch.float32))

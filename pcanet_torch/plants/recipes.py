@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from .._io.images import ImageSource, open_image, planes
-from ..color import as_float, luminance, rgb_to_hsy
+from ..color import as_float, luminance, opponent_colors, rgb_to_hsy
 from ..pcanet.network import PCANet
 from .leaves import frame_leaf
 
@@ -71,7 +71,7 @@ class View:
         if self.colors != "opponent":
             return rgb_to_hsy(images) if self.colors == "hsy" else as_float(images)
         red, green, blue = as_float(images).unbind(1)
-        return torch.stack([luminance(red, green, blue), red - green, (red + green) / 2 - blue], 1)
+        return torch.stack([luminance(red, green, blue), *opponent_colors(red, green, blue)], 1)
 
 
 @dataclass(frozen=True)

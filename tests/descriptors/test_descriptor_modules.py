@@ -142,6 +142,15 @@ def test_a_codebook_does_not_depend_on_batching(crops):
     assert torch.equal(whole.codebook.centers, single.codebook.centers)
 
 
+def test_fit_takes_files_and_pictures(crops, tmp_path):
+    pictures = [Image.fromarray(photo.permute(1, 2, 0).numpy()) for photo in crops]
+    for number, picture in enumerate(pictures):
+        picture.save(tmp_path / f"{number}.png")
+    expected = d.BagOfWords(n_words=10).fit(crops).codebook.centers
+    for given in pictures, tmp_path, torch.utils.data.TensorDataset(crops, torch.arange(8)):
+        assert torch.equal(d.BagOfWords(n_words=10).fit(given).codebook.centers, expected)
+
+
 def test_few_points_give_a_smaller_codebook(crops):
     with pytest.warns(UserWarning, match="only 100 points for 4,000"):
         assert d.BagOfWords().fit(crops[:2])(crops).shape == (8, 800)
@@ -227,7 +236,7 @@ def test_an_interrupted_refit_keeps_the_earlier_fit(crops, monkeypatch):
     assert torch.equal(fisher(crops), expected)
 
 
-@pytest.mark.parametrize("call", [d.LBP(), d.SIFT(), d.HarrisLaplace(), d.BagOfWords().fit])
+@pytest.mark.parametrize("call", [d.LBP(), d.SIFT(), d.HarrisLaplace()])
 def test_pictures_and_paths_are_named_with_a_way_out(call, tmp_path):
     picture = Image.new("RGB", (9, 3))
     for given in picture, [picture, picture.resize((4, 4))]:

@@ -103,7 +103,7 @@ def _annotate(bench: Bench) -> None:
         pictures = [Image.fromarray(photo.permute(1, 2, 0).numpy()) for photo in photos(*SMALL)]
         tags = ["temple", "flower"]
         annotator = ImageAnnotator(Hierarchy.flat(tags)).fit(pictures[:32], [[tag] for tag in tags] * 16)
-        bench.kernel_share(job, partial(annotator.predict_proba, pictures), ["mixture_sums"])
+        bench.kernel_share(job, partial(annotator, pictures), ["mixture_sums"])
 
 
 def _all_sets(bench: Bench, count: int) -> None:

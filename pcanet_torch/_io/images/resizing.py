@@ -1,4 +1,4 @@
-"""Resizing batches of tensors, bilinear with antialiasing.
+"""Resizing batches of tensors, with antialiasing.
 
 torchvision's `resize` is the same call of `interpolate` behind an import of 1.3 s. kornia's antialiases
 with a Gaussian, and so gives other pixels than Pillow, which resizes the files.
@@ -12,20 +12,20 @@ from torch.nn.functional import interpolate
 
 from ...color import as_float
 
-_MOST_SHRINKAGE_ON_CUDA = 64  # its kernel runs out of shared memory at about 94
+_MOST_SHRINKAGE_ON_CUDA = {"bilinear": 64, "bicubic": 32}  # it runs out of shared memory at 94 and 47
 
 
-def stretch(images: Tensor, size: tuple[int, int]) -> Tensor:
+def stretch(images: Tensor, size: tuple[int, int], mode: str = "bilinear") -> Tensor:
     """Stretch `(N, C, H, W)` images to (rows, columns), as float32 on the scale of `as_float`."""
     images = as_float(images)
     for axis, length in (2, size[0]), (3, size[1]):
-        if images.is_cuda and images.shape[axis] > _MOST_SHRINKAGE_ON_CUDA * length:
+        if images.is_cuda and images.shape[axis] > _MOST_SHRINKAGE_ON_CUDA[mode] * length:
             images = shrink_axis(images, axis, length)
-    return interpolate(images, size, mode="bilinear", antialias=True)
+    return interpolate(images, size, mode=mode, antialias=True)
 
 
 def shrink_axis(images: Tensor, axis: int, length: int) -> Tensor:
-    """Shrink one axis as `interpolate` does, by any factor: each pixel is a mean under a triangle."""
+    """Shrink one axis as bilinear `interpolate` does, by any factor: to means under triangles."""
     factor, device = images.shape[axis] / length, images.device
     centres = (torch.arange(length, device=device, dtype=torch.float64)[:, None] + 0.5) * factor
     sources = (centres - factor).floor().long() + torch.arange(2 * math.ceil(factor) + 1, device=device)
