@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from pcanet_torch._core.threads import parallel_map
 from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.tables import cell_text
 
@@ -117,8 +118,9 @@ class Sheet:
 
 def from_arrow(names: Sequence[str], arrays: list[pa.ChunkedArray]) -> list[Column]:
     """Convert the columns of a pyarrow table, emptying `arrays` so that no column is held twice."""
-    arrays.reverse()
-    return [_column(name, arrays.pop()) for name in names]
+    waiting = dict(enumerate(arrays))
+    arrays.clear()
+    return parallel_map(lambda place: _column(names[place], waiting.pop(place)), range(len(names)))
 
 
 def _column(name: str, chunks: pa.ChunkedArray) -> Column:

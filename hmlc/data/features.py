@@ -208,7 +208,7 @@ def numbers_of(sheet: Sheet, column: Column, feature: Feature) -> Numbers:
         values = meanings[values]
     if feature.time is not None and not form and column.kind != "time" and not np.isnan(values).all():
         raise sheet.fault(column, ~np.isnan(values), "the training data has dates here, not numbers")
-    if len(values) and max(np.fmax.reduce(values), -np.fmin.reduce(values)) > _LARGEST:
+    if len(values) and np.fmax.reduce(np.abs(values)) > _LARGEST:
         cause = "a number is infinite or too large for float32; scale it, or write ? for a missing value"
         raise sheet.fault(column, np.abs(values) > _LARGEST, cause)
     return Numbers(values, column.rows)

@@ -21,6 +21,7 @@ _NUMBER = {
     )
     for point, other in (".,", ",.")
 }
+_PLAIN = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", ". '’")}
 _TIME_OF_DAY = re.compile(r"(.+?)(?:,?[ T](\d\d?)(:[\d:.]+) ?([AaPp][Mm])? ?(Z|UTC|[-+][\d:]+)?)?")
 _DATE_FORMATS = (
     *("%Y-%m-%d", "%Y/%m/%d", "%Y-%m", "%d.%m.%Y"),
@@ -40,9 +41,7 @@ def read_number(word: str, point: str) -> float | None:
         word = unicodedata.normalize("NFKC", word).replace("\u2212", "-")
     word = word.strip().lower()
     if _NUMBER[point].fullmatch(word):
-        return float(
-            re.sub(r"[^-+e\d.]", "", word.replace(".", "").replace(",", ".") if point == "," else word)
-        )
+        return float(word.translate(_PLAIN[point]))
     return math.inf if word.lstrip("+-") in ("inf", "infinity") else None
 
 

@@ -228,7 +228,7 @@ def require_column(path: PathLike, header: Sequence[str], name: str, option: str
 def even_rows(path: PathLike, header: list[str], rows: Iterable[Row]) -> Iterator[Row]:
     """Yield the rows below a header, filled out to its length. Ruled lines and its repeats are not rows."""
     for row in rows:
-        if row.cells == header or re.fullmatch("[-=]{3,}", "".join(row.cells)):
+        if row.cells == header or re.fullmatch("[-=`]{3,}", "".join(row.cells)):
             continue
         if len(row.cells) > len(header):
             raise ValueError(

@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -131,6 +133,7 @@ def test_files_of_other_tools(shared_data, name, shape, labels, depth):
     if "meka" in name or "emotions" in name or "hierarchical" in name:
         table = np.genfromtxt(path.read_text().partition("@data")[2].split(), delimiter=",", dtype=np.float32)
         np.testing.assert_array_equal(data.X[:, ~data.nominal], table[:, : shape[1]][:, ~data.nominal])
-        assert data.Y.sum() == table[:, shape[1] :].sum()
+        names = np.array(re.findall(r"@attribute (\S+)", path.read_text())[shape[1] :])
+        assert torch.equal(data.Y, data.hierarchy.encode([list(names[row == 1]) for row in table[:, shape[1] :]]))
     if (test := path.with_name(path.name.replace("-train", "-test"))).exists():
         assert torch.equal(read_arff(test, like=data).Y, read_arff(test).Y)

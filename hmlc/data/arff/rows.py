@@ -5,8 +5,6 @@ Plain dense rows go straight to pyarrow. Others first lose their comments, quote
 
 import io
 import re
-from array import array
-from collections import defaultdict
 from dataclasses import replace
 from itertools import count, pairwise
 from typing import Any
@@ -23,8 +21,10 @@ from ..values import has_decimal_comma, needs_float64, read_number, read_numbers
 from .header import QUOTED, Attribute, Header, read_header, unquote
 
 _FIRST_ROW = re.compile(rb"[\r\n][ \t,;]*+[^\s%,;][^\r\n]*")
+_ENTRY = re.compile(r"\s*+(\d++)[ \t:]\s*+(.*)")
+_SPARSE_FORM = "a sparse row must read {index value, index value}"
 # What was in quotes is hidden behind control characters until the cells are split.
-_SPECIAL, _MASKS = ",;\t{}\n\r", "\x01\x02\x03\x04\x05\x06\x07"
+_SPECIAL, _MASKS = ",;\t{}\n\r ", "\x01\x02\x03\x04\x05\x06\x07\x08"
 _HIDE, _SHOW = str.maketrans(_SPECIAL, _MASKS), str.maketrans(_MASKS, _SPECIAL)
 
 
@@ -100,7 +100,7 @@ def _unquoted(found: re.Match[str]) -> str:
     before, value = found.groups("")
     if value and (len(value) < 2 or value[0] != value[-1]):
         raise ValueError("a quote is not closed")
-    return before + (unquote(value).translate(_HIDE) or " ")
+    return before + (unquote(value).strip().translate(_HIDE) or " ")
 
 
 def _row_and_weight(line: str, separator: str, width: int) -> tuple[str, float]:
@@ -113,7 +113,7 @@ def _row_and_weight(line: str, separator: str, width: int) -> tuple[str, float]:
             raise ValueError("a row's weight must be a number of 0 or more in braces")
     if bare[0] == "{":
         if not (line := line.strip(blanks)).endswith("}"):
-            raise ValueError("a sparse row must read {index value, index value}")
+            raise ValueError(_SPARSE_FORM)
         line = line[:-1]
     elif (extra := line.count(separator) + 1 - width) < 0:
         raise ValueError(f"the row has fewer values than the {width} attributes")
@@ -130,28 +130,13 @@ def _sparse_sheet(sheet: Sheet, rows: list[str], header: Header, separator: str)
     Weka counts columns from 0 and Clus from 1, and neither says so. The right count makes every cell
     valid, and finds Clus's labels in every row.
     """
-    entry = re.compile(rf"[{{{separator}]\s*+(\d{{1,18}}+)[ \t:]\s*+([^{separator}]*+)")
-    places: dict[str, int] = defaultdict(count().__next__, {"": -1})
-    indices, codes, lengths = array("q"), array("q"), []
-    for number, row in enumerate(rows):
-        pairs: list[Any] = entry.findall(row) if row[0] == "{" else list(enumerate(row.split(separator)))
-        if row[0] == "{" and len(pairs) != row.rstrip(f" {separator}").count(separator) + (
-            row.strip() != "{"
-        ):
-            raise ValueError(f"{sheet.where(number)}: a sparse row must read {{index value, index value}}")
-        written, words = zip(*pairs, strict=True) if pairs else ((), ())
-        indices.extend(map(int, written))
-        codes.extend(map(places.__getitem__, words))
-        lengths.append(len(pairs))
-    words = [*(word.translate(_SHOW).strip() for word in list(places)[1:]), ""]
-    owners = np.arange(len(rows)).repeat(lengths)
+    indices, codes, words, owners = _entries(sheet, rows, separator)
     sparse = np.array([row[0] == "{" for row in rows], bool)[owners]
     clus = any(own.kind in ("labels", "key") for own in header.attributes)
     valid, faults = [], []
     for base in (1, 0) if len(header.attributes) in indices and 0 not in indices else (0, 1):
         try:
-            columns = np.array(indices) - base * sparse
-            valid.append(_from_entries(sheet, header, owners, columns, np.array(codes), words))
+            valid.append(_from_entries(sheet, header, owners, indices - base * sparse, codes, words))
         except ValueError as error:
             faults.append(error)
         if valid and not (clus and sparse.any()):
@@ -170,6 +155,33 @@ def _sparse_sheet(sheet: Sheet, rows: list[str], header: Header, separator: str)
     if not valid:
         raise faults[0]
     return valid[0]
+
+
+def _entries(sheet: Sheet, rows: list[str], separator: str) -> tuple[Any, Any, list[str], Any]:
+    """Return each entry's index and its place among the distinct words, those words, and each entry's row."""
+    lines = [
+        row[1:].strip(" \t" + separator)
+        if row[0] == "{"
+        else separator.join(f"{index} {cell}" for index, cell in enumerate(row.split(separator)))
+        for row in rows
+    ]
+    owners = np.arange(len(rows)).repeat([line.count(separator) + 1 if line else 0 for line in lines])
+    text = "\n".join(filter(None, lines)).replace(separator, "\n").replace("\n ", "\n")
+    if not text:
+        return owners, owners, [], owners
+    layout = ["index", "value"], [True, False], False
+    columns = parse_plain(Body(text.encode(), 0, " "), *layout)
+    if columns is None or columns[0].words is not None or len(columns[0].values) != len(owners):
+        entries = [_ENTRY.fullmatch(entry) for entry in text.split("\n")]
+        if None in entries:
+            raise ValueError(f"{sheet.where(owners[entries.index(None)])}: {_SPARSE_FORM}")
+        evened = (f"{entry[1]}{separator}{entry[2]}" for entry in entries if entry)
+        columns = parse_even(sheet.path, Body(join_lines(evened), 0, separator), *layout)
+    indices, values = columns
+    if (wrong := ~(np.abs(indices.values) < 2**62) | (indices.values != indices.values.round())).any():
+        raise ValueError(f"{sheet.where(owners[wrong.argmax()])}: {_SPARSE_FORM}")
+    words = [word.translate(_SHOW) for word in values.words or ()]
+    return indices.values.astype(np.int64), values.values, words, owners
 
 
 def _from_entries(
