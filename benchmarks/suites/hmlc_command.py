@@ -1,6 +1,7 @@
 """The `hmlc` command in a fresh process, against a script with polars and scikit-learn: the paper's recipe.
 
 The script's evaluation leaves out AUPRC by label, EER, F1 at 5 and the ontology score, which ours prints too.
+Reading alone is timed against pyarrow, which makes neither a matrix nor labels.
 """
 
 import json
@@ -12,9 +13,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from pyarrow import csv
+
+import hmlc
 
 from ..harness import Bench
-from .arff import write_arff
 
 _LEAVES = [f"{a}/{b}/{c}" for a in range(4) for b in range(4) for c in range(4)]
 _FEATURES = 40
@@ -25,8 +28,8 @@ from sklearn import metrics
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.preprocessing import MultiLabelBinarizer
 job, path, model, threads, output = sys.argv[1:]
-skipped = next(n for n, line in enumerate(open(path), 1) if line.startswith("@DATA"))
-table = polars.read_csv(path, skip_lines=skipped, has_header=False, null_values="?", infer_schema=False)
+skipped = 1 if path.endswith(".csv") else next(n for n, line in enumerate(open(path), 1) if "@DATA" in line)
+table = polars.read_csv(path, skip_lines=skipped, has_header=False, null_values="?")
 cells, X = table.drop_in_place(table.columns[-1]), table.cast(polars.Float32).to_numpy()
 rows = ([name.split("/") for name in cell.split("@")] for cell in cells)
 labels = ({"/".join(parts[: n + 1]) for parts in row for n in range(len(parts))} for row in rows)
@@ -54,9 +57,6 @@ listed = listed.sort("row", "score", descending=[False, True])
 if job == "json":
     by_row = listed.group_by("row", maintain_order=True)
     print(by_row.agg(labels=polars.struct("label", "score")).write_json())
-elif job == "table":
-    with polars.Config(tbl_rows=-1, tbl_formatting="NOTHING"):
-        print(listed)
 else:
     print(listed.with_columns(rank=polars.int_range(1, polars.len() + 1).over("row")).write_csv())
 """
@@ -65,60 +65,67 @@ else:
 def run(bench: Bench) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        files = {"200 rows": 200, "1,000 rows": 1000, "10,000 rows": 10_000, "100,000 rows": 100_000}
-        jobs = {
-            "predict, table": ("table", ["predict"]),
-            "predict, csv": ("csv", ["predict", "--format=csv"]),
-            "predict, json": ("json", ["predict", "--format=json"]),
-            "predict, csv and scores": (
-                "scores",
-                ["predict", "--format=csv", f"--scores={folder / 'scores.csv'}"],
-            ),
-            "evaluate": ("evaluate", ["evaluate", "--json"]),
+        options = {
+            "train": ["train"],
+            "json": ["predict", "--format=json"],
+            "scores": ["predict", "--format=csv", f"--scores={folder / 'scores.csv'}"],
+            "evaluate": ["evaluate", "--json"],
         }
-        cases = [(job, "200 rows") for job in ("predict, table", "evaluate")]
-        cases += [(job, "10,000 rows") for job in ("predict, csv", "evaluate")]
-        cases += [(job, "100,000 rows") for job in jobs if job != "predict, csv"]
 
-        def data(size: str, seed: int) -> Path:
-            path = folder / f"{files[size]}.{seed}.arff"
-            return path if path.exists() else _generate(path, files[size], seed)
-
-        def contenders(job: str, path: Path, command: list[str]) -> dict[str, Any]:
-            where = (
-                [path, "-o", folder / "ours", "--recipe=paper"] if job == "train" else [folder / "ours", path]
-            )
-            lines = {"ours": ["-m", "hmlc", *command, *where, f"--device={bench.device}"]}
+        def contenders(job: str, path: Path) -> dict[str, Any]:
+            ours, theirs = folder / "ours", folder / "scikit-learn"
+            where = [path, "-o", ours, "--recipe=paper"] if job == "train" else [ours, path]
+            lines = {"ours": ["-m", "hmlc", *options[job], *where, f"--device={bench.device}"]}
             if find_spec("polars"):
-                script = [job, path, folder / "scikit-learn", torch.get_num_threads(), folder / "scores.csv"]
+                script = [job, path, theirs, torch.get_num_threads(), folder / "polars.csv"]
                 lines["scikit-learn"] = ["-c", _SCRIPT, *script]
             return {who: partial(_run, bench, line, folder / who) for who, line in lines.items()}
 
-        if cases := [(job, size) for job, size in cases if bench.wants(f"{job}, {size}")]:
-            for train in contenders("train", data("1,000 rows", 0), ["train"]).values():
+        cases = {
+            "predict as JSON, 200 rows of CSV": ("json", 200, "csv"),
+            "predict as JSON, 100,000 rows of ARFF": ("json", 100_000, "arff"),
+            "predict with all scores, 100,000 rows of CSV": ("scores", 100_000, "csv"),
+            "evaluate, 100,000 rows of CSV": ("evaluate", 100_000, "csv"),
+        }
+        if wanted := list(filter(bench.wants, cases)):
+            for train in contenders("train", _generate(folder, 1000, "csv")).values():
                 train()
-            # Untimed, so that no row pays for compiling.
-            for job in "predict, csv and scores", "evaluate":
-                contenders(jobs[job][0], data("200 rows", 1), jobs[job][1])["ours"]()
-        for job, size in cases:
+        for case in wanted:
+            job, rows, form = cases[case]
             quality = _accuracy if job == "evaluate" else None
-            bench.compare(f"{job}, {size}", contenders(jobs[job][0], data(size, 1), jobs[job][1]), quality, 0)
+            bench.compare(case, contenders(job, _generate(folder, rows, form)), quality, repeats=2)
 
-        for size in [*files][:3] + ["ImCLEF07A", "Diatoms"] * bool(bench.data):
-            if bench.wants(case := f"train, {size}"):
-                path = data(size, 0) if size in files else Path(f"{bench.data}/hmc/{size}.train.arff")
-                bench.compare(case, contenders("train", path, ["train"]), _size, 0)
+        if bench.data and bench.wants(case := "train, ImCLEF07A"):
+            bench.compare(
+                case, contenders("train", bench.data / "hmc/ImCLEF07A.train.arff"), _size, repeats=2
+            )
+        if bench.wants(case := "train, 100,000 rows of CSV"):  # scikit-learn's forest would take 5 GB
+            ours = contenders("train", _generate(folder, 100_000, "csv"))["ours"]
+            bench.compare(case, {"ours": ours}, _size, repeats=2)
+        if bench.device.type == "cpu" and bench.wants(case := "read, 1,000,000 rows of CSV"):
+            header, _, body = _generate(folder, 100_000, "csv").read_bytes().partition(b"\n")
+            (path := folder / "million.csv").write_bytes(header + b"\n" + body * 10)
+            readers = {"ours": partial(hmlc.read_table, path), "pyarrow.csv": partial(csv.read_csv, path)}
+            bench.compare(case, readers, repeats=2, megabytes=path.stat().st_size / 1e6)
 
 
-def _generate(path: Path, rows: int, seed: int) -> Path:
-    """Each row lies near its leaf's centre, which lies near those of the leaf's siblings."""
+def _generate(folder: Path, rows: int, form: str) -> Path:
+    """Write rows that each lie near their leaf's centre, which lies near those of the leaf's siblings."""
+    if (path := folder / f"{rows}.{form}").exists():
+        return path
     random = np.random.default_rng(0)
     centres = sum(random.normal(size=(4**n, _FEATURES)).repeat(4 ** (3 - n), 0) for n in (1, 2, 3))
     leaves = np.arange(rows) % len(_LEAVES)
-    X = np.asarray(centres)[leaves] + 2 * np.random.default_rng(seed + 1).normal(size=(rows, _FEATURES))
+    X = np.asarray(centres)[leaves] + 2 * np.random.default_rng(rows).normal(size=(rows, _FEATURES))
+    names = [f"x{n}" for n in range(_FEATURES)]
+    header = [",".join([*names, "class"])]
+    if form == "arff":
+        header = [f"@ATTRIBUTE {name} numeric" for name in names]
+        header += [f"@ATTRIBUTE class hierarchical {','.join(_LEAVES)}", "@DATA"]
     line = "%.4f," * _FEATURES + "%s"
     lines = (line % (*row, _LEAVES[leaf]) for row, leaf in zip(X.tolist(), leaves, strict=True))
-    return write_arff(path, ["numeric"] * _FEATURES, _LEAVES, lines)
+    path.write_text("\n".join([*header, *lines, ""]))
+    return path
 
 
 def _run(bench: Bench, arguments: list[Any], model: Path) -> tuple[str, Path]:

@@ -188,10 +188,9 @@ def read_files(
     sheets = [first, *(open_sheet(path, roles.wanted(options, plan), arff) for path in files[1:])]
     heights = [sheet.height for sheet in sheets]
 
-    targets = [
-        roles.find_target(sheet, options, plan, like) if with_labels or like is None else None
-        for sheet in sheets
-    ]
+    targets = [plan.target] if like is None else []
+    for sheet in sheets[len(targets) :]:
+        targets.append(roles.find_target(sheet, options, plan, like) if with_labels or like is None else None)
     given, separator = hierarchy or getattr(like, "hierarchy", None), options.separator or plan.separator
     lenient = like is not None and hierarchy is None
     Y, hierarchy, labelled = read_labels(sheets, targets, given, separator, lenient)

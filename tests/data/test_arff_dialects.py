@@ -125,15 +125,39 @@ def test_long_numbers_keep_their_digits(write, row):
         ("weka/weather.numeric", (14, 4), 2, 1),
     ],
 )
-def test_files_of_other_tools(shared_data, name, shape, labels, depth):
+def test_files_of_other_tools(shared_data, recwarn, name, shape, labels, depth):
     path = shared_data / f"outside-files/{name}.arff"
     data = read_arff(path)
     assert (data.X.shape, len(data.hierarchy), max(data.hierarchy.depths)) == (shape, labels, depth)
+    assert any("01/05/06" in str(warning.message) for warning in recwarn) == (depth > 1)
     assert data.labelled.all() and data.Y.any(1).float().mean() > 0.99
     if "meka" in name or "emotions" in name or "hierarchical" in name:
         table = np.genfromtxt(path.read_text().partition("@data")[2].split(), delimiter=",", dtype=np.float32)
-        np.testing.assert_array_equal(data.X[:, ~data.nominal], table[:, : shape[1]][:, ~data.nominal])
-        names = np.array(re.findall(r"@attribute (\S+)", path.read_text())[shape[1] :])
-        assert torch.equal(data.Y, data.hierarchy.encode([list(names[row == 1]) for row in table[:, shape[1] :]]))
+        header = re.findall(r"@attribute (\S+)", path.read_text())
+        numeric = [
+            name for name, values in zip(data.feature_names, data.categories, strict=True) if not values
+        ]
+        np.testing.assert_array_equal(data.X[:, ~data.nominal], table[:, list(map(header.index, numeric))])
+        assert torch.equal(
+            data.Y, data.hierarchy.encode(table[:, list(map(header.index, data.hierarchy.names))])
+        )
     if (test := path.with_name(path.name.replace("-train", "-test"))).exists():
         assert torch.equal(read_arff(test, like=data).Y, read_arff(test).Y)
+
+
+@pytest.mark.filterwarnings("ignore:.*only names the rows")
+@pytest.mark.parametrize(
+    ("name", "features", "labels"),
+    [
+        ("mulan_word_class", "bark class petal", "TAG_tree TAG_school"),
+        ("meka", "pressure", "sunny windy"),
+        ("weka_last_column", "sky", "yes no"),
+        ("weka_class_is_a_feature", "age seasick", "first second crew"),
+        ("clus_dots", "x", "a a/b a/b/c d"),
+        ("id_column", "noise", "tree tree/oak tree/elm herb"),
+        ("nominal_id", "x", "p q"),
+    ],
+)
+def test_small_files_of_each_kind(shared_data, name, features, labels):
+    data = read_arff(shared_data.parent / f"inputs/{name}.arff")
+    assert (list(data.feature_names), list(data.hierarchy.names)) == (features.split(), labels.split())

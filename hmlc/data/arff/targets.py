@@ -1,6 +1,7 @@
 """Which attributes of an ARFF file are its labels, and the hierarchy that they declare."""
 
 import re
+import warnings
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from xml.etree import ElementTree
@@ -44,6 +45,14 @@ def _mulan_target(sheet: Sheet) -> Target | None:
         raise ValueError(f"{path}: several XML files list its attributes; call the right one {path.stem}.xml")
     names = {name for _, name in edges}
     columns = [name for name in sheet.header if name in names]
+    among = sheet.columns[sheet.header.index(columns[0]) : sheet.header.index(columns[-1])]
+    if (
+        0
+        < 10 * len(unlisted := [c.name for c in among if c.name not in names and _is_binary(c)])
+        < len(names)
+    ):
+        message = f"{path}: these stand among the labels, but are features as the XML file does not list them"
+        warnings.warn(f"{message}: {first_few(unlisted)}; see --drop", stacklevel=2)
     if not any(parent for parent, _ in edges):
         return Target("flags", columns)
     if all(name.rpartition("/")[0] == (parent or "") for parent, name in edges):
