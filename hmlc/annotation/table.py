@@ -25,7 +25,7 @@ _TAG_COLUMNS = (*_OUR_COLUMNS, *_OTHER_COLUMNS, "categories", "category", "choic
 _CONFIDENCE_COLUMNS = ("confidence", "conf", "probability")
 _UNTAGGED = "?"
 
-Tags = Sequence[str] | Sequence[Chain]  # as text, or split into their levels
+Tags = Sequence[str | Chain]  # as text, or split into their levels
 
 
 class Entry(NamedTuple):
@@ -183,7 +183,7 @@ def _named(table: Table, columns: list[int], separator: str | None, known: Conta
 
 
 def _levels(table: Table, columns: list[int]) -> list[list[Chain]]:
-    rows = []
+    rows: list[list[Chain]] = []
     for row in table.rows:
         names = [clean_name(row.cells[n]) for n in columns]
         if any(names) and not names[0]:

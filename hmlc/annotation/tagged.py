@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from torch import Tensor
 
@@ -20,7 +20,7 @@ from ..hierarchy.cells import labels_from_levels, labels_from_paths
 from ..hierarchy.hierarchy import Hierarchy
 from ..hierarchy.paths import Chain, separator_of, split_path
 from .archive import read_archive
-from .table import Columns, Entry, Tags, read_tag_table
+from .table import Columns, Entry, read_tag_table
 
 
 class _Labelled(NamedTuple):  # what a `TaggedPhotos` unpacks to
@@ -179,7 +179,7 @@ def _without_unknown(entries: list[Entry], hierarchy: Hierarchy) -> list[Entry]:
         start = next((path[:end] for end in range(len(path) - 1, 0, -1) if knows(path[:end])), ())
         return "/".join(start) if isinstance(tag, str) else start
 
-    cut = [entry._replace(tags=cast(Tags, list(filter(None, map(kept, entry.tags))))) for entry in entries]
+    cut = [entry._replace(tags=list(filter(None, map(kept, entry.tags)))) for entry in entries]
     if unknown:
         warnings.warn(f"passing over tags that the hierarchy lacks: {first_few(unknown)}", stacklevel=4)
     return cut

@@ -67,7 +67,8 @@ def read_keywords(photo: PathLike) -> list[Chain]:
         ValueError: If a sidecar is damaged, or if there is none and the photo or its XMP is.
     """
     sidecars = list(filter(os.path.exists, sidecar_names(photo)))
-    packets, iptc = [_parsed(Path(path).read_bytes(), path) for path in sidecars], []
+    packets = [_parsed(Path(path).read_bytes(), path) for path in sidecars]
+    iptc: list[str] = []
     try:
         embedded, iptc = _embedded(photo)
         packets += [_parsed(embedded, "its metadata")] if embedded else []
@@ -162,7 +163,8 @@ def _embedded(photo: PathLike) -> tuple[bytes, list[str]]:
     """Return a photo's XMP packet and its IPTC keywords, without decoding its pixels."""
     with open(photo, "rb") as file:
         image = open_header(file)
-        packet, found = image.info.get("xmp") or b"", []
+        packet = image.info.get("xmp") or b""
+        found: bytes | list[bytes] = []
         if not packet and image.format in _SCANNED:
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
                 if (start := content.find(b"<x:xmpmeta")) >= 0:
