@@ -19,7 +19,10 @@ Data = Annotated[
 ]
 Leaves = Annotated[bool, Option("--leaves", help="Only the labels that have no children.")]
 Names = list[str] | None
-Labels = Annotated[Names, Option(metavar="A,B", help="The column of labels, or a 0/1 column for each.")]
+Labels = Annotated[
+    Names,
+    Option(metavar="A,B", help="The column of labels, a 0/1 column for each, or 'folders' for subfolders."),
+]
 Levels = Annotated[Names, Option(metavar="A,B,C", help="A column for each level of the hierarchy.")]
 Drop = Annotated[Names, Option(metavar="A,B", help="Columns to leave out.")]
 Id = Annotated[str | None, Option("--id", metavar="A", help="The column that names the rows.")]
@@ -98,6 +101,9 @@ def predict(
     root: Root = None,
     format: Format = Format.table,
     scores: Annotated[Path | None, Option(metavar="FILE.csv", help="Also write every label's score.")] = None,
+    write_xmp: Annotated[
+        bool, Option("--write-xmp", help="Photos: add the labels to each one's XMP sidecar.")
+    ] = False,
     device: Device = None,
 ) -> None:
     """List the labels of new rows or photos."""
@@ -107,7 +113,7 @@ def predict(
 
     columns, choice = Columns(id=id, root=root), Choice(top, threshold, leaves)
     with job(device) as chosen:
-        command.predict(model, paths, columns, choice, format.value, scores, chosen)
+        command.predict(model, paths, columns, choice, format.value, scores, chosen, write_xmp)
 
 
 @app.command()

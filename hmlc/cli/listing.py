@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from pcanet_torch._core.memory import in_pieces
+from pcanet_torch._core.progress import notice
 from pcanet_torch._io.files import atomic_write, check_output
 from pcanet_torch._io.terminal import inert, print_table, write_csv
 
@@ -112,6 +113,24 @@ def write_scores(answers: Answers, path: Path) -> None:
     with atomic_write(path) as temporary, temporary.open("wb") as file:
         file.write(header + b"\n")
         in_pieces(write, len(answers.names), 64 * width, torch.device("cpu"))
+
+
+def write_sidecars(answers: Answers) -> list[str]:
+    """Add each photo's listed labels to its XMP sidecar, and return a message for each that cannot be."""
+    from ..annotation.xmp import write_xmp
+
+    changed, failures = 0, []
+    for row, listed in enumerate(answers.listed.cpu()):
+        labels = [answers.hierarchy.names[label] for label in listed.nonzero()[:, 0].tolist()]
+        try:
+            if row not in answers.failures:
+                changed += write_xmp(str(answers.names[row]), labels, answers.hierarchy) is not None
+        except ValueError as error:
+            failures.append(str(error))
+        except OSError as error:
+            failures.append(f"{error.filename}: {error.strerror}")
+    notice(f"Added tags to {changed:,} sidecar{'s' * (changed != 1)}")
+    return failures
 
 
 def print_figures(result: dict[str, Any], as_json: bool) -> None:

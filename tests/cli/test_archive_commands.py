@@ -1,0 +1,66 @@
+import json
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+
+import hmlc
+from hmlc.annotation import write_xmp
+from hmlc.annotation.xmp import read_keywords
+from hmlc.cli.app import main
+
+QUICK = "--descriptors rgb --trees 5 --no-cache --json"
+COLORS = {"Water/Sea": (0, 90, 200), "Land/Meadow": (40, 170, 0)}
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Run `hmlc` beside a folder `d` in which every other photo is tagged, and a table of those."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    rows = ["image,labels"]
+    for label, color in sorted(COLORS.items()):
+        Path("d", label).mkdir(parents=True)
+        for number in range(10, 34):
+            Image.new("RGB", (32, 24), tuple(c + number for c in color)).save(
+                path := f"d/{label}/{number}.jpg"
+            )
+            rows.append(f"{path},{label if number % 2 else '?'}")
+            write_xmp(path, [label] * (number % 2))
+    Path("t.csv").write_text("\n".join(rows))
+
+    def command(line, status=0):
+        monkeypatch.setattr(sys, "argv", ["hmlc", *line.split()])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        output = capsys.readouterr()
+        assert (stop.value.code or 0) == status, output.err
+        return output
+
+    return command
+
+
+def test_a_half_tagged_folder_gives_the_model_of_its_table(command):
+    Path("d/clip.MOV").touch()
+    output = command(f"train d -o archive {QUICK}")
+    read = json.loads(output.out)["read"]
+    assert (read["rows"], read["untagged"], read["unused"]) == (24, 24, ["d/clip.MOV"])
+    assert read["labels"] == ["Land", "Land/Meadow", "Water", "Water/Sea"]
+    assert "Untagged photos left out: 24" in output.err and "1 .mov" in output.err
+    command(f"train t.csv -o table {QUICK}")
+    assert torch.equal(hmlc.load("archive")("d"), hmlc.load("table")("d"))
+    by_folders = json.loads(command(f"train d --labels folders -o folders {QUICK}").out)["read"]
+    assert (by_folders["rows"], by_folders["labels"]) == (48, read["labels"])
+
+
+def test_tags_go_back_into_the_archive_past_a_damaged_sidecar(command):
+    command(f"train d -o m {QUICK}")
+    Path("d/Land/Meadow/10.xmp").write_text("<x:xmp")
+    errors = command("predict m d --top 1 --write-xmp", status=1).err
+    assert "23 sidecars" in errors and "10.xmp: damaged" in errors
+    assert Path("d/Land/Meadow/10.xmp").read_text() == "<x:xmp"
+    assert read_keywords("d/Land/Meadow/12.jpg") == [("Land", "Meadow")]
+    assert read_keywords("d/Water/Sea/12.jpg") == [("Water", "Sea")]
+    assert "0 sidecars" in command("predict m d/Water --top 1 --write-xmp").err
