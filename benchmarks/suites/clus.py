@@ -19,14 +19,14 @@ from hmlc import HMLCForest, metrics, read_arff
 from ..harness import Bench, SelfTimed
 
 # Trees and the smallest leaf.
-SETS = {"cellcycle_FUN": (100, 5), "cellcycle_GO": (20, 5), "ImCLEF07A": (100, 1), "church_FUN": (100, 5)}
+SETS = {"cellcycle_FUN": (50, 5), "ImCLEF07A": (50, 1)}
 
 _SETTINGS = """\
 [Data]
 File = train.arff
 TestSet = test.arff
 [Hierarchical]
-Type = {shape}
+Type = Tree
 WType = ExpAvgParentWeight
 WParam = 0.75
 HSeparator = /
@@ -65,9 +65,8 @@ def _compare(bench: Bench, case: str, jar: Path, paths: list[Path], trees: int, 
     test = read_arff(paths[0], like=train)
     tried = max(1, train.X.shape[1] // 10)
     forest = HMLCForest(train.hierarchy, trees, max_features=tried, min_samples_leaf=leaf).to(bench.device)
-    shape = "Tree" if train.hierarchy.paths else "DAG"
     threads = torch.get_num_threads()
-    settings = _SETTINGS.format(shape=shape, leaf=leaf, trees=trees, tried=tried, threads=threads)
+    settings = _SETTINGS.format(leaf=leaf, trees=trees, tried=tried, threads=threads)
     # Clus takes a 0 for the end of a path, and so has only 79 of the 96 labels of ImCLEF07A.
     kept = [label for label, path in enumerate(train.hierarchy.names) if "0" not in path.split("/")]
 

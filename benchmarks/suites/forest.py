@@ -1,9 +1,7 @@
-"""Fitting forests on the HMC benchmarks, beside scikit-learn and XGBoost at equal settings."""
+"""Fitting forests on the HMC benchmarks, beside scikit-learn at equal settings."""
 
-import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
-from importlib.util import find_spec
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +16,8 @@ from ..harness import Bench
 SETS = {
     "cellcycle_FUN": (100, 5),
     "cellcycle_GO": (20, 5),
-    "seq_FUN": (100, 1),
-    "Diatoms": (100, 1),
+    "seq_FUN": (25, 1),
+    "Diatoms": (50, 1),
     "Enron": (100, 1),
     "ImCLEF07A": (100, 1),
 }
@@ -34,9 +32,9 @@ class Split(NamedTuple):
         return metrics.average_precision(self.test.Y[:, kept], torch.as_tensor(scores).cpu()[:, kept])
 
 
-def splits(bench: Bench, case: str, names: Any = SETS) -> Iterator[tuple[str, Split]]:
+def splits(bench: Bench, case: str) -> Iterator[tuple[str, Split]]:
     """The sets whose `case` is wanted, with the validation rows added to the training rows."""
-    for name in names:
+    for name in SETS:
         if bench.data and bench.wants(case.format(name)):
             files = [bench.data / "hmc" / f"{name}.{part}.arff" for part in ("train", "valid", "test")]
             train = read_arff([file for file in files[:2] if file.exists()])
@@ -59,45 +57,10 @@ def scikit_learn(forest: HMLCForest, X: Any, Y: Any) -> Any:
     ).fit(X, np.asarray(Y) * _scales(forest))
 
 
-def xgboost(forest: HMLCForest, X: Any, Y: Any) -> Any:
-    """One round of parallel multi-output trees, on as many distinct rows as a bootstrap draws.
-
-    A node's histogram has columns × bins × labels cells. Few bins and one node at a time are the fastest
-    settings that we found: with the defaults, one tree on 5,000 rows and 5 labels needs gigabytes.
-    In such trees, XGBoost 3.2 holds `min_child_weight` against the node that is split, not its children.
-    """
-    from xgboost import XGBRegressor
-
-    return XGBRegressor(
-        multi_strategy="multi_output_tree",
-        n_estimators=1,
-        num_parallel_tree=forest.n_estimators,
-        learning_rate=1,
-        reg_lambda=0,
-        max_depth=0,
-        min_child_weight=2 * int(forest._settings()["min_samples_leaf"]) - 1,
-        subsample=0.632,
-        colsample_bynode=forest.max_features,
-        max_bin=32,
-        grow_policy="lossguide",
-        max_cached_hist_node=1,
-        n_jobs=torch.get_num_threads(),
-    ).fit(X, np.asarray(Y) * _scales(forest))
-
-
-def peers(forest: HMLCForest, X: Any, Y: Any, with_xgboost: bool) -> dict[str, Callable[[], Any]]:
-    """The fits that stand beside that of `forest`. XGBoost is too slow to join in at every size."""
-    fits = {"scikit-learn": scikit_learn}
-    if with_xgboost and find_spec("xgboost"):
-        fits["XGBoost"] = xgboost
-    return {name: partial(fit, forest, X, Y) for name, fit in fits.items()}
-
-
 def scores_of(forest: HMLCForest, X: Any, model: Any) -> Any:
     """The label probabilities of `model`, which is one of ours or a peer of `forest`.
 
-    Few trees give many tied scores. Rounding errors would break the ties, XGBoost's by the labels'
-    frequencies, which it starts from. That alone raises its average precision on Enron by 0.04.
+    Few trees give many tied scores, and rounding errors would break the ties.
     """
     ours = isinstance(model, HMLCForest)
     scores = model(X).cpu() if ours else torch.from_numpy(model.predict(X) / _scales(forest))
@@ -107,8 +70,6 @@ def scores_of(forest: HMLCForest, X: Any, model: Any) -> Any:
 def _megabytes(model: Any) -> float:
     if isinstance(model, HMLCForest):
         return sum(part.nbytes for part in model.state_dict().values()) / 1e6
-    if hasattr(model, "get_booster"):
-        return len(model.get_booster().save_raw()) / 1e6
     states = (tree.tree_.__getstate__() for tree in model.estimators_)
     return sum(state["nodes"].nbytes + state["values"].nbytes for state in states) / 1e6
 
@@ -118,37 +79,27 @@ def _quality(split: Split, forest: HMLCForest, model: Any) -> dict[str, float]:
     return {"micro AP": split.micro_ap(scores), "model MB": _megabytes(model)}
 
 
-def _fit(bench: Bench, case: str, sets: dict[str, tuple[int, int]], with_xgboost: bool) -> None:
-    """The peers have no nominal columns, so all sides take the five of seq_FUN as numbers."""
-    for name, split in splits(bench, case, sets):
-        (trees, leaf), data = sets[name], split.train
+def _plain(bench: Bench) -> None:
+    """scikit-learn has no nominal columns, so both sides take the five of seq_FUN as numbers."""
+    for name, split in splits(bench, "fit {}"):
+        (trees, leaf), data = SETS[name], split.train
         build = partial(HMLCForest, data.hierarchy, trees, min_samples_leaf=leaf)
-        contenders: dict[str, Any] = {"hmlc": partial(build().fit, data.X.to(bench.device), data.Y)}
-        contenders |= peers(build(), data.X.numpy(), data.Y, with_xgboost)
+        contenders = {
+            "hmlc": partial(build().fit, data.X.to(bench.device), data.Y),
+            "scikit-learn": partial(scikit_learn, build(), data.X.numpy(), data.Y),
+        }
         if bench.device.type != "cpu":
-            build().fit(data.X[:50], data.Y[:50])  # so that compiling is not taken for a peer's time
-            contenders["hmlc on the CPU"] = partial(build().fit, data.X, data.Y)
-        bench.compare(case.format(name), contenders, partial(_quality, split, build()), repeats=3)
-
-
-def _fit_accurate(bench: Bench, data: Any, seed: int) -> HMLCForest:
-    forest = HMLCForest.preset("accurate", data.hierarchy, random_state=seed)
-    return forest.fit(data.X.to(bench.device), data.Y, nominal=data.nominal)
-
-
-def _over_seeds(bench: Bench, split: Split, first: HMLCForest) -> dict[str, float]:
-    forests = first, *(_fit_accurate(bench, split.train, seed) for seed in (1, 2))
-    mean = statistics.fmean(split.micro_ap(forest(split.test.X)) for forest in forests)
-    return {"micro AP, mean of 3 seeds": mean, "model MB": _megabytes(first)}
+            contenders["ours on the CPU"] = partial(build().fit, data.X, data.Y)
+        bench.compare(f"fit {name}", contenders, partial(_quality, split, build()), repeats=2, trees=trees)
 
 
 def _accurate(bench: Bench) -> None:
-    for name, split in splits(bench, "accurate preset, {}", [*SETS, "church_FUN", "pheno_FUN"]):
-        contenders = {"hmlc": partial(_fit_accurate, bench, split.train, 0)}
-        bench.compare(f"accurate preset, {name}", contenders, partial(_over_seeds, bench, split), repeats=0)
+    for name, split in splits(bench, "accurate preset, {}"):
+        data, forest = split.train, HMLCForest.preset("accurate", split.train.hierarchy)
+        fit = partial(forest.fit, data.X.to(bench.device), data.Y, nominal=data.nominal)
+        bench.compare(f"accurate preset, {name}", {"hmlc": fit}, partial(_quality, split, forest), repeats=0)
 
 
 def run(bench: Bench) -> None:
-    _fit(bench, "fit {}", SETS, False)
-    _fit(bench, "fit 4 trees, {}", {"Enron": (4, 1), "ImCLEF07A": (4, 1)}, True)
+    _plain(bench)
     _accurate(bench)

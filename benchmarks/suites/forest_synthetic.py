@@ -1,24 +1,18 @@
-"""Forests on generated data: fits of many shapes, growth, prediction, importances and files."""
+"""Forests on generated data: fits of wide and tall tables, prediction, and what each fused kernel saves."""
 
-import pickle
-import tempfile
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import joblib
 import scipy.sparse
 import torch
-from sklearn.inspection import permutation_importance
 from torch import Tensor
 
-import hmlc
 from hmlc import Hierarchy, HMLCForest, metrics
 
 from ..ceilings import Work
 from ..harness import Bench
-from .forest import peers, scikit_learn, scores_of
+from .forest import scikit_learn, scores_of
 
 _WORDS = 32_000
 _HELD_OUT = 1000
@@ -33,7 +27,6 @@ class Shape(NamedTuple):
     trees: int = 100
     cells: str = "real"
     settings: tuple[tuple[str, Any], ...] = ()
-    with_xgboost: bool = False
 
     def __str__(self) -> str:
         settings = "".join(f", {name}={value}" for name, value in self.settings)
@@ -41,42 +34,23 @@ class Shape(NamedTuple):
         return f"{self.trees} trees on {cells}, {self.labels:,} labels{settings}"
 
 
-def _with_gaps(X: Tensor) -> Tensor:
-    return X.masked_fill(torch.rand(X.shape, generator=torch.Generator().manual_seed(1)) < 0.1, torch.nan)
-
-
-# What becomes of columns that have a deviation of 1. The peers take nominal values for numbers.
+# What becomes of columns that have a deviation of 1. scikit-learn takes nominal values for numbers.
 _CELLS: dict[str, Callable[[Tensor], Any]] = {
     "real": lambda X: X.numpy(),
-    "with gaps": lambda X: _with_gaps(X).numpy(),
-    "ordinal": lambda X: (2 * X).round().numpy(),
     "nominal": lambda X: (2 * X + 4).round().clamp(0, 7).numpy(),
-    "sparse real": lambda X: scipy.sparse.csr_matrix((X * (X > 1.65)).numpy()),
     "sparse binary": lambda X: scipy.sparse.csr_matrix((X > 2).float().numpy()),
 }
-_HALF = (("max_features", 0.5),)
 _FITS = [
-    Shape(100, labels=5),
-    Shape(100),
-    Shape(500),
-    Shape(5000, labels=5, trees=10, with_xgboost=True),
-    Shape(2000, labels=5000, trees=4),
-    Shape(5000, labels=5, trees=1, settings=(("max_features", None), ("bootstrap", False))),
-    Shape(100_000, 4, 5, 4, settings=_HALF),
-    Shape(200_000, 20, 5, 10, settings=(("min_samples_leaf", 100),), with_xgboost=True),
+    Shape(100_000, 20, 5, 4),
     Shape(5000, labels=5, trees=50, settings=(("splitter", "random"), ("bootstrap", False))),
-    Shape(5000, labels=5, trees=50, cells="with gaps"),
-    Shape(5000, labels=5, trees=50, cells="ordinal"),
     Shape(5000, labels=5, trees=50, cells="nominal"),
-    Shape(5000, 2000, 5, 10, "sparse real"),
     Shape(5000, 2000, 5, 10, "sparse binary"),
 ]
 # Each forest with the numbers of rows that it predicts.
-_USES = {
-    Shape(3000): (1, 1000, 100_000),
-    Shape(3000, labels=5): (1, 100, 10_000, 100_000),
-    Shape(1000, labels=5000, trees=10): (1000,),
-    Shape(3000, 2000, 5, 20, "sparse binary"): (10_000,),
+_PREDICTIONS = {Shape(3000): (1, 100_000), Shape(3000, labels=5): (100_000,)}
+_FITTING_TWINS = {
+    Shape(1500, trees=10): ["best_thresholds", "partition", "label_shares"],
+    Shape(1500, trees=10, cells="nominal"): ["best_subsets"],
 }
 
 
@@ -140,45 +114,45 @@ def _micro_ap(forest: HMLCForest, X: Any, Y: Tensor, model: Any) -> dict[str, fl
     return {"micro AP": metrics.average_precision(Y, scores_of(forest, X, model))}
 
 
+def _fit(bench: Bench, shape: Shape, forest: HMLCForest, X: Any, Y: Tensor) -> Callable[[], HMLCForest]:
+    nominal = torch.full((shape.columns,), shape.cells == "nominal")
+    return partial(forest.to(bench.device).fit, _on(bench, X), Y, nominal=nominal)
+
+
 def _fits(bench: Bench) -> None:
     for shape in _FITS:
         if bench.wants(case := f"fit {shape}"):
             forest, X, Y, *unseen = _problem(shape, _HELD_OUT)
-            nominal = torch.full((shape.columns,), shape.cells == "nominal")
-            contenders = {"hmlc": partial(forest.to(bench.device).fit, _on(bench, X), Y, nominal=nominal)}
-            rivals = peers(forest, X, Y, shape.with_xgboost)
-            bench.compare(case, contenders | rivals, partial(_micro_ap, forest, *unseen), repeats=3)
+            ours, theirs = _fit(bench, shape, forest, X, Y), partial(scikit_learn, forest, X, Y)
+            quality = partial(_micro_ap, forest, *unseen)
+            bench.compare(case, {"hmlc": ours, "scikit-learn": theirs}, quality, repeats=2)
 
 
 def _wide(bench: Bench) -> None:
-    for density, trees_per_thread in (0.04, 5), (0.4, 1):
-        if bench.device.type != "cpu":
-            case = f"fit 100 trees on 8,000 × 32,000, {density:.0%} non-zero"
-            if bench.wants(case):
+    if bench.device.type != "cpu":
+        for density in 0.04, 0.4:
+            if bench.wants(case := f"fit 100 trees on 8,000 × 32,000, {density:.0%} non-zero"):
                 hierarchy, X, Y = bags_of_words(8000, density, bench.device)
                 bench.compare(case, {"hmlc": partial(HMLCForest(hierarchy).fit, X, Y)}, repeats=0)
-            continue
-        # scikit-learn needs so long that both sides grow only a few trees.
-        trees = trees_per_thread * torch.get_num_threads()
-        case = f"fit {trees} trees on 4,500 × 32,000, {density:.0%} non-zero"
-        if bench.wants(case):
-            hierarchy, X, Y = bags_of_words(4500, density, bench.device)
-            parts = X.values().numpy(), X.col_indices().numpy(), X.crow_indices().numpy()
-            matrix, forest = scipy.sparse.csr_matrix(parts, X.shape), HMLCForest(hierarchy, trees)
-            HMLCForest(hierarchy, 1).fit(matrix[:20], Y[:20])
-            contenders = {"hmlc": partial(forest.fit, matrix, Y)} | peers(forest, matrix, Y, False)
-            bench.compare(case, contenders, repeats=0)
+        return
+    trees = torch.get_num_threads()  # scikit-learn needs so long that each thread grows only one
+    if bench.wants(case := f"fit {trees} trees on 4,500 × 32,000, 4% non-zero"):
+        hierarchy, X, Y = bags_of_words(4500, 0.04, bench.device)
+        parts = X.values().numpy(), X.col_indices().numpy(), X.crow_indices().numpy()
+        matrix, forest = scipy.sparse.csr_matrix(parts, X.shape), HMLCForest(hierarchy, trees)
+        HMLCForest(hierarchy, 1).fit(matrix[:20], Y[:20])
+        ours, theirs = partial(forest.fit, matrix, Y), partial(scikit_learn, forest, matrix, Y)
+        bench.compare(case, {"hmlc": ours, "scikit-learn": theirs}, repeats=0)
 
 
-def _uses(bench: Bench) -> None:
-    for shape, sizes in _USES.items():
-        predictions = {f"predict {rows:,} row{'s' * (rows > 1)}, {shape}": rows for rows in sizes}
-        others = {f"{verb}, {shape}": use for verb, use in _OTHER_USES.items() if len(sizes) > 1}
-        if not any(map(bench.wants, predictions | others)):
+def _predictions(bench: Bench) -> None:
+    for shape, sizes in _PREDICTIONS.items():
+        cases = {f"predict {rows:,} row{'s' * (rows > 1)}, {shape}": rows for rows in sizes}
+        if not any(map(bench.wants, cases)):
             continue
-        ours, X, Y, unseen, truth = _problem(shape, max(sizes))
+        ours, X, Y, unseen, _ = _problem(shape, max(sizes))
         theirs = scikit_learn(ours.to(bench.device).fit(X, Y), X, Y)
-        for case, rows in predictions.items():
+        for case, rows in cases.items():
             # Few rows are quicker without joblib's threads.
             theirs.set_params(n_jobs=1 if rows <= 1000 else torch.get_num_threads())
             some = unseen[:rows]
@@ -187,81 +161,27 @@ def _uses(bench: Bench) -> None:
                 "scikit-learn": partial(theirs.predict, some),
             }
             bench.compare(case, contenders, repeats=3, work=Work(bytes=4 * (some.size + rows * shape.labels)))
-        for case, use in others.items():
-            if bench.wants(case):
-                with tempfile.TemporaryDirectory() as folder:
-                    bench.compare(case, use(ours, theirs, unseen, truth, Path(folder)), repeats=3)
 
 
-def _gains(ours: HMLCForest, theirs: Any, *_: Any) -> dict[str, Any]:
-    theirs.set_params(n_jobs=1)
-    return {"hmlc": lambda: ours.feature_importances_, "scikit-learn": lambda: theirs.feature_importances_}
-
-
-def _shuffles(ours: HMLCForest, theirs: Any, X: Any, Y: Any, _: Path) -> dict[str, Any]:
-    theirs.set_params(n_jobs=torch.get_num_threads())
-    X, Y = X[:2000], Y[:2000].numpy()
-    return {
-        "hmlc": partial(ours.permutation_importances, X, Y, out_of_bag=False),
-        "scikit-learn": partial(permutation_importance, theirs, X, Y, n_repeats=1),
-    }
-
-
-def _pickle(model: Any, path: Path) -> None:
-    with path.open("wb") as file:
-        pickle.dump(model, file, protocol=5)
-
-
-def _unpickle(path: Path) -> Any:
-    with path.open("rb") as file:
-        return pickle.load(file)
-
-
-def _saves(ours: HMLCForest, theirs: Any, _: Any, __: Any, folder: Path) -> dict[str, Any]:
-    return {
-        "hmlc": partial(ours.save, folder / "ours"),
-        "scikit-learn, pickle": partial(_pickle, theirs, folder / "pickle"),
-        "scikit-learn, joblib": partial(joblib.dump, theirs, folder / "joblib"),
-    }
-
-
-def _loads(ours: HMLCForest, theirs: Any, _: Any, __: Any, folder: Path) -> dict[str, Any]:
-    for save in _saves(ours, theirs, _, __, folder).values():
-        save()
-    return {
-        "hmlc": partial(hmlc.load, folder / "ours", ours.device),
-        "scikit-learn, pickle": partial(_unpickle, folder / "pickle"),
-        "scikit-learn, joblib": partial(joblib.load, folder / "joblib"),
-    }
-
-
-_OTHER_USES: dict[str, Callable[..., dict[str, Any]]] = {
-    "importances by gain": _gains,
-    "importances by shuffling 2,000 rows": _shuffles,
-    "save": _saves,
-    "load": _loads,
-}
-
-
-def _growth(bench: Bench) -> None:
-    """The second contender is the same forest on the larger input."""
-    sizes = {
-        "growth with ten times the rows": [(10_000, 10, 9), (100_000, 10, 9)],
-        "growth with ten times the labels": [(10_000, 20, 24), (10_000, 200, 24)],
-    }
-    for case, pair in sizes.items():
-        if bench.wants(case):
-            contenders = {}
-            for rows, *shape in pair:
-                hierarchy = _taxonomy(*shape)
-                X, Y = dense_problem(rows, hierarchy)
-                fit = partial(HMLCForest(hierarchy, 20).fit, X.to(bench.device), Y)
-                contenders[f"ours on {rows:,} rows, {len(hierarchy):,} labels"] = fit
-            bench.compare(case, contenders, repeats=3)
+def _kernel_shares(bench: Bench) -> None:
+    for shape, twins in _FITTING_TWINS.items():
+        forest, X, Y, _, _ = _problem(shape, 0)
+        bench.kernel_share(f"fit {shape}", _fit(bench, shape, forest, X, Y), twins)
+    shape, twins = Shape(1500), ["find_leaves", "average_leaves"]
+    job = f"predict 5,000 rows, {shape}"
+    if any(bench.wants(f"{twin}: {job}") for twin in twins):
+        forest, X, Y, unseen, _ = _problem(shape, 5000)
+        bench.kernel_share(job, partial(_fit(bench, shape, forest, X, Y)(), _on(bench, unseen)), twins)
+    job = "predict 1 row, accurate preset"
+    if bench.wants(f"capped: {job}"):
+        forest, X, Y, unseen, _ = _problem(Shape(500), 1)
+        forest = HMLCForest.preset("accurate", forest.hierarchy).fit(X, Y)
+        bench.kernel_share(job, partial(forest, _on(bench, unseen)), ["capped"])
 
 
 def run(bench: Bench) -> None:
     _fits(bench)
     _wide(bench)
-    _growth(bench)
-    _uses(bench)
+    _predictions(bench)
+    if bench.device.type == "cpu":
+        _kernel_shares(bench)

@@ -1,8 +1,8 @@
 """Forests of predictive clustering trees.
 
-Data moves one way: `inputs` → `data` → `grow` (`search`, `subsets`, `partition`, `leaves`) → `trees` →
-`predict`. Files that end in `_numba` or `_triton` hold the fused twins of the file they are named for,
-or parts that several twins share.
+Data moves one way: `validation` → `coded_data` → `grow` → `trees` → `predict`. For each level of the trees,
+`grow` calls `search` and `subsets`, which score splits by `criterion`, and then `partition`.
+`kernels/` holds their fused twins, named for the file that defines them, and the parts that twins share.
 """
 
 from .model import HMLCForest

@@ -3,19 +3,16 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from .codes import MISSING, rank_columns
 from .csr import Matrix
-from .draws import derive
 from .segments import add_by
 
 MAX_CATEGORIES = 1024
 
 _SPARSE_BELOW = 0.2  # dense input with a smaller share of non-zeros is walked as sparse
-_MOVED_CELLS = 1 << 20  # more sparse cells than this stay in their order, which spares a copy
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,10 +26,9 @@ class CodedData:
         gaps, varying, nominal: Whether each column has missing values, is not constant, and is nominal.
         categories: One more than the highest nominal value, or 0 without nominal columns.
         density: The share of cells that are not 0.
-        label_offsets, labels: Each row's labels, in compressed rows.
+        labels: Each row's labels, in compressed rows.
         label_weights: int64, at least 1.
         sources: The column of X that each column is. Those that hold only zeros may be left out.
-        order: The example in each row, if they were moved so that those with the same labels come together.
     """
 
     codes: Matrix
@@ -43,11 +39,9 @@ class CodedData:
     nominal: Tensor
     categories: int
     density: float
-    label_offsets: Tensor
-    labels: Tensor
+    labels: Matrix
     label_weights: Tensor
     sources: Tensor
-    order: Tensor | None
 
     @property
     def device(self) -> torch.device:
@@ -58,8 +52,9 @@ def code_data(
     features: Matrix, nominal: Tensor, labels: Matrix, weights: Tensor, bag_weight: int, keep_dense: bool
 ) -> CodedData:
     """Code the data for trees whose rows weigh `bag_weight` in all. `weights` are the labels' own."""
-    sources = torch.arange(features.width, device=nominal.device) if keep_dense else None
-    if sources is None:
+    if keep_dense:
+        sources = torch.arange(features.width, device=nominal.device)
+    else:
         features, sources = features.without_empty_columns()
     nominal = nominal[sources]
     density = int(features.cells.count_nonzero()) / (features.height * features.width)
@@ -72,13 +67,8 @@ def code_data(
         given = features.cells[..., chosen]
         cells[..., chosen] = given.nan_to_num(MISSING).int()
         categories = int(given.nan_to_num(0).max()) + 1 if given.numel() else 1
-    codes, order = features._replace(cells=cells), None
-    if cells.is_cpu and (codes.offsets is None or len(cells) <= _MOVED_CELLS):
-        order = _alike_together(labels)
-        codes, labels = _moved(codes, order), labels.take(order)
-    assert labels.offsets is not None and labels.columns is not None
     return CodedData(
-        codes,
+        features._replace(cells=cells),
         values,
         zeros,
         gaps,
@@ -86,30 +76,10 @@ def code_data(
         nominal,
         categories,
         density,
-        labels.offsets,
-        labels.columns,
+        labels,
         _fixed_label_weights(weights, labels, bag_weight).to(cells.device),
         sources,
-        order,
     )
-
-
-def _alike_together(labels: Matrix) -> Tensor:
-    """Move each row up to the first whose labels have the same hash. No result depends on the order."""
-    assert labels.offsets is not None and labels.columns is not None
-    hashes = derive(0, np.arange(labels.width))[labels.columns.numpy()]
-    sums = np.concatenate([[0], hashes.cumsum()])[labels.offsets.numpy()]
-    _, firsts, kinds = np.unique(np.diff(sums), return_index=True, return_inverse=True)
-    return torch.from_numpy(firsts[kinds].argsort(kind="stable"))
-
-
-def _moved(codes: Matrix, order: Tensor) -> Matrix:
-    """`codes.take(order)`. Dense codes are moved in place, a few columns at a time."""
-    if codes.offsets is not None:
-        return codes.take(order)
-    for columns in codes.cells.T.split(1 + _MOVED_CELLS // 4 // len(order)):
-        columns.copy_(columns.gather(1, order.expand_as(columns)))
-    return codes
 
 
 def check_categories(features: Matrix, nominal: Tensor) -> None:
@@ -130,18 +100,17 @@ def check_categories(features: Matrix, nominal: Tensor) -> None:
 
 def _fixed_label_weights(weights: Tensor, labels: Matrix, bag_weight: int) -> Tensor:
     """Scale by a power of two, as far as Σ weight·count² stays within int64."""
-    assert labels.offsets is not None and labels.columns is not None
     if not weights.isfinite().all() or not weights.max() > 0:
         raise ValueError("the weights of the labels overflow or vanish: bring w0 closer to 1")
     fine = (weights * 2.0 ** (24 - math.frexp(weights.max())[1])).round().long().clamp(min=1)
-    rows = torch.repeat_interleave(labels.offsets.diff())
-    heaviest = int(add_by(rows, fine.to(rows.device)[labels.columns], labels.height).max())
+    rows, held = labels.non_zeros(torch.arange(labels.height, device=labels.cells.device))
+    heaviest = int(add_by(rows, fine.to(rows.device)[held], labels.height).max())
     shift = max((heaviest * bag_weight**2).bit_length() - 60, 0)
-    if int(labels.offsets.diff().max()) * bag_weight**2 >= 1 << 60:
+    if int(rows.bincount(minlength=1).max()) * bag_weight**2 >= 1 << 60:
         raise ValueError(
             "labels per row times the square of the rows passes the limit of 2^60: use fewer rows"
         )
-    return (fine + (1 << shift >> 1) >> shift).clamp(min=1)
+    return ((fine + (1 << shift) // 2) >> shift).clamp(min=1)
 
 
 def fixed_row_weights(weights: Tensor, bootstrap: bool) -> Tensor:

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from pcanet_torch._core.backend import kernel
-from pcanet_torch._core.memory import empty
+from pcanet_torch._core.memory import empty, piece_bytes
 
 from .csr import Matrix
 from .segments import pieces
@@ -15,7 +14,7 @@ MAX_ROWS = (1 << 24) - 1
 FAR = MAX_ROWS + 1  # beyond every code
 MISSING = -FAR
 
-_CELLS_AT_ONCE = 1 << 19
+_BYTES_PER_CELL = 32
 
 
 class Columns(NamedTuple):
@@ -35,13 +34,14 @@ def rank_columns(features: Matrix) -> tuple[Tensor, Columns]:
         codes = empty(cells, cells.T.shape, torch.int32)
     else:
         lengths, codes = columns.bincount(minlength=width), torch.empty_like(columns)
-    runs = pieces(lengths + 1, _CELLS_AT_ONCE << (0 if cells.is_cpu else 7))
+    runs = pieces(lengths + 1, piece_bytes(cells.device) // _BYTES_PER_CELL)
     places = None if columns is None else _cells_by_run(columns, lengths, runs)
 
     ranked, known = [], 0
     for index, run in enumerate(runs):
         if columns is None or places is None:
-            codes[run], part = rank_dense(cells.T[run].contiguous())
+            owners = torch.arange(run.stop - run.start, device=cells.device)[:, None]
+            codes[run], part = _rank(cells.T[run].contiguous(), owners, len(owners), features.height)
         else:
             owners = columns[places[index]].long() - run.start
             codes[places[index]], part = _rank(
@@ -52,13 +52,8 @@ def rank_columns(features: Matrix) -> tuple[Tensor, Columns]:
     return codes.T if columns is None else codes, Columns(*map(torch.cat, zip(*ranked, strict=True)))
 
 
-@kernel(cpu="codes_numba")
-def rank_dense(cells: Tensor) -> tuple[Tensor, Columns]:
-    """`rank_columns` for contiguous (columns, rows) float32."""
-    return _rank(cells, torch.arange(len(cells), device=cells.device)[:, None], *cells.shape)
-
-
 def _cells_by_run(columns: Tensor, lengths: Tensor, runs: list[slice]) -> list[Tensor] | list[slice]:
+    """Return the indices of the sparse cells in each run of columns."""
     if len(runs) == 1:
         return [slice(None)]
     sizes = torch.tensor([run.stop - run.start for run in runs], device=columns.device)
@@ -94,9 +89,9 @@ def _rank(cells: Tensor, owners: Tensor, width: int, height: int) -> tuple[Tenso
 
     gaps = owners.expand(cells.shape)[missing].bincount(minlength=width)
     # Columns in which one value other than 0 fills every row.
-    filled = keys[counts.index_fill_(0, zeros, 0) == height] + (1 << 31) >> 32
+    filled = (keys[counts.index_fill_(0, zeros, 0) == height] + (1 << 31)) >> 32
     distinct = torch.searchsorted(
         keys, (torch.arange(width + 1, device=keys.device) << 32) - (1 << 31)
     ).diff()
-    varying = ((distinct > 1) | (gaps > 0) & (gaps < height)).index_fill_(0, filled, False)
+    varying = ((distinct > 1) | ((gaps > 0) & (gaps < height))).index_fill_(0, filled, False)
     return codes, Columns(values, zeros, gaps > 0, varying)

@@ -47,6 +47,12 @@ class Matrix(NamedTuple):
             self.cells.take(places), offsets_of(stops - starts), self.columns.take(places), self.width
         )
 
+    def non_zeros(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """List the cells of some compressed rows: for each, its row's index in `rows`, and its column."""
+        assert self.offsets is not None and self.columns is not None
+        holders, places = spread(self.offsets[rows], self.offsets[rows + 1])
+        return holders, self.columns[places].long()
+
     def compressed(self) -> "Matrix":
         """The same matrix in compressed rows."""
         if self.offsets is not None:
@@ -80,21 +86,20 @@ class Matrix(NamedTuple):
 
     def without_empty_columns(self) -> tuple["Matrix", Tensor]:
         """Return the columns that hold anything but 0 (or else the first), and their indices."""
-        if self.offsets is None or self.columns is None:
-            used = self.cells.any(0)
+        cells, offsets, columns, width = self
+        if offsets is None or columns is None:
+            used = cells.any(0)
         else:
-            used = self.cells.new_zeros(self.width, dtype=torch.bool)
-            used[self.columns[self.cells != 0]] = True
+            if cells.count_nonzero() < len(cells):
+                stored = cells != 0
+                cells, offsets, columns = cells[stored], offsets_of(stored)[offsets], columns[stored]
+            used = cells.new_zeros(width, dtype=torch.bool).index_fill_(0, columns.long(), True)
         used[0] |= ~used.any()
         kept = used.nonzero()[:, 0]
-        if len(kept) == self.width:
+        if len(kept) == width:
             return self, kept
-        if self.offsets is None or self.columns is None:
-            return Matrix.dense(self.cells[:, kept]), kept
-        renumbered = self.columns.new_empty(self.width)
+        if columns is None:
+            return Matrix.dense(cells[:, kept]), kept
+        renumbered = columns.new_empty(width)
         renumbered[kept] = torch.arange(len(kept), dtype=torch.int32, device=kept.device)
-        cells, offsets, columns = self.cells, self.offsets, self.columns
-        if not cells.all():
-            stored = cells != 0
-            cells, offsets, columns = cells[stored], offsets_of(stored)[offsets], columns[stored]
         return Matrix(cells, offsets, renumbered.index_select(0, columns), len(kept)), kept

@@ -14,10 +14,10 @@ _ORDERED_COLUMNS = 1 << 15
 
 def derive(key: Any, index: Any) -> Any:
     """Hash a 32-bit key and an index to a new key. Takes ints or int64 tensors, and never overflows."""
-    key = (key ^ index * 0x3C6EF35F + 0x1B873593) & 0xFFFFFFFF
-    key = (key ^ key >> 16) * 0x21F0AAAD & 0xFFFFFFFF
-    key = (key ^ key >> 15) * 0x735A2D97 & 0xFFFFFFFF
-    return key ^ key >> 15
+    key = (key ^ (index * 0x3C6EF35F + 0x1B873593)) & 0xFFFFFFFF
+    key = ((key ^ (key >> 16)) * 0x21F0AAAD) & 0xFFFFFFFF
+    key = ((key ^ (key >> 15)) * 0x735A2D97) & 0xFFFFFFFF
+    return key ^ (key >> 15)
 
 
 def _stream(seed: int, purpose: int, indices: Tensor) -> Tensor:
@@ -36,7 +36,7 @@ def bootstrap_counts(seed: int, trees: Tensor, weights: Tensor) -> Tensor:
     """
     rows, drawn, total = len(weights), int(weights.count_nonzero()), int(weights.sum())
     keys = derive(_stream(seed, _BOOTSTRAP, trees)[:, None], torch.arange(drawn, device=weights.device))
-    picks = keys * total >> 32
+    picks = (keys * total) >> 32
     if not rows == drawn == total:
         picks = torch.searchsorted(weights.cumsum(0), picks, right=True)
     picks += torch.arange(len(trees), device=weights.device)[:, None] * rows

@@ -31,6 +31,8 @@ class Stopping(NamedTuple):
 
 
 class _Level(NamedTuple):
+    """What the searches and `partition` found for the nodes of one level."""
+
     keys: Tensor
     origins: Tensor  # each node's index among the roots and the children of all earlier levels
     scores: Tensor
@@ -41,7 +43,7 @@ class _Level(NamedTuple):
 
 
 def f_quantiles(significance: float, rows: int) -> Tensor:
-    """The quantiles of F(1, n - 2) for n up to `rows`. Two rows never pass."""
+    """Return the quantiles of F(1, n - 2) for n up to `rows`. Two rows never pass."""
     from scipy.stats import f
 
     quantiles = np.full(rows + 1, np.inf)
@@ -53,7 +55,7 @@ def grow(
     data: CodedData, weights: Tensor, bags: Tensor, keys: Tensor, search: Search, stopping: Stopping
 ) -> tuple[Trees, int]:
     """Grow a tree for each row of `weights` (trees, rows), bag number and key. Return their depth too."""
-    weights = weights.contiguous() if data.order is None else weights.index_select(1, data.order)
+    weights = weights.contiguous()
     drawn = weights.view(-1).nonzero()[:, 0]
     bag = torch.stack([drawn.int() % weights.shape[1], weights.take(drawn).int()], 1)
     bounds = offsets_of(weights.count_nonzero(1))
@@ -83,6 +85,7 @@ def grow(
 
 
 def _best_tests(data: CodedData, bag: Tensor, nodes: Tensor, search: Search) -> tuple[Tensor, Tensor, Tensor]:
+    """Return each node's scores, test and subset. A subset test wins only with a higher score."""
     scores, tests = best_thresholds(data, bag, nodes, search)
     if not data.categories:
         return scores, tests, data.nominal[:0]
@@ -97,6 +100,7 @@ def _best_tests(data: CodedData, bag: Tensor, nodes: Tensor, search: Search) -> 
 
 
 def _too_weak(nodes: Tensor, scores: Tensor, stopping: Stopping) -> Tensor:
+    """Mark the nodes whose best split removes no variance, or fails the F-test."""
     best, unsplit, perfect = scores.unbind(1)
     weak = best <= unsplit * _ROUNDING
     if stopping.f_quantiles is not None:

@@ -6,7 +6,6 @@ from torch import Tensor
 from pcanet_torch._core.backend import kernel
 
 from .coded_data import CodedData
-from .search import labels_of
 from .segments import add_by, spread
 from .trees import WHOLE
 
@@ -19,8 +18,8 @@ def label_shares(data: CodedData, bag: Tensor, leaves: Tensor) -> tuple[Tensor, 
     """
     owners, slots = spread(leaves[:, 0], leaves[:, 1])
     rows, weights = bag[slots].long().unbind(1)
-    holders, labels = labels_of(data, rows)
-    width = len(data.label_weights)
+    holders, labels = data.labels.non_zeros(rows)
+    width = data.labels.width
     cells, cell = (owners[holders] * width + labels).unique(return_inverse=True)
     leaf = cells // width
     totals = add_by(owners, weights, len(leaves))[leaf]

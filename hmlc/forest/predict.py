@@ -7,12 +7,11 @@ import torch
 from torch import Tensor
 
 from pcanet_torch._core.backend import compiler_for, kernel, operator
+from pcanet_torch._core.memory import piece_bytes
 
 from .csr import Matrix
 from .projections import Projections
 from .trees import COLUMN, LEFT, MISSING_TO, RIGHT, SUBSET, WHOLE, Trees
-
-_CELLS_AT_ONCE = 1 << 21
 
 
 class Predictor(NamedTuple):
@@ -25,11 +24,13 @@ class Predictor(NamedTuple):
     longest: int
 
     def leaves(self, features: Matrix) -> Tensor:
+        """Return the (rows, trees) leaves that rows reach."""
         cells, offsets, columns, width = self.projections.append(features)
         tests = self.trees.splits, self.trees.split_thresholds, self.trees.subsets
         return find_leaves(cells, offsets, columns, self.trees.roots, *tests, width, self.depth)
 
     def average(self, leaves: Tensor) -> Tensor:
+        """Return the (rows, labels) means of the rows' leaves. Those of -1 are passed over."""
         stored = self.trees.leaf_offsets, self.trees.leaf_labels, self.trees.leaf_shares
         return average_leaves(leaves, *stored, self.width, self.longest)
 
@@ -46,7 +47,7 @@ class Predictor(NamedTuple):
         if not torch.compiler.is_compiling():
             per_tree = 1 if compiler_for(self.trees.roots.device) else 16 + 8 * self.longest
             per_row = len(self.trees.roots) * per_tree + 8 * self.width + 2 * self.projections.width
-            most = max((_CELLS_AT_ONCE << (0 if features.cells.is_cpu else 7)) // per_row, 1)
+            most = max(piece_bytes(features.cells.device) // (8 * per_row), 1)
             if features.height > most:
                 scores = features.cells.new_empty(features.height, self.width, dtype=torch.float32)
                 for start in range(0, features.height, most):

@@ -1,12 +1,8 @@
 """The best threshold test for each node of a level.
 
-With S the label counts of a side, n its weight and w the label weights, a split scores
-Σ w·S_left²/n_left + Σ w·S_right²/n_right: the variance reduction plus a constant of the node.
-
-Only values other than 0 are walked, so a column is swept four times, always towards 0: through its
-negative values (sweep 0) and through its positive ones (2), and again with the missing values in
-front (1 and 3). Each prefix of a sweep is one side of a split. Moving a row of weight m to that side adds
-w·m·(2r + m) per label of the row, r being the weight of earlier rows with that label.
+Only values other than 0 are walked, so a column is swept four times, always towards 0: rising through its
+negative values (sweep 0) and falling through its positive ones (2), and again with the missing values in
+front (1 and 3). Each prefix of a sweep is one side of a split, which `criterion` scores.
 
 Ties go to the earlier column of the node's window, then the earlier sweep, then the shorter prefix.
 """
@@ -20,10 +16,11 @@ from pcanet_torch._core.backend import compiler_for, kernel
 
 from .coded_data import CodedData
 from .codes import FAR, MISSING
+from .criterion import Samples, large_enough, list_samples, node_scores, prefix_sums, split_scores
 from .draws import KEYS, derive
-from .segments import add_by, extreme_by, first_best, pieces, running_sums, spread
+from .segments import add_by, extreme_by, first_best, pieces, spread
 
-PLACE_BITS = FAR.bit_length()
+DEPTH_BITS = FAR.bit_length()
 NOWHERE = 1 << 30
 
 
@@ -62,22 +59,6 @@ class Search(NamedTuple):
         return torch.where(places < 0, places + width, places)
 
 
-class Samples(NamedTuple):
-    """The rows of some nodes laid end to end, and what a score needs of them. All are int64.
-
-    Attributes:
-        nodes, rows, weights: Each sample's node, its row in the data and its weight m.
-        overlaps: m·Σ w·T over the sample's labels, T being the label counts of its node.
-        totals: (nodes, 4): rows, weight, Σ w·T² and Σ w·T.
-    """
-
-    nodes: Tensor
-    rows: Tensor
-    weights: Tensor
-    overlaps: Tensor
-    totals: Tensor
-
-
 @kernel(cpu="search_numba")
 def best_thresholds(data: CodedData, bag: Tensor, nodes: Tensor, search: Search) -> tuple[Tensor, Tensor]:
     """Find the best test on a numeric column for each node.
@@ -92,10 +73,10 @@ def best_thresholds(data: CodedData, bag: Tensor, nodes: Tensor, search: Search)
         that goes left, and whether missing values go left.
     """
     sizes = nodes[:, 1] - nodes[:, 0]
-    count, labels = int(sizes.sum()), len(data.label_weights)
+    count, labels = int(sizes.sum()), data.labels.width
     per_row, per_node = 1 + search.tried * data.density, labels / 16
     if compiler_for(data.device) != "triton":
-        per_row *= 1 + len(data.labels) / data.codes.height
+        per_row *= 1 + len(data.labels.cells) / data.codes.height
     if count * per_row + len(nodes) * per_node > 2 * search.budget:
         if len(runs := pieces(sizes * per_row + per_node, search.budget)) > 1 or len(nodes) > 1:
             runs = runs if len(runs) > 1 else [slice(-1), slice(-1, None)]
@@ -117,24 +98,12 @@ def best_thresholds(data: CodedData, bag: Tensor, nodes: Tensor, search: Search)
     return best_prefixes(data, nodes, samples, search, keys, entries[order])
 
 
-@kernel(cuda="samples_triton")
-def list_samples(data: CodedData, bag: Tensor, nodes: Tensor, count: int) -> Samples:
-    """List the `count` rows of `nodes`, and sum their labels."""
-    owners, slots = spread(nodes[:, 0], nodes[:, 1])
-    rows, weights = bag[slots].long().unbind(1)
-    holders, labels = labels_of(data, rows)
-    tallies, tally = (owners[holders] * len(data.label_weights) + labels).unique(return_inverse=True)
-    amounts = weights[holders] * data.label_weights[labels]
-    overlaps = add_by(holders, amounts * add_by(tally, weights[holders], len(tallies))[tally], count)
-    terms = torch.stack([torch.ones_like(rows), weights, overlaps, add_by(holders, amounts, count)], 1)
-    return Samples(owners, rows, weights, overlaps, add_by(owners, terms, len(nodes)))
-
-
-@kernel(cuda="samples_triton")
+@kernel(cuda="entries_triton")
 def list_entries(data: CodedData, nodes: Tensor, samples: Samples, search: Search) -> tuple[Tensor, Tensor]:
     """List every step of every sweep, in any order: a key that sorts it into place, and its sample.
 
-    From the top, a key holds the candidate (node·tried + place in the window), the sweep, and FAR - |code|.
+    From the top, a key holds the candidate (node·tried + place in the window), the sweep, and the depth
+    FAR - |code|, which grows along a sweep and is 0 for a missing value.
     """
     matrix, node_keys = data.codes, nodes[samples.nodes, 2]
     if matrix.offsets is None or matrix.columns is None:
@@ -150,10 +119,11 @@ def list_entries(data: CodedData, nodes: Tensor, samples: Samples, search: Searc
         columns, codes = matrix.columns[cells], matrix.cells[cells]
     missing, positive, gaps = codes == MISSING, codes > 0, data.gaps[columns]
     negative = (codes < 0) & ~missing
-    sweeps = torch.stack([negative, missing | negative & gaps, positive, missing | positive & gaps], 1)
+    sweeps = torch.stack([negative, missing | (negative & gaps), positive, missing | (positive & gaps)], 1)
     kept, sweep = (sweeps & ~data.nominal[columns, None]).nonzero().unbind(1)
     candidates = samples.nodes[entries[kept]] * search.tried + places[kept]
-    return (candidates * 4 + sweep << PLACE_BITS) + FAR - codes[kept].abs(), entries[kept].int()
+    depth = FAR - codes[kept].abs()
+    return ((candidates * 4 + sweep) << DEPTH_BITS) + depth, entries[kept].int()
 
 
 @kernel(cuda="search_triton")
@@ -161,60 +131,39 @@ def best_prefixes(
     data: CodedData, nodes: Tensor, samples: Samples, search: Search, keys: Tensor, entries: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Score each prefix of the sorted sweeps, and return what `best_thresholds` does."""
-    sweeps, weights, owners = keys >> PLACE_BITS, samples.weights[entries], samples.nodes[entries]
-    holders, labels = labels_of(data, samples.rows[entries])
-    run = sweeps.unique_consecutive(return_inverse=True)[1]
-    tallies, order = (run[holders] * len(data.label_weights) + labels).sort(stable=True)
-    holders, labels = holders[order], labels[order]
-    moved = weights[holders]
-    growth = data.label_weights[labels] * moved * (2 * running_sums(moved, tallies) - moved)
-    steps = [torch.ones_like(weights), weights, add_by(holders, growth, len(keys)), samples.overlaps[entries]]
-    side, totals = running_sums(torch.stack(steps, 1), sweeps), samples.totals[owners]
-    allowed = (keys != keys.roll(-1)) & large_enough(side, totals, search.min_leaf)
-    allowed[-1:] = large_enough(side[-1:], totals[-1:], search.min_leaf)
-    best, chosen = first_best(
-        owners, split_scores(side, totals).masked_fill_(~allowed, -torch.inf), len(nodes)
-    )
+    owners = samples.nodes[entries]
+    side, totals = prefix_sums(data, samples, entries, keys >> DEPTH_BITS), samples.totals[owners]
+    ends_tie = keys != keys.roll(-1)
+    ends_tie[-1:] = True
+    allowed = ends_tie & large_enough(side, totals, search.min_leaf)
+    scores = split_scores(side, totals).masked_fill_(~allowed, -torch.inf)
+    best, chosen = first_best(owners, scores, len(nodes))
 
-    key = keys[chosen] if len(keys) else torch.zeros_like(chosen)
-    sweep, size = key >> PLACE_BITS & 3, FAR - key % (1 << PLACE_BITS)
-    column = search.column(nodes[:, 2], (key >> PLACE_BITS + 2) % search.tried)
-    tests = torch.stack([column, torch.where(sweep < 2, -size, size - 1), (sweep == 1) | (sweep == 2)], 1)
-    _, weight, squares, perfect = samples.totals.double().unbind(1)
-    return torch.stack([best, squares / weight, perfect], 1), tests.int() * best.isfinite()[:, None]
+    candidates, sweep, depth = _unpacked(keys[chosen] if len(keys) else torch.zeros_like(chosen))
+    column = search.column(nodes[:, 2], candidates % search.tried)
+    # A rising sweep builds the left side, and a falling one the right.
+    rising, with_missing = sweep < 2, sweep % 2 == 1
+    cut = torch.where(rising, depth - FAR, FAR - depth - 1)
+    tests = torch.stack([column, cut, with_missing == rising], 1).int()
+    return torch.stack([best, *node_scores(samples.totals)], 1), tests * best.isfinite()[:, None]
 
 
-def labels_of(data: CodedData, rows: Tensor) -> tuple[Tensor, Tensor]:
-    """Every label of every row: the index in `rows` that has it, and the label."""
-    holders, places = spread(data.label_offsets[rows], data.label_offsets[rows + 1])
-    return holders, data.labels[places].long()
-
-
-def split_scores(side: Tensor, totals: Tensor) -> Tensor:
-    """Score splits given one side's (rows, weight, Σ w·S², Σ w·S·T) and the node's `Samples.totals`.
-
-    The twins round in this same order, with no fused multiply-add.
-    """
-    _, weight, squares, overlap = side.unbind(1)
-    near, far = weight.double(), (totals[:, 1] - weight).double()
-    far_squares = totals[:, 2] - 2 * overlap + squares
-    return (squares.double() * far + far_squares.double() * near) / (near * far)
-
-
-def large_enough(side: Tensor, totals: Tensor, min_leaf: int) -> Tensor:
-    return torch.minimum(side[:, 0], totals[:, 0] - side[:, 0]) >= min_leaf
+def _unpacked(keys: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Return the candidate, the sweep and the depth in the keys of `list_entries`."""
+    sweeps = keys >> DEPTH_BITS
+    return sweeps // 4, sweeps % 4, keys % (1 << DEPTH_BITS)
 
 
 def _cut_at_random(
     data: CodedData, nodes: Tensor, samples: Samples, search: Search, keys: Tensor, entries: Tensor
 ) -> tuple[Tensor, Tensor]:
     """Draw a threshold in each candidate's range. Keep the entries beyond it, as one tie, and the missing."""
-    candidates, candidate = (keys >> PLACE_BITS + 2).unique(return_inverse=True)
+    offered, sweep, depth = _unpacked(keys)
+    candidates, candidate = offered.unique(return_inverse=True)
     count, owners = len(candidates), candidates // search.tried
     columns = search.column(nodes[owners, 2], candidates % search.tried)
-    sweep, place = keys >> PLACE_BITS & 3, keys % (1 << PLACE_BITS)
-    present = place > 0
-    codes = torch.where(sweep < 2, place - FAR, FAR - place) * present
+    present = depth > 0
+    codes = torch.where(sweep < 2, depth - FAR, FAR - depth) * present
     values = data.values[data.zeros[columns][candidate] + codes].double()
 
     listed = add_by(candidate, torch.where(present, sweep % 2 == 0, sweep == 1).long(), count)
@@ -225,6 +174,6 @@ def _cut_at_random(
     cut = (low + derive(nodes[owners, 2], columns + 2).double() / KEYS * (high - low))[candidate]
 
     beyond = present & torch.where(cut < 0, values <= cut, values > cut)
-    innermost = extreme_by(candidate[beyond], place[beyond], count, "amax", 0)
+    innermost = extreme_by(candidate[beyond], depth[beyond], count, "amax", 0)
     kept = beyond | ~present
-    return (keys + (innermost[candidate] - place) * present)[kept], entries[kept]
+    return (keys + (innermost[candidate] - depth) * present)[kept], entries[kept]

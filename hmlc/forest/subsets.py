@@ -12,8 +12,9 @@ from pcanet_torch._core.backend import kernel
 
 from .coded_data import CodedData
 from .codes import MISSING
+from .criterion import large_enough, list_samples, split_scores
 from .draws import KEYS, derive
-from .search import Search, labels_of, large_enough, list_samples, split_scores
+from .search import Search
 from .segments import add_by, extreme_by, first_best, offsets_of, pieces, spread
 
 
@@ -31,9 +32,9 @@ def best_subsets(
     left = torch.zeros(len(nodes), data.categories, dtype=torch.bool, device=data.device)
     nominal = data.nominal.nonzero()[:, 0]
     per_row = (1 + search.tried * len(nominal) / data.codes.width) * (
-        1 + len(data.labels) / data.codes.height
+        1 + len(data.labels.cells) / data.codes.height
     )
-    per_node = len(nominal) + len(data.label_weights) / 16
+    per_node = len(nominal) + data.labels.width / 16
     for run in pieces((nodes[:, 1] - nodes[:, 0]) * per_row + per_node, search.budget):
         places = search.place(nodes[run, 2, None], nominal).sort(dim=1).values
         owners, index = (places < search.tried).nonzero().unbind(1)
@@ -50,7 +51,7 @@ def _grow_subsets(
     data: CodedData, bag: Tensor, nodes: Tensor, owners: Tensor, columns: Tensor, search: Search
 ) -> tuple[Tensor, Tensor]:
     """The score and left values of each candidate, which is a node in `owners` and one of `columns`."""
-    count, gap, width = len(owners), data.categories, len(data.label_weights)
+    count, gap, width = len(owners), data.categories, data.labels.width
     sizes = nodes[:, 1] - nodes[:, 0]
     samples, starts = list_samples(data, bag, nodes, int(sizes.sum())), offsets_of(sizes)
     candidates, entries = spread(starts[owners], starts[owners + 1])
@@ -63,7 +64,7 @@ def _grow_subsets(
 
     # A group is the rows of a candidate that share a value, and a cell is a label of a group.
     groups, group = (candidates * (gap + 1) + merged).unique(return_inverse=True)
-    holders, labels = labels_of(data, rows)
+    holders, labels = data.labels.non_zeros(rows)
     cells, cell = (group[holders] * width + labels).unique(return_inverse=True)
     counts, cell_group, parent = (
         add_by(cell, weights[holders], len(cells)),

@@ -44,7 +44,8 @@ def compiled(
 
     Args:
         function: The function, where the decorator is used without arguments.
-        inlined: Compile it into its callers, as a step of their loops. It may not allocate.
+        inlined: Compile it into its callers, as a step of their loops. It may not allocate, and only
+            compiled functions may call it: an entry for Python would double the time to compile.
         allocates: False for a loop that makes no array. It then counts no references, which can cost
             more than its work, and does not check for division by zero.
         options: Further options of `numba.njit`.
@@ -53,11 +54,12 @@ def compiled(
         return functools.partial(compiled, inlined=inlined, allocates=allocates, **options)
     if inlined or not allocates:
         options = {"forceinline": inlined, "error_model": "numpy", "_nrt": False} | options
+    options |= {"no_cpython_wrapper": inlined, "no_cfunc_wrapper": True}
     folder = _cache_folder(Path(function.__code__.co_filename).parent)
     with _cache_lock:  # numba reads this setting once, as the function is decorated
         found, numba.config.CACHE_DIR = numba.config.CACHE_DIR, folder
         try:
-            return numba.njit(function, nogil=True, cache=bool(folder), **options)
+            return numba.njit(function, nogil=True, cache=bool(folder) and not inlined, **options)
         finally:
             numba.config.CACHE_DIR = found
 

@@ -129,6 +129,32 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Typed:
 
 
 @intrinsic
+def count_below(typing: Any, array: Any, index: Any, bound: Any) -> Typed:
+    """Return how many of the 16 int32 at a flat index are below `bound`. Nothing is checked."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        stored = ir.VectorType(_INT, _LINE)
+        values = builder.load(address(context, builder, array, args[0], args[1], stored), align=4, typ=stored)
+        below = builder.icmp_signed("<", values, repeated(builder, args[2], _LINE))
+        return builder.zext(builder.ctpop(builder.bitcast(below, ir.IntType(_LINE))), ir.IntType(64))
+
+    return types.int64(array, types.intp, types.int32), emit
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Typed:
+    """Start loading the value at a flat index into the cache. An index past the array does no harm."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        place = address(context, builder, array, args[0], args[1], ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [place.type, _INT, _INT, _INT])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [place.type], kind)
+        builder.call(function, [place, _INT(0), _INT(3), _INT(1)])  # to read, into every level, as data
+
+    return types.void(array, types.intp), emit
+
+
+@intrinsic
 def multiply_add(typing: Any, vector: Any, factor: Any, total: Any) -> Typed:
     """Return `total + vector * factor`, where `factor` is a vector or a number."""
 

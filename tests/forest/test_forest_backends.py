@@ -2,13 +2,13 @@
 
 from copy import deepcopy
 
-import numpy as np
 import pytest
 import torch
 from forest_cases import NOMINAL, TREE, assert_same_forest, problem
 
 from hmlc import Hierarchy, HMLCForest, use_backend
 from hmlc.forest import codes, ensemble
+from hmlc.forest.csr import Matrix
 
 CASES = {
     "dense": ({}, False, False),
@@ -51,10 +51,9 @@ def test_deep_trees_on_many_rows_match_the_definition(device, seed):
     assert_same_forest(HMLCForest(hierarchy, 2, **settings).fit(given, Y, nominal=NOMINAL), defined)
 
 
-@pytest.mark.parametrize("labels", [3, 28, 55, 150])
+@pytest.mark.parametrize("labels", [3, 28, 150])
 @pytest.mark.parametrize("sparse", [False, True])
 def test_columns_of_few_values_and_every_number_of_labels_match_the_definition(labels, sparse):
-    """Ballots of several words, ties between them and sweeps, and each way of counting labels."""
     generator = torch.Generator().manual_seed(labels)
     X = torch.randn(60, 40, generator=generator)
     Y = (torch.rand(30, labels, generator=generator) < 0.3).repeat(2, 1)
@@ -67,55 +66,27 @@ def test_columns_of_few_values_and_every_number_of_labels_match_the_definition(l
 
 
 @pytest.mark.parametrize("splitter", ["best", "random"])
-@pytest.mark.parametrize("sparse", [False, True])
-def test_ballots_that_run_out_of_room_do_not_change_the_forest(monkeypatch, splitter, sparse):
+def test_large_nodes_and_many_labels_match_the_definition(splitter):
+    """Several passes of the radix sort, prefetching, and sides whose counters are cleared one by one."""
     generator = torch.Generator().manual_seed(0)
-    X, Y = torch.randint(-1, 3, (80, 400), generator=generator).float(), problem(80)[1]
-    forest = HMLCForest(TREE, 1, max_features=None, bootstrap=False, splitter=splitter)
-    whole = deepcopy(forest.fit(X, Y))
-    monkeypatch.setattr("hmlc.forest.kernels.ballots_numba._SPARE_WORDS", 0)
-    assert_same_forest(forest.fit(X.to_sparse() if sparse else X, Y), whole)
+    X = torch.randn(9000, 30, generator=generator)
+    X[:, 2:] *= torch.rand(9000, 28, generator=generator) < 0.0005
+    Y = torch.rand(9000, 400, generator=generator) < 0.005
+    labels = Hierarchy.flat(map(str, range(400)))
+    forest = HMLCForest(labels, 1, max_features=None, max_depth=2, bootstrap=False, splitter=splitter)
+    with use_backend("torch"):
+        defined = deepcopy(forest.fit(X, Y))
+    assert_same_forest(forest.fit(X, Y), defined)
 
 
-def test_full_ballots_write_nothing_past_their_space(monkeypatch):
-    """The last ballots of the root end with the array that `blocks` returns, in the middle of a block."""
-    rows, guards = 81, []
-
-    def guarded(size):
-        room = np.full(size + 16, -1)
-        guards.append(room[-8:])
-        return room[:-8]
-
-    monkeypatch.setattr("hmlc.forest.kernels.ballots_numba.blocks", guarded)
-    monkeypatch.setattr("hmlc.forest.kernels.ballots_numba._SPARE_WORDS", rows - 8)
-    X = torch.randint(2, (rows, 400), generator=torch.Generator().manual_seed(0))
-    HMLCForest(TREE, 1, max_features=None, bootstrap=False, max_depth=1).fit(X, problem(rows)[1])
-    assert set(np.concatenate(guards)) == {-1}
-
-
-@pytest.mark.parametrize("bootstrap", [False, True])
-def test_rows_that_stay_in_their_order_give_the_same_forest(monkeypatch, bootstrap):
-    """They do on a GPU, and in large sparse tables."""
-    X, Y = problem(200)
-    forest = HMLCForest(TREE, 2, max_features=4, bootstrap=bootstrap)
-    moved = deepcopy(forest.fit(X, Y, X[:, 0].abs(), nominal=NOMINAL))
-    monkeypatch.setattr("hmlc.forest.coded_data._MOVED_CELLS", 0)
-    assert_same_forest(forest.fit(X.to_sparse(), Y, X[:, 0].abs(), nominal=NOMINAL), moved)
-
-
-def test_a_dense_column_is_ranked_as_the_definition_does_it():
+def test_a_column_is_ranked_from_zero_in_either_precision():
     nan, tiny = torch.nan, 1e-45
-    columns = [
-        [0, -0.0, 0],
-        [nan, -nan, nan],
-        [2, 2, 2],
-        [2, nan, 2],
-        [0, nan, 0],
-        [-1, -1, -3],
-        [tiny, -tiny, 5],
-    ]
-    cells = torch.tensor(columns)
-    torch.testing.assert_close(codes.rank_dense(cells), codes.rank_dense.__wrapped__(cells), rtol=0, atol=0)
+    columns = [[0, -0.0, 0], [nan, -nan, nan], [2, 2, 2], [2, nan, 2], [-1, -1, -3], [tiny, -tiny, 5]]
+    for dtype in torch.float32, torch.float64:
+        ranks, facts = codes.rank_columns(Matrix.dense(torch.tensor(columns, dtype=dtype).T))
+        gap = codes.MISSING
+        assert ranks.T.tolist() == [[0, 0, 0], [gap] * 3, [1, 1, 1], [1, gap, 1], [-1, -1, -2], [1, -1, 2]]
+        assert facts.varying.tolist() == [False, False, False, True, True, True]
 
 
 def test_the_accurate_preset_is_the_same_everywhere(device):
@@ -135,7 +106,7 @@ def test_the_accurate_preset_is_the_same_everywhere(device):
 def test_ranking_columns_in_pieces_does_not_change_the_forest(monkeypatch, sparse):
     X, Y = problem(100)
     whole = HMLCForest(TREE, 3, max_features=4).fit(X, Y)
-    monkeypatch.setattr(codes, "_CELLS_AT_ONCE", 150)
+    monkeypatch.setattr(codes, "piece_bytes", lambda device: 5000)
     assert_same_forest(HMLCForest(TREE, 3, max_features=4).fit(X.to_sparse() if sparse else X, Y), whole)
 
 

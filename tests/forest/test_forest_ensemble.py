@@ -21,7 +21,7 @@ def test_no_child_outscores_its_parent_and_batches_do_not_matter(monkeypatch, de
     parents, children = torch.tensor(hierarchy.edges).T
     assert (scores[:, children] <= scores[:, parents]).all()
     assert metrics.auc(Y[300:], scores[300:].cpu(), "micro") > 0.75
-    monkeypatch.setattr(predict, "_CELLS_AT_ONCE", 1000)
+    monkeypatch.setattr(predict, "piece_bytes", lambda device: 8 * 1000)
     assert torch.equal(forest(X.flip(0).to_sparse()).flip(0), scores)
     assert forest(X[:0]).shape == forest.predict(X[:0]).shape == (0, len(hierarchy))
 

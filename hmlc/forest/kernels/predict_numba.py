@@ -1,19 +1,45 @@
-"""The twins of `predict.find_leaves` and `predict.average_leaves`."""
+"""The twins of `predict.find_leaves` and `predict.average_leaves`.
+
+A walk is one row's way down one tree. Many go side by side, a level at a time, so that their loads overlap
+and the processor has no branch to guess.
+"""
+
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from pcanet_torch._core.arrays import Array
+from pcanet_torch._core.jit import compiled
 from pcanet_torch._core.threads import parallel_ranges
 
+from ..csr import Matrix
 from ..trees import COLUMN, LEFT, MISSING_TO, RIGHT, SUBSET, WHOLE
-from .loops_numba import LOW, Array, at, compressed_rows, inner, loop
-from .vectors_numba import LANES, lane_numbers, store
+from .shared_numba import at, matrix_arrays
+from .sorting_numba import code_of, entry_of, index_of
 
-_WALKS_PER_PIECE = 4096
-_WALKS_AT_ONCE = 512
-_SPREAD_CELLS = 1 << 17
+_WALKS_PER_PIECE, _WALKS_AT_ONCE = 4096, 512
+_SPREAD_CELLS, _SUMMED_CELLS = 1 << 17, 1 << 15
+_BLOCK = 8
 _PLACE_BITS = 48
+
+
+class _Tests(NamedTuple):
+    """The fields of these names in `Trees`. `splits` is flat."""
+
+    roots: Array
+    splits: Array
+    thresholds: Array
+    subsets: Array
+
+
+class _Walks(NamedTuple):
+    """Entries of walk and split for those still `going`; each walk's row's first cell, and its last link."""
+
+    going: Array
+    origins: Array
+    reached: Array
 
 
 def find_leaves(
@@ -27,102 +53,93 @@ def find_leaves(
     width: int,
     depth: int,
 ) -> Tensor:
-    leaves = np.empty((len(cells) if offsets is None else len(offsets) - 1, len(roots)), np.int32)
-    features = cells.numpy().ravel(), *compressed_rows(offsets, columns), width
-    trees = [part.contiguous().numpy() for part in (roots, splits.flatten(), thresholds, subsets)]
+    matrix = Matrix(cells, offsets, columns, width)
+    features, leaves = matrix_arrays(matrix), np.empty((matrix.height, len(roots)), np.int32)
+    tests = _Tests(*(part.contiguous().numpy() for part in (roots, splits.flatten(), thresholds, subsets)))
+    most = _WALKS_AT_ONCE if offsets is None else min(_SPREAD_CELLS // width, _WALKS_AT_ONCE)
 
     def work(start: int, stop: int) -> None:
-        block = min(stop - start, _WALKS_AT_ONCE, stop if offsets is None else max(_SPREAD_CELLS // width, 1))
-        spread = np.zeros(0 if offsets is None else block * width, features[0].dtype)
-        _find(
-            *features,
-            *trees,
-            start,
-            stop,
-            max(block, 1),
-            leaves,
-            spread,
-            *np.empty((3, _WALKS_AT_ONCE), np.int64),
-        )
+        block = max(min(stop - start, most), 1)
+        spread = np.zeros(0 if offsets is None else block * width, features.cells.dtype)
+        walks = _Walks(*np.empty((3, _WALKS_AT_ONCE), np.int64))
+        _find(features, tests, start, stop, block, leaves, spread, walks)
 
     parallel_ranges(work, len(leaves), 1 + _WALKS_PER_PIECE // len(roots))
     return torch.from_numpy(leaves)
 
 
-@loop
+@compiled(allocates=False)
 def _find(
-    cells: Array,
-    offsets: Array,
-    columns: Array,
-    width: int,
-    roots: Array,
-    splits: Array,
-    thresholds: Array,
-    subsets: Array,
+    features: Any,
+    tests: _Tests,
     start: int,
     stop: int,
     block: int,
     leaves: Array,
     spread: Array,
-    walks: Array,
-    origins: Array,
-    reached: Array,
+    walks: _Walks,
 ) -> None:
-    """Rows go a `block` at a time, through as many trees as fit. Sparse ones are `spread` out first."""
-    together = len(walks) // block
+    """Send rows through the trees a `block` at a time. Sparse ones are `spread` out first."""
+    cells, offsets, columns, width = features
     for first in range(start, stop, block):
         rows = min(block, stop - first)
         for i in range(rows if len(offsets) else 0):
             for cell in range(offsets[first + i], offsets[first + i + 1]):
                 spread[at(i * width + columns[at(cell)])] = cells[at(cell)]
         values = spread if len(offsets) else cells[first * width :]
-        for walk in range(rows * min(together, len(roots))):
-            origins[walk] = walk % rows * width
-        for tree in range(0, len(roots), together):
-            trees, walking = min(together, len(roots) - tree), 0
-            for j in range(trees):
-                root = roots[tree + j]
-                for i in range(rows):
-                    walks[at(walking + i)], reached[at(j * rows + i)] = j * rows + i << 32 | root, root
-                walking += rows * (root >= 0)
-            while walking:
-                walking = _step(values, splits, thresholds, subsets, walks[:walking], origins, reached)
-            for j in range(trees):
-                for i in range(rows):
-                    leaves[at(first + i), at(tree + j)] = ~reached[at(j * rows + i)]
+        _walk(values, width, tests, leaves[first : first + rows], walks)
         for i in range(rows if len(offsets) else 0):
             for cell in range(offsets[first + i], offsets[first + i + 1]):
                 spread[at(i * width + columns[at(cell)])] = 0
 
 
-@inner
-def _step(
-    values: Array,
-    splits: Array,
-    thresholds: Array,
-    subsets: Array,
-    walks: Array,
-    origins: Array,
-    reached: Array,
-) -> int:
-    """Move `walks`, each number << 32 | split, one level down. Keep those that go on, and return how many.
+@compiled(inlined=True)
+def _walk(values: Array, width: int, tests: _Tests, leaves: Array, walks: _Walks) -> None:
+    """Fill in the `leaves` of a few dense rows, taking as many trees together as there is room for."""
+    rows, count = leaves.shape
+    together = _WALKS_AT_ONCE // rows
+    for walk in range(rows * min(together, count)):
+        walks.origins[walk] = walk % rows * width
+    for first in range(0, count, together):
+        trees, going = min(together, count - first), 0
+        for tree in range(trees):
+            root = tests.roots[first + tree]
+            for row in range(rows):
+                walks.going[at(going + row)] = entry_of(tree * rows + row, root)
+                walks.reached[at(tree * rows + row)] = root
+            going += rows * (root >= 0)
+        while going:
+            going = _step(values, tests, walks, going)
+        for tree in range(trees):
+            for row in range(rows):
+                leaves[row, at(first + tree)] = ~walks.reached[at(tree * rows + row)]
 
-    They go side by side, so that their loads overlap and no branch is guessed.
-    """
+
+@compiled(inlined=True)
+def _step(values: Array, tests: _Tests, walks: _Walks, going: int) -> int:
+    """Move the walks that are `going` one level down. Keep those that go on, and return how many."""
+    _, splits, thresholds, subsets = tests
     kept = 0
-    for i in range(len(walks)):
-        number, split = at(walks[i]) >> at(32), at(walks[i] & LOW)
-        row = split * at(SUBSET + 1)
-        value = values[at(origins[number] + splits[row + at(COLUMN)])]
+    for i in range(going):
+        walk, split = code_of(walks.going[i]), at(index_of(walks.going[i]))
+        fields = split * at(SUBSET + 1)
+        value = values[at(walks.origins[at(walk)] + splits[fields + at(COLUMN)])]
         side = LEFT + (value > thresholds[split])
-        if len(subsets) and splits[row + at(SUBSET)] >= 0:
-            known = 0 <= value < 8 * subsets.shape[1] and value == int(value)
-            inside = known and subsets[splits[row + at(SUBSET)], int(value) >> 3] >> (int(value) & 7) & 1
-            side = LEFT if inside else RIGHT
-        reached[number] = link = splits[row + at(MISSING_TO if value != value else side)]
-        walks[at(kept)] = np.int64(number) << 32 | link
+        if len(subsets) and splits[fields + at(SUBSET)] >= 0:
+            side = LEFT if _is_among(value, subsets[splits[fields + at(SUBSET)]]) else RIGHT
+        walks.reached[at(walk)] = link = splits[fields + at(MISSING_TO if value != value else side)]
+        walks.going[at(kept)] = entry_of(walk, link)
         kept += link >= 0
     return kept
+
+
+@compiled(inlined=True)
+def _is_among(value: float, subset: Array) -> bool:
+    """Return whether a value is a whole number whose bit is set in the bytes of `subset`."""
+    if not (0 <= value < 8 * len(subset) and value == int(value)):
+        return False
+    byte, bit = subset[at(value) // at(8)], int(value) % 8
+    return (byte >> bit) % 2 == 1
 
 
 def average_leaves(
@@ -132,29 +149,34 @@ def average_leaves(
     reached, *stored = (part.contiguous().numpy() for part in (leaves, offsets, labels, shares))
 
     def work(start: int, stop: int) -> None:
-        sums = np.zeros((max(1, min(stop - start, (1 << 15) // width, _WALKS_AT_ONCE)), width), np.int64)
-        places = np.empty(_WALKS_AT_ONCE + width + LANES, np.int64)
+        sums = np.zeros((max(1, min(stop - start, _SUMMED_CELLS // width, _WALKS_AT_ONCE)), width), np.int64)
+        places = np.empty(_WALKS_AT_ONCE + width + _BLOCK, np.int64)
         _average(reached[start:stop], *stored, scores[start:stop], sums, places)
 
     parallel_ranges(work, len(scores), 1 + _WALKS_PER_PIECE // leaves.shape[1])
     return torch.from_numpy(scores)
 
 
-@loop
+@compiled(allocates=False)
 def _average(
     leaves: Array, offsets: Array, labels: Array, shares: Array, scores: Array, sums: Array, places: Array
 ) -> None:
-    """The cells of many leaves are listed before they are added: a loop for each would be mispredicted."""
+    """Average as many rows at a time as `sums` has.
+
+    The cells of many leaves are listed in `places`, in whole blocks, before they are added: the end of a
+    loop for each leaf could not be guessed.
+    """
     for first in range(0, len(leaves), len(sums)):
-        block, listed = min(len(sums), len(leaves) - first), 0
+        rows, listed = min(len(sums), len(leaves) - first), 0
         for tree in range(leaves.shape[1]):
-            for i in range(block):
-                leaf = leaves[at(first + i), tree]
+            for row in range(rows):
+                leaf = leaves[at(first + row), tree]
                 start, done = offsets[at(max(leaf, 0))], 0
-                length = offsets[at(leaf + 1)] - start
+                length, place = offsets[at(leaf + 1)] - start, (row << _PLACE_BITS) + start
                 while True:
-                    store(places, listed + done, lane_numbers() + ((i << _PLACE_BITS) + start + done))
-                    done += LANES
+                    for i in range(_BLOCK):
+                        places[at(listed + done + i)] = place + done + i
+                    done += _BLOCK
                     if done >= length:
                         break
                 listed += length
@@ -162,18 +184,19 @@ def _average(
                     _add(places, listed, labels, shares, sums)
                     listed = 0
         _add(places, listed, labels, shares, sums)
-        for i in range(block):
+        for row in range(rows):
             counted = 0
             for tree in range(leaves.shape[1]):
-                counted += leaves[at(first + i), tree] >= 0
+                counted += leaves[at(first + row), tree] >= 0
             whole = float(counted * WHOLE)
             for label in range(sums.shape[1]):
-                scores[at(first + i), label] = sums[i, label] / whole
-                sums[i, label] = 0
+                scores[at(first + row), label] = sums[row, label] / whole
+                sums[row, label] = 0
 
 
-@inner
+@compiled(inlined=True)
 def _add(places: Array, count: int, labels: Array, shares: Array, sums: Array) -> None:
+    """Add the shares at the first `count` places, each of which has its row in its upper bits."""
     for i in range(count):
-        place = at(places[i] & (1 << _PLACE_BITS) - 1)
-        sums[at(places[i] >> _PLACE_BITS), at(labels[place])] += shares[place]
+        row, cell = places[i] >> _PLACE_BITS, places[i] & ((1 << _PLACE_BITS) - 1)
+        sums[at(row), at(labels[at(cell)])] += shares[at(cell)]

@@ -70,7 +70,7 @@ def _walk(
         )
         left = tl.where(
             subset >= 0,
-            (byte.to(tl.int32) >> (whole & 7) & 1) != 0,
+            ((byte.to(tl.int32) >> (whole & 7)) & 1) != 0,
             value <= tl.load(thresholds + link, going, other=0),
         )
         link = tl.load(

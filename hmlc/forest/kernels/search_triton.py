@@ -11,9 +11,11 @@ import triton.language as tl
 from torch import Tensor
 
 from ..coded_data import CodedData
-from ..search import Samples, Search
-from .samples_triton import PLACE_BITS
-from .shared_triton import FAR, LABELS_AT_ONCE, add_to_labels, first_at_least, launchable, split_score
+from ..criterion import Samples
+from ..search import Search
+from .criterion_triton import split_score
+from .entries_triton import DEPTH_BITS
+from .shared_triton import FAR, LABELS_AT_ONCE, add_to_labels, first_at_least, launchable
 
 _LANES, _CLEARED, _COMPARED = map(tl.constexpr, (32, 128, 1024))
 _MOST_WARPS = 1 << 14
@@ -23,10 +25,10 @@ _MOST_WORDS = 1 << 25
 def best_prefixes(
     data: CodedData, nodes: Tensor, samples: Samples, search: Search, keys: Tensor, entries: Tensor
 ) -> tuple[Tensor, Tensor]:
-    count, width = len(keys), len(data.label_weights)
+    count, width = len(keys), data.labels.width
     warps = max(min(triton.cdiv(count, 2 * _LANES.value), _MOST_WARPS, _MOST_WORDS // width), 1)
     prefixes, bounds = keys.new_empty(count, dtype=torch.float64), keys.new_zeros(len(nodes), 2)
-    labels = data.label_offsets, data.labels, data.label_weights, width, keys.new_empty(warps, width)
+    labels = data.labels.offsets, data.labels.columns, data.label_weights, width, keys.new_empty(warps, width)
     _score[(warps,)](
         keys,
         entries,
@@ -47,9 +49,10 @@ def best_prefixes(
 
 @triton.jit
 def _bits_set(bits: tl.tensor) -> tl.tensor:
-    bits -= bits >> 1 & 0x55555555
-    bits = (bits & 0x33333333) + (bits >> 2 & 0x33333333)
-    return (bits + (bits >> 4) & 0x0F0F0F0F) * 0x01010101 >> 24
+    bits -= (bits >> 1) & 0x55555555
+    bits = (bits & 0x33333333) + ((bits >> 2) & 0x33333333)
+    by_byte = (bits + (bits >> 4)) & 0x0F0F0F0F
+    return (by_byte * 0x01010101) >> 24
 
 
 @triton.jit
@@ -94,7 +97,8 @@ def _score(
     """Score every prefix. Note where a node's entries lie, as (count - start, stop) so that 0 is neutral."""
     warp, end = tl.program_id(0).to(tl.int64), tl.arange(0, 2)
     share = (warp + end) * count // tl.num_programs(0)
-    following = (tl.load(keys + share - 1, share > 0, other=-1) >> PLACE_BITS) + 1 << PLACE_BITS
+    last_sweep = tl.load(keys + share - 1, share > 0, other=-1) >> DEPTH_BITS
+    following = (last_sweep + 1) << DEPTH_BITS
     share = first_at_least(keys, share, tl.zeros_like(share) + count, following)
     start, stop = tl.min(share), tl.max(share)
     words += warp * width
@@ -115,13 +119,13 @@ def _score(
         own_labels = labels + tl.load(offsets + row)
         length = tl.where(real, tl.load(offsets + row + 1) - tl.load(offsets + row), 0).to(tl.int32)
 
-        opens = key >> PLACE_BITS != before >> PLACE_BITS
+        opens = (key >> DEPTH_BITS) != (before >> DEPTH_BITS)
         openings = tl.sum(tl.where(opens, bit, 0)).to(tl.uint32)
-        others = openings & (bit | bit - 1)
+        others = openings & (bit | (bit - 1))
         carries = (others == 0).to(tl.int64)
         for shift in tl.static_range(5):
             others |= others >> (1 << shift)
-        ahead, head = bit - 1 ^ others >> 1, _bits_set(others >> 1).to(tl.int32)
+        ahead, head = (bit - 1) ^ (others >> 1), _bits_set(others >> 1).to(tl.int32)
 
         add_to_labels(words + lane * 0, offsets, labels, row, real, bit.to(tl.int64))
         tl.debug_barrier()
@@ -145,7 +149,7 @@ def _score(
         tl.debug_barrier()
         if openings != 0:
             _clear(words, width)
-        in_last = openings >> lane.to(tl.uint32) <= 1
+        in_last = (openings >> lane.to(tl.uint32)) <= 1
         settled = (weight << 32) - tl.where(openings == 0, bit.to(tl.int64), 0)
         add_to_labels(words + lane * 0, offsets, labels, row, real & in_last, settled)
         tl.debug_barrier()
@@ -163,7 +167,7 @@ def _score(
             split_score(allowed, nears, all_squares, all_overlaps, node_weight, node_squares),
             real,
         )
-        closes = real & (key >> PLACE_BITS != after >> PLACE_BITS)
+        closes = real & ((key >> DEPTH_BITS) != (after >> DEPTH_BITS))
         tl.atomic_max(bounds + 2 * node, count - place, opens, sem="relaxed")
         tl.atomic_max(bounds + 2 * node + 1, place + 1, closes, sem="relaxed")
 
@@ -195,9 +199,10 @@ def _pick(
     found = best > -float("inf")
     key = tl.load(keys + tl.min(tl.where(highest == best, places, count)), found, other=0)
 
-    sweep, size = key >> PLACE_BITS & 3, FAR - (key - (key >> PLACE_BITS << PLACE_BITS))
+    sweeps = key >> DEPTH_BITS
+    candidate, sweep, size = sweeps >> 2, sweeps & 3, FAR - (key - (sweeps << DEPTH_BITS))
     node_key = tl.load(nodes + 3 * node + 2)
-    position = (node_key // order_count + skipped + (key >> PLACE_BITS + 2) % tried) % width
+    position = (node_key // order_count + skipped + candidate % tried) % width
     tl.store(tests + 3 * node, tl.load(orders + node_key % order_count * width + position, found, other=0))
     tl.store(tests + 3 * node + 1, tl.where(found, tl.where(sweep < 2, -size, size - 1), 0))
     tl.store(tests + 3 * node + 2, ((sweep == 1) | (sweep == 2)).to(tl.int32))

@@ -21,36 +21,21 @@ def launchable(function: Callable[..., None]) -> Any:
     return triton.jit(function, do_not_specialize=varying)
 
 
-def code_tensors(data: CodedData) -> tuple[Tensor, Tensor, Tensor, int]:
+def code_tensors(data: CodedData) -> tuple[Tensor, Tensor | None, Tensor | None, int]:
     """The codes as (cells, offsets, columns, rows). Dense cells lie by columns, with unused indices."""
     cells, offsets, columns, _ = data.codes
     if offsets is None or columns is None:
-        return cells.T.contiguous(), data.label_offsets, data.labels, len(cells)
+        return cells.T.contiguous(), data.labels.offsets, data.labels.columns, len(cells)
     return cells, offsets, columns, len(offsets) - 1
 
 
 @triton.jit
 def derive(key: tl.tensor, index: tl.tensor) -> tl.tensor:
     """`draws.derive`."""
-    key = (key ^ index * 0x3C6EF35F + 0x1B873593).to(tl.uint32)
-    key = (key ^ key >> 16) * 0x21F0AAAD
-    key = (key ^ key >> 15) * 0x735A2D97
-    return (key ^ key >> 15).to(tl.int64)
-
-
-@triton.jit
-def split_score(
-    allowed: tl.tensor,
-    weight: tl.tensor,
-    squares: tl.tensor,
-    overlap: tl.tensor,
-    node_weight: tl.tensor,
-    node_squares: tl.tensor,
-) -> tl.tensor:
-    """`search.split_scores`, or -inf. The kernel must be launched with `enable_fp_fusion=False`."""
-    near, far = weight.to(tl.float64), (node_weight - weight).to(tl.float64)
-    score = squares.to(tl.float64) * far + (node_squares - 2 * overlap + squares).to(tl.float64) * near
-    return tl.where(allowed, score / tl.where(allowed, near * far, 1), -float("inf"))
+    key = (key ^ (index * 0x3C6EF35F + 0x1B873593)).to(tl.uint32)
+    key = (key ^ (key >> 16)) * 0x21F0AAAD
+    key = (key ^ (key >> 15)) * 0x735A2D97
+    return (key ^ (key >> 15)).to(tl.int64)
 
 
 @triton.jit

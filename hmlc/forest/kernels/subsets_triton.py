@@ -9,7 +9,8 @@ from torch import Tensor
 
 from ..coded_data import CodedData
 from ..search import Search
-from .shared_triton import MISSING, add_to_labels, code_at, code_tensors, derive, launchable, split_score
+from .criterion_triton import split_score
+from .shared_triton import MISSING, add_to_labels, code_at, code_tensors, derive, launchable
 
 _SLOTS, _PLACES, _NEVER = map(tl.constexpr, (64, 128, 1 << 30))
 _TILE = 1024
@@ -18,7 +19,7 @@ _MOST_CELLS, _MOST_CELLS_EACH = 1 << 26, 1 << 18
 
 
 def best_subsets(data: CodedData, bag: Tensor, nodes: Tensor, search: Search) -> Any:
-    gap, width = data.categories, len(data.label_weights)
+    gap, width = data.categories, data.labels.width
     cells = (gap + 1) * (width + 3)
     if cells > _MOST_CELLS_EACH:
         return NotImplemented
@@ -28,7 +29,7 @@ def best_subsets(data: CodedData, bag: Tensor, nodes: Tensor, search: Search) ->
     left = nodes.new_zeros(len(nodes), gap, dtype=torch.bool)
     _search[(programs,)](
         *code_tensors(data),
-        *(data.nominal, gap, data.label_offsets, data.labels, data.label_weights, width),
+        *(data.nominal, gap, data.labels.offsets, data.labels.columns, data.label_weights, width),
         *(search.orders, *search.orders.shape, search.tried, search.min_leaf, int(search.random)),
         *(bag, nodes, len(nodes), bag.new_zeros(programs, cells), scores, columns, left),
         *(data.codes.offsets is not None, values, max(_TILE // values, 1)),

@@ -1,4 +1,4 @@
-"""The twins of `search.list_samples` and `search.list_entries`. A program takes a block of samples."""
+"""The twin of `search.list_entries`. A program takes a block of samples."""
 
 import triton
 import triton.language as tl
@@ -6,90 +6,11 @@ from torch import Tensor
 
 from .. import search as definition
 from ..coded_data import CodedData
-from ..search import Samples, Search
-from .shared_triton import (
-    FAR,
-    LABELS_AT_ONCE,
-    MISSING,
-    add_to_labels,
-    code_tensors,
-    first_at_least,
-    launchable,
-)
+from ..criterion import Samples
+from ..search import Search
+from .shared_triton import FAR, MISSING, code_tensors, launchable
 
-PLACE_BITS = tl.constexpr(definition.PLACE_BITS)
-_SAMPLES = tl.constexpr(64)
-
-
-def list_samples(data: CodedData, bag: Tensor, nodes: Tensor, count: int) -> Samples:
-    width, grid = len(data.label_weights), (triton.cdiv(count, _SAMPLES.value),)
-    owners, rows, weights, overlaps = nodes.new_empty(4, count).unbind()
-    samples = Samples(owners, rows, weights, overlaps, nodes.new_zeros(len(nodes), 4))
-    tallies, ends = bag.new_zeros(len(nodes), width), (nodes[:, 1] - nodes[:, 0]).cumsum(0)
-    labels = data.label_offsets, data.labels, tallies, width
-    _tally[grid](bag, nodes, ends, len(nodes), *samples[:3], count, *labels)
-    _total[grid](*samples, count, *labels, data.label_weights)
-    return samples
-
-
-@launchable
-def _tally(
-    bag: tl.tensor,
-    nodes: tl.tensor,
-    ends: tl.tensor,
-    node_count: int,
-    owners: tl.tensor,
-    rows: tl.tensor,
-    weights: tl.tensor,
-    count: int,
-    offsets: tl.tensor,
-    labels: tl.tensor,
-    tallies: tl.tensor,
-    width: int,
-) -> None:
-    sample = tl.program_id(0).to(tl.int64) * _SAMPLES + tl.arange(0, _SAMPLES)
-    real, zero = sample < count, tl.zeros_like(sample)
-    node = first_at_least(ends, zero, zero + node_count - 1, sample + 1)
-    slot = tl.load(nodes + 3 * node + 1) - tl.load(ends + node) + sample
-    row, weight = tl.load(bag + 2 * slot, real, other=0), tl.load(bag + 2 * slot + 1, real, other=0)
-    tl.store(owners + sample, node, real)
-    tl.store(rows + sample, row, real)
-    tl.store(weights + sample, weight, real)
-    add_to_labels(tallies + node * width, offsets, labels, row, real, weight)
-
-
-@launchable
-def _total(
-    owners: tl.tensor,
-    rows: tl.tensor,
-    weights: tl.tensor,
-    overlaps: tl.tensor,
-    totals: tl.tensor,
-    count: int,
-    offsets: tl.tensor,
-    labels: tl.tensor,
-    tallies: tl.tensor,
-    width: int,
-    label_weights: tl.tensor,
-) -> None:
-    sample = tl.program_id(0).to(tl.int64) * _SAMPLES + tl.arange(0, _SAMPLES)
-    real = sample < count
-    node, row = tl.load(owners + sample, real, other=0), tl.load(rows + sample, real, other=0)
-    weight = tl.load(weights + sample, real, other=0)
-    start, stop = tl.load(offsets + row, real, other=0), tl.load(offsets + row + 1, real, other=0)
-    overlap, own = tl.zeros_like(sample), tl.zeros_like(sample)
-    for done in range(0, tl.max(stop - start), LABELS_AT_ONCE):
-        place = start[:, None] + done + tl.arange(0, LABELS_AT_ONCE)
-        held = place < stop[:, None]
-        label = tl.load(labels + place, held, other=0)
-        amount = tl.load(label_weights + label, held, other=0) * weight[:, None]
-        overlap += tl.sum(amount * tl.load(tallies + node[:, None] * width + label, held, other=0), 1)
-        own += tl.sum(amount, 1)
-    tl.store(overlaps + sample, overlap, real)
-    term = tl.arange(0, 4)[None, :]
-    sums = tl.where(term == 2, overlap[:, None], own[:, None])
-    sums = tl.where(term == 0, 1, tl.where(term == 1, weight[:, None], sums))
-    tl.atomic_add(totals + 4 * node[:, None] + term, sums, real[:, None], sem="relaxed")
+DEPTH_BITS = tl.constexpr(definition.DEPTH_BITS)
 
 
 def list_entries(data: CodedData, nodes: Tensor, samples: Samples, search: Search) -> tuple[Tensor, Tensor]:
@@ -167,10 +88,10 @@ def _emit(
         base = tl.atomic_add(listed, tl.sum(sums).to(tl.int64), sem="relaxed")
         target = base + ((tl.cumsum(sums, 0) - sums)[:, None] + tl.cumsum(copies, 1) - copies)
         sweep = tl.where(code == MISSING, 1, tl.where(code < 0, 0, 2))
-        entry = ((node * tried + place) * 4 + sweep << PLACE_BITS) + (FAR - tl.abs(code))
+        entry = (((node * tried + place) * 4 + sweep) << DEPTH_BITS) + (FAR - tl.abs(code))
         for copy in tl.static_range(2):
             fits = (copies > copy) & (target + copy < room)
             tl.store(
-                keys + target + copy, entry + (copy * tl.where(code == MISSING, 2, 1) << PLACE_BITS), fits
+                keys + target + copy, entry + ((copy * tl.where(code == MISSING, 2, 1)) << DEPTH_BITS), fits
             )
             tl.store(entries + target + copy, sample, fits)

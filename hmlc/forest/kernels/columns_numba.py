@@ -1,0 +1,111 @@
+"""The columns that a node tries, which are its window, and the entries of its samples in them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pcanet_torch._core.arrays import Array
+from pcanet_torch._core.jit import compiled
+from pcanet_torch._core.simd import prefetch
+
+from ..search import Search
+from .shared_numba import Data, at, row_of, row_range
+from .sorting_numba import Sorter, code_of, entry_of, index_of, new_sorter
+
+_CACHED_CELLS, _FEW_SAMPLES = 1 << 18, 16
+
+
+class Window(NamedTuple):
+    """The shuffle of the columns that a node's key picks, and where its window starts in it."""
+
+    shuffle: int
+    first: int
+
+
+class NonZeros(NamedTuple):
+    """Room for the non-zeros of any one node of sparse codes: their `entries`, and a `sorter` of places."""
+
+    entries: Array
+    sorter: Sorter
+
+
+def search_arrays(search: Search) -> Any:
+    """Return the `Search` with NumPy arrays for tensors."""
+    arrays: Any = {"orders": search.orders.numpy(), "positions": search.positions.numpy()}
+    return search._replace(**arrays)
+
+
+def new_non_zeros(data: Data) -> NonZeros:
+    """Make room for all cells of sparse codes."""
+    cells = len(data.codes.columns)
+    return NonZeros(np.empty(cells + 1, np.int64), new_sorter(cells))
+
+
+@compiled(inlined=True)
+def window_of(search: Any, key: int) -> Window:
+    """Return the window of the node with this key."""
+    count, width = search.orders.shape
+    return Window(
+        np.int64(at(key) % at(count)), np.int64((at(key) // at(count) + at(search.skipped)) % at(width))
+    )
+
+
+@compiled(inlined=True)
+def column_at(search: Any, window: Window, place: int) -> Any:
+    """Return the column at a place of a window, as `Search.column` does."""
+    position, width = window.first + place, search.orders.shape[1]
+    return np.int64(search.orders[at(window.shuffle), at(position - width * (position >= width))])
+
+
+@compiled(inlined=True)
+def prefetch_window(data: Data, slots: Array, search: Any, window: Window) -> None:
+    """Start loading a small node's dense codes, or it would wait for memory once for each column."""
+    if len(data.codes.cells) > _CACHED_CELLS and len(slots) <= _FEW_SAMPLES and not len(data.codes.offsets):
+        for place in range(search.tried):
+            first = column_at(search, window, place) * data.height
+            for sample in range(len(slots)):
+                prefetch(data.codes.cells, first + slots[sample, 0])
+
+
+@compiled(inlined=True)
+def dense_entries(data: Data, slots: Array, column: int, entries: Array) -> int:
+    """Write an entry of code and sample for every slot, and return how many."""
+    cells = data.codes.cells[column * data.height :]
+    for sample in range(len(slots)):
+        entries[sample] = entry_of(cells[row_of(slots, sample)], sample)
+    return len(slots)
+
+
+@compiled(inlined=True)
+def find_non_zeros(data: Data, slots: Array, search: Any, window: Window, found: NonZeros) -> int:
+    """Collect the slots' non-zeros in a window of sparse codes, and return how many.
+
+    The sorter gets entries of their place in the window and their index in `found.entries`.
+    """
+    codes, places = data.codes, found.sorter.entries
+    positions, width = search.positions[at(window.shuffle)], search.orders.shape[1]
+    wrapped = window.first + search.tried - width  # positions below this are in the window too
+    count = 0
+    for sample in range(len(slots)):
+        before, (cell, stop) = count, row_range(codes, row_of(slots, sample))
+        while cell < stop:  # most cells are outside, so this loop does no more than it must
+            position = positions[codes.columns[cell]]
+            places[at(count)] = cell
+            count += (at(position - window.first) < at(search.tried)) | (position < wrapped)
+            cell += at(1)
+        for i in range(at(before), at(count)):
+            cell = at(places[i])
+            place = positions[codes.columns[cell]] - window.first
+            places[i] = entry_of(place + width * (place < 0), i)
+            found.entries[i] = entry_of(codes.cells[cell], sample)
+    return count
+
+
+@compiled(inlined=True)
+def sparse_entries(found: NonZeros, places: Array, entries: Array) -> int:
+    """Write the entries of code and sample at the first of some sorted `places`, and return how many."""
+    count = 0
+    while count < len(places) and code_of(places[at(count)]) == code_of(places[0]):
+        entries[at(count)] = found.entries[at(index_of(places[at(count)]))]
+        count += 1
+    return count
