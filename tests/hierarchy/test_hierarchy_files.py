@@ -52,6 +52,9 @@ FORMS = {
     "a drawing": "tree\n├── oak\n│   └── cork oak\n└── ash\nbird\n└── owl",
     "a staircase": "tree,,\n,oak,\n,,cork oak\n,ash,\nbird,,\n,owl,",
     "edges": "tree,oak\ntree,ash\noak,cork oak\nbird,owl",
+    "quoted edges": '"tree","oak"\n"tree","ash"\n"oak","cork oak"\n"bird","owl"',
+    "indented paths": "tree\n  tree/oak\n    tree/oak/cork oak\n  tree/ash\n bird/owl",
+    "ancestry": "taxon_id,ancestry,name\n1,,tree\n2,1,oak\n3,1/2,cork oak\n4,1,ash\n5,,bird\n6,5,owl",
     "edges with spaces": 'parent child\ntree oak\ntree ash\noak "cork oak"\nbird owl',
     "Markdown": "| child | parent |\n|---|---|\n|oak|tree|\n|ash|tree|\n|cork oak|oak|\n|owl|bird|",
     "names and parents": "Name;Parent\ntree;NULL\noak;tree\nash;tree\ncork oak;oak\nowl;bird",
@@ -64,7 +67,7 @@ FORMS = {
     .to_csv(),
     "children": "Root\ttree\tbird\ntree\toak\tash\noak\tcork oak\nbird\towl",
     "children in a cell": 'parent,children\ntree,"oak, ash"\noak,cork oak\nbird,owl',
-    "ranks": "species,genus,family,notes\ncork oak,oak,tree,\n,ash,tree,tall\nNA,owl,bird,",
+    "ranks": "species,genus,family,country\ncork oak,oak,tree,\n,ash,tree,tall\nNA,owl,bird,",
     "levels": "Level 1,Level 2,Level 3\ntree,oak,cork oak\ntree,ash\nbird,owl,",
     "nested JSON": json.dumps(NESTED, indent=1),
     "JSON of children": json.dumps({"tree": ["oak", "ash"], "oak": ["cork oak"], "bird": ["owl"]}),
@@ -112,7 +115,7 @@ def test_namesakes_stay_apart(read):
 
 
 def test_names_keep_their_commas_and_slashes(read):
-    for text in "Food, Drink\nFood, Drink > Salt/Pepper\n", "Food, Drink\n\tSalt/Pepper\n\tTea\n\tJam":
+    for text in "Food, Drink\nFood, Drink > Salt/Pepper\n", "Food, Drink\n\tSalt/Pepper\nToys":
         assert ("Food, Drink", "Salt/Pepper") in edges(read(text))
 
 
@@ -152,6 +155,7 @@ def test_ncbi_nodes(read):
 
 def test_lines_that_look_like_a_header_count(read):
     assert ("parents", "children") in edges(read("kin,parents\nparents,children\npet,cat"))
+    assert ("group", "family") in edges(read("group,family\ngroup,team"))
     assert read("sun\npath\nsea/wave").names == ("sun", "path", "sea", "sea/wave")
 
 

@@ -12,18 +12,18 @@ from ..paths import Chain, clean, separator_of, split_path
 from .records import NO_PARENT, number_records
 
 # Patterns for the names of columns, less their case, spaces, hyphens and underscores.
-_PARENT = "parent.*|.*parent(id|name)?|(from|source|broader)(id|name|label|class)?"
+_PARENT = "ancestry|parent.*|.*parent(id|name)?|(from|source|broader)(id|name|label|class)?"
 _CHILD = "child.*|(to|target|narrower)(id|name|label|class)?"
 _ID = "(tax|taxon|node|term|class|label|category|concept|tag)?(id|code|key)|wnid|mid"
 _NAME = "(scientific|canonical|display|taxon|tax|class|label|category|tag)?name|label|title|term|tag|keyword"
 _PATH = "(full|category|tag|label)?paths?|hierarchy"
-_RANKS = (  # from the top down
-    *("domain", "realm", "kingdom", "phylum", "division", "department", "category", "group", "topic"),
-    *("class", "order", "family", "tribe", "genus", "species", "variety"),
-    *("coarse", "fine", "continent", "country", "state", "city"),
+_RANKS = (  # systems of levels, each from the top down
+    "domain|realm|kingdom|phylum|division|class|order|family|tribe|genus|species|variety",
+    "domain|division|department|segment|category|group|family|topic|class|type",
+    "continent|country|state|city",
+    "coarse|fine",
 )
 _PREFIXES = {"super": -1, "main": 0, "": 0, "sub": 1, "infra": 2, "subsub": 2}
-_RANK = re.compile(f"({'|'.join(_PREFIXES)})({'|'.join(_RANKS)})(?:name|label)?")
 _NUMBERED = re.compile(r"([^\W\d]+)(\d{1,2})(?:name|label)?")
 _LEVEL_STEMS = "l|lvl|.*level|tier|rank|depth|cat|category|class|label"
 
@@ -98,9 +98,10 @@ def _edge_columns(keys: list[str]) -> tuple[int, list[int]] | None:
         return None
     parent = min(parents, key=lambda at: "parent" not in keys[at])
     own = _matching(keys, _CHILD)
-    if not own and "parent" in keys[parent]:
+    if not own and re.search("parent|ancestry", keys[parent]):
         ids, names = _matching(keys, _ID), _matching(keys, _NAME)
-        own = _matching(keys, re.escape(keys[parent].replace("parent", "")) or "-")  # tax_id, parent_tax_id
+        key = re.sub("parent|ancestry", "", keys[parent])  # tax_id goes with parent_tax_id
+        own = _matching(keys, re.escape(key)) if key else []
         own += ids + names if re.search("(id|code|key)$", keys[parent]) else names + ids
         if not own and keys[parent] in ("parent", "parentid") and len(keys) == 2:
             own = [1 - parent]
@@ -117,6 +118,8 @@ def _read_edges(
         return number_edges(row_edge(row, parent, candidates[0]) for row in rows), [parent, candidates[0]]
     several = keys[parent] in ("parents", "parentids") and keys[candidates[0]] != "children"
     above = [re.split(" *[,;|] *", row.cells[parent]) if several else [row.cells[parent]] for row in rows]
+    if keys[parent] == "ancestry":  # iNaturalist's ids from the top down to the parent
+        above = [[cell.rpartition("/")[2]] for (cell,) in above]
     # A spreadsheet or pandas writes whole numbers as 1.0 in a column that has empty cells.
     above = [[re.sub(r"^(-?\d+)\.0$", r"\1", cell) for cell in cells] for cells in above]
     wanted = {cell for cells in above for cell in cells}
@@ -149,12 +152,17 @@ def _level_columns(keys: list[str]) -> list[int]:
     numbered = {at: match for at, key in enumerate(keys) if (match := _NUMBERED.fullmatch(key))}
     places = {at: (int(m[2]), 0) for at, m in numbered.items() if re.fullmatch(_LEVEL_STEMS, m[1])}
     if len(places) < 2 or len(set(places.values())) < len(places):
-        ranks = {at: match for at, key in enumerate(keys) if (match := _RANK.fullmatch(key))}
-        places = {at: (_RANKS.index(match[2]), _PREFIXES[match[1]]) for at, match in ranks.items()}
+        places = max((_rank_places(keys, ranks) for ranks in _RANKS), key=len)
     levels = sorted(places, key=places.__getitem__)
     if levels and not _matching(keys, "species(name)?"):  # the label's own name is the last level
         levels += [at for at in _matching(keys, _NAME) if at not in levels][:1]
     return levels if len(levels) > 1 else []
+
+
+def _rank_places(keys: list[str], ranks: str) -> dict[int, tuple[int, int]]:
+    pattern = re.compile(f"({'|'.join(_PREFIXES)})({ranks})(?:name|label)?")
+    found = {at: match for at, key in enumerate(keys) if (match := pattern.fullmatch(key))}
+    return {at: (ranks.split("|").index(match[2]), _PREFIXES[match[1]]) for at, match in found.items()}
 
 
 def _levels(row: Row, columns: list[int]) -> Chain:

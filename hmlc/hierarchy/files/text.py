@@ -11,7 +11,7 @@ from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.tables import Row, find_separator, split_rows
 
 from ..graphs import Graph, number_edges, number_paths
-from ..paths import Chain, separator_of
+from ..paths import Chain, separator_of, split_path
 from .columns import children_edges, is_header, path_chains, read_columns, row_edge
 from .outlines import Entry, entries, read_outline
 
@@ -62,7 +62,8 @@ def _header_and_rows(path: PathLike, lines: Lines) -> tuple[list[str], list[Row]
             ):
                 continue
             others = {cell.strip() for _, line in lines if line != text for cell in line.split(separator)}
-            if at and others.intersection(cells):  # they are labels
+            doubtful = at or (len(cells) == 2 and "parent" not in map(str.casefold, cells))
+            if doubtful and others.intersection(cells) - {""}:  # they are labels
                 return None
             title = [line for _, line in lines[:at]]
             if at and lines[at - 1][0] == number - 1 and any(separator in t.strip(separator) for t in title):
@@ -84,7 +85,7 @@ def _read_headless(path: PathLike, lines: Lines) -> Graph:
         pairs = (_RCV1.findall(text)[0] for text in texts)
         return number_edges(pair for pair in pairs if pair[0] != "None")
     plain = _unquoted(lines)
-    bare = [re.sub('"[^"]*"', "", text).strip(",; \t") for text in texts]
+    bare = [re.sub('"[^"]*"', "x", text).strip(",; \t") for text in texts]
     staircase = all(re.fullmatch(r'[,;]*("[^"]*"|[^,;]+)[,;]*', text) for text in texts)
     if staircase and any(text[0] in ",;" for text in texts):  # an outline in a spreadsheet
         rows = _rows(path, lines, find_separator("\n".join(texts), ";,"))
@@ -95,14 +96,14 @@ def _read_headless(path: PathLike, lines: Lines) -> Graph:
     arrows = separator_of(texts) in (">", "|") and not all(re.search(r"\t|[,;]\S", text) for text in bare)
     if nested or arrows or not any(split):
         return _read_list(plain, sure=False)
-    return _read_rows(_rows(path, lines, find_separator("\n".join(text for _, text in lines), "\t;,")))
+    separators = "\t" if all("\t" in text for text in bare) else "\t;,"
+    return _read_rows(_rows(path, lines, find_separator("\n".join(texts), separators)))
 
 
 def _read_list(lines: Lines, sure: bool) -> Graph:
     """Return the labels of lines that are not split into cells. Under a header, `sure`, none is an edge."""
     outline = entries(lines)
-    lower = [entry.name for entry in outline if entry.indent != outline[0].indent]
-    if lower and not _mostly_paths(lower) and not _mostly_paths([entry.name for entry in outline]):
+    if _is_indented(outline) and not _are_paths(outline):
         _refuse_stray_space(lines, outline)
         return read_outline(outline)
     named = [(entry.line, entry.name.strip()) for entry in outline]
@@ -182,8 +183,19 @@ def _is_indented(outline: list[Entry]) -> bool:
     return any(entry.indent != outline[0].indent for entry in outline)
 
 
-def _mostly_paths(names: list[str]) -> bool:
-    return 2 * sum(bool(separator_of([name.replace("\\", "/")])) for name in names) > len(names)
+def _are_paths(outline: list[Entry]) -> bool:
+    """Return whether indented lines are whole paths all the same, or names such as "AC/DC" in an outline."""
+    texts = [entry.name.replace("\\", "/") for entry in outline]
+    separator, least = separator_of(texts), min(entry.indent for entry in outline)
+    chains = [split_path(text, separator) for text in texts]
+    tops = [chain for chain, entry in zip(chains, outline, strict=True) if entry.indent == least]
+    starts = Counter(chain[0] for chain in tops)
+    continued = [
+        starts[chain[0]] > (entry.indent == least)
+        for chain, entry in zip(chains, outline, strict=True)
+        if len(chain) > 1
+    ]
+    return 2 * sum(len(chain) > 1 for chain in tops) > len(tops) or 2 * sum(continued) > len(continued)
 
 
 def _is_path_header(text: str) -> bool:
