@@ -169,7 +169,8 @@ class HMLCForestClassifier(ClassifierMixin, BaseEstimator):
         hierarchy, labels = targets.labels_of(given, kind, self.hierarchy)
         if kind == "levels" and not all(labels):
             raise ValueError(f"row {labels.index([])} of y has no level filled in: leave it out")
-        settings = module_settings(self, without="nominal") | {"hierarchy": hierarchy}
+        settings = module_settings(self, without="nominal")
+        settings["hierarchy"] = hierarchy
         del settings["levels"]
         if isinstance(self.random_state, np.random.RandomState | None):
             settings["random_state"] = check_random_state(self.random_state).randint(2**31 - 1)

@@ -37,12 +37,12 @@ def decide(
         >>> decide([[0.4, 0.6, 0.1]], Hierarchy.from_paths(["bird/owl", "fish"])).tolist()
         [[True, True, False]]
     """
-    by_label = among is not None or (
-        not isinstance(threshold, float | int)
-        and hasattr(scores, "columns")
+    varies = (
+        hasattr(scores, "columns")
+        and not isinstance(threshold, float | int)
         and len(as_tensor(threshold).unique()) > 1
     )
-    scores = _in_label_order(scores, hierarchy, by_label)
+    scores = _in_label_order(scores, hierarchy, varies or among is not None)
     if top is not None:
         values, columns = top_labels(scores, top, among)
         chosen = torch.zeros_like(scores, dtype=torch.bool).scatter_(1, columns, ~values.isnan())

@@ -58,9 +58,9 @@ def labels_from_levels(
 
 
 def _spelt(path: Chain, hierarchy: Hierarchy) -> str:
-    """Return levels as one name. A graph's names may hold the slash that joins those of a tree."""
-    found = [] if hierarchy.paths else hierarchy._ending_in(path)
-    return hierarchy.names[found[0]] if len(found) == 1 else "/".join(path)
+    """Return the name of the label that levels lead to, or else their path, for a looser search."""
+    label = hierarchy._at_levels(path)
+    return "/".join(path) if label is None else hierarchy.names[label]
 
 
 def _grown(

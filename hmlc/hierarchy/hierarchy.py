@@ -273,7 +273,8 @@ class Hierarchy:
 
         Args:
             labels: For each row a list of names, or one string of names joined by "@"; or 0/1
-                indicators (N, L), dense or sparse; or a DataFrame with a 0/1 column per label.
+                indicators (N, L), dense or sparse; a DataFrame with a 0/1 column per label; or levels, as
+                for `from_levels`. Lists are levels only if they cannot be read as sets of names.
 
         Returns:
             `offsets` (N + 1,) and `columns`, int64 on the CPU. Row i has the labels
@@ -354,6 +355,12 @@ class Hierarchy:
             if whole in self._columns:
                 return [self._columns[whole]]
         return next(filter(None, map(self._ending_in, readings)), [])
+
+    def _at_levels(self, path: Chain) -> int | None:
+        """Return the label that these bare names lead down to, if there is just one."""
+        found = self._ending_in(path)
+        found = [label for label in found if self.depths[label] == len(path)] or found
+        return found[0] if len(found) == 1 else None
 
     def _ending_in(self, path: Chain) -> list[int]:
         """Return the labels that are reached by way of these names."""

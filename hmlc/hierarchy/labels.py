@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from pcanet_torch._core.arrays import ArrayLike
 
-from .paths import JOINERS
+from .paths import JOINERS, Chain, level_rows
 
 Integers = NDArray[np.int64]
 
@@ -48,6 +48,7 @@ class Linked(Protocol):
     def __len__(self) -> int: ...
     def __contains__(self, name: object) -> bool: ...
     def index(self, name: str) -> int: ...
+    def _at_levels(self, path: Chain) -> int | None: ...
 
 
 def spans(starts: Integers, counts: Integers) -> Integers:
@@ -99,6 +100,12 @@ def label_keys(hierarchy: Linked, labels: Any) -> tuple[Integers, int]:
     """Return the keys of the labels as given, and the number of rows."""
     if isinstance(labels, str | dict) or not isinstance(labels, Iterable):
         raise TypeError(f"labels must hold names or indicators for each row, got {labels!r:.60}")
+    if (
+        len(getattr(labels, "shape", ())) > 1
+        and holds_text(labels)
+        and (found := level_keys(hierarchy, labels))
+    ):
+        return found
     if hasattr(labels, "columns") and all(isinstance(name, str) for name in labels.columns):
         columns = np.fromiter(map(hierarchy.index, labels.columns), np.int64)
         keys, rows = _indicator_keys(np.asarray(labels, dtype=np.float32), len(columns))
@@ -114,11 +121,41 @@ def label_keys(hierarchy: Linked, labels: Any) -> tuple[Integers, int]:
     if any(issubclass(kind, Iterator) for kind in kinds):
         labels = [list(row) if isinstance(row, Iterator) else row for row in labels]
     first = next((item for row in labels if isinstance(row, Iterable) for item in row), "")
-    if isinstance(first, str):
-        return _name_keys(hierarchy, labels, kinds), len(labels)
+    if isinstance(first, str | list | tuple):
+        try:
+            return _name_keys(hierarchy, labels, kinds), len(labels)
+        except (ValueError, TypeError):
+            if found := level_keys(hierarchy, labels):
+                return found
+            raise
     if any(np.shape(row) != (len(hierarchy),) for row in labels):
         raise ValueError(f"each row of labels must hold names, or {len(hierarchy)} indicators")
     return _indicator_keys(np.asarray(labels, dtype=np.float32), len(hierarchy))
+
+
+def level_keys(hierarchy: Linked, levels: Any) -> tuple[Integers, int] | None:
+    """Return the same as `label_keys`, if every row goes down the hierarchy a level at a time."""
+    try:
+        rows = level_rows(levels)
+    except (ValueError, TypeError):
+        return None
+    columns = {path: hierarchy._at_levels(path) for path in set(chain.from_iterable(rows))}
+    if None in columns.values():
+        return None
+    starts = (np.arange(len(rows)) * len(hierarchy)).repeat(list(map(len, rows)))
+    return starts + np.array([columns[path] for row in rows for path in row], np.int64), len(rows)
+
+
+def holds_text(labels: Any) -> bool:
+    """Return whether any cell of a table or of nested lists is text."""
+    if isinstance(labels, torch.Tensor) or hasattr(labels, "tocoo"):
+        return False
+    if not hasattr(labels, "shape"):
+        return any(isinstance(cell, str) for row in labels for cell in row)
+    cells = np.asarray(labels)
+    if cells.ndim == 1:
+        return holds_text(cells.tolist())
+    return cells.dtype.kind not in "biuf" and any(isinstance(cell, str) for cell in cells.flat)
 
 
 def _name_keys(hierarchy: Linked, rows: list[Any], kinds: set[type]) -> Integers:

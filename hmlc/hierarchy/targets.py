@@ -1,6 +1,5 @@
 """What a scikit-learn `y` holds: a class a row, sets of labels, or hiclass's levels."""
 
-from collections.abc import Iterable
 from itertools import chain
 from typing import Any, Literal
 
@@ -10,7 +9,8 @@ from pcanet_torch._core.arrays import Array
 
 from .cells import labels_from_levels, labels_from_paths
 from .hierarchy import Hierarchy
-from .paths import as_name, level_rows, separator_of, split_cells
+from .labels import holds_text, level_keys
+from .paths import as_name, separator_of, split_cells
 
 # "levels" is (N, depth), a path a row, and "paths" is (N, paths, depth).
 Kind = Literal["classes", "sets", "levels", "paths"]
@@ -20,7 +20,7 @@ _ROWS = (list, tuple, set, frozenset, np.ndarray)
 
 def kind_of(y: Any, hierarchy: Hierarchy | None, levels: bool | None) -> Kind:
     """Return the form of `y`. `levels` says whether a row of names is a path, where that is known."""
-    shape = getattr(y, "shape", ())
+    shape: tuple[int, ...] = getattr(y, "shape", ())
     if len(shape) == 3:
         return "paths"
     if len(shape) == 2:
@@ -43,13 +43,13 @@ def labels_of(y: Any, kind: Kind, hierarchy: Hierarchy | None) -> tuple[Hierarch
         classes, codes = np.unique(y, return_inverse=True)
         hierarchy, names = _class_labels(list(map(str, classes)), hierarchy)
         return hierarchy, [names[code] for code in codes.ravel()]
-    if getattr(y, "ndim", 1) == 2 and _holds_text(y):
+    if getattr(y, "ndim", 1) == 2 and holds_text(y):
         y = [list(filter(None, map(as_name, row))) for row in np.asarray(y)]
     if hierarchy is not None:
         return hierarchy, y
     if hasattr(y, "columns"):
         return Hierarchy.flat(map(str, y.columns)), y
-    if not _holds_text(y):
+    if not holds_text(y):
         return Hierarchy.flat(map(str, range(np.shape(y)[1]))), y
     rows = list(y)
     if isinstance(rows[0], str):
@@ -60,7 +60,7 @@ def labels_of(y: Any, kind: Kind, hierarchy: Hierarchy | None) -> tuple[Hierarch
 
 def holds_names(y: Any, kind: Kind) -> bool:
     """Return whether `y` names its labels, as indicators do not."""
-    return kind != "sets" or _holds_text(y)
+    return kind != "sets" or holds_text(y)
 
 
 def extended(hierarchy: Hierarchy, other: Hierarchy) -> Hierarchy:
@@ -110,21 +110,12 @@ def _class_labels(classes: list[str], hierarchy: Hierarchy | None) -> tuple[Hier
     return hierarchy, [[hierarchy.names[label]] for label in seen]
 
 
-def _holds_text(y: Any) -> bool:
-    if hasattr(y, "tocoo") or hasattr(y, "layout"):
-        return False
-    rows: Iterable[Any] = np.asarray(y) if hasattr(y, "shape") else y
-    if getattr(rows, "dtype", np.dtype(object)).kind in "biuf":
-        return False
-    return any(isinstance(cell, str) for row in rows for cell in row)
-
-
 def _is_table_of_levels(y: Any, hierarchy: Hierarchy | None) -> bool:
     """Return whether a 2-D `y` holds names, or whole numbers that cannot be indicators."""
     if hasattr(y, "tocoo") or hasattr(y, "layout"):
         return False
-    if _holds_text(y):
-        return hierarchy is None or _spell_paths(y, hierarchy)
+    if holds_text(y):
+        return hierarchy is None or level_keys(hierarchy, y) is not None
     values = np.asarray(y)
     as_wide = hierarchy is not None and values.shape[1] == len(hierarchy)
     return values.dtype.kind in "iu" and values.max(initial=0) > 1 and not as_wide
@@ -134,25 +125,16 @@ def _are_levels(rows: list[Any], hierarchy: Hierarchy | None) -> bool:
     """Return whether lists read as paths: they are padded, or every name keeps to one place in them."""
     if not all(isinstance(row, list | tuple | np.ndarray) and len(row) for row in rows):
         return False
-    if max(map(len, rows)) < 2 or not _holds_text(rows):
+    if max(map(len, rows)) < 2 or not holds_text(rows):
         return len(set(map(len, rows))) == 1 and _is_table_of_levels(np.array(rows), hierarchy)
     if hierarchy is not None:
-        return _spell_paths(rows, hierarchy)
+        return level_keys(hierarchy, rows) is not None
     distinct = {tuple(map(as_name, row)) for row in rows}
     if any("" in row or len(set(row)) < len(row) for row in distinct):
         return True
     places = {(name, level) for row in distinct for level, name in enumerate(row)}
     names = {name for name, _ in places}
     return len(names) == len(places) and 2 * sum(bool(separator_of([name])) for name in names) < len(names)
-
-
-def _spell_paths(rows: Any, hierarchy: Hierarchy) -> bool:
-    """Return whether every row goes down the hierarchy by bare names, a level at a time."""
-    try:
-        paths = {path for row in level_rows(rows) for path in row}
-    except ValueError:
-        return False
-    return all(hierarchy._ending_in(path) for path in paths)
 
 
 def _are_joined(cells: list[Any], hierarchy: Hierarchy | None) -> bool:

@@ -108,7 +108,11 @@ def test_levels():
         pd.DataFrame(rows).convert_dtypes(),
         [rows[:2], [rows[2], [""] * 3]],
     ):
-        assert Hierarchy.from_levels(y).names == names
+        h = Hierarchy.from_levels(y)
+        assert h.names == names and np.array_equal(h.encode(y).any(0), [True] * 6)
+    assert h.decode(rows, most_specific=True) == [["a/other/1"], ["b/other"], ["a/2"]]
+    codes = np.array([["1", "2"], ["2", "1"]])
+    assert Hierarchy.from_levels(codes).decode(codes) == [["1", "1/2"], ["2", "2/1"]]
     with pytest.raises(ValueError, match=r"row 1 .* no top level"):
         Hierarchy.from_levels([["a", "b"], ["", "c"]])
 
