@@ -16,7 +16,6 @@ from .linear_systems import conjugate_gradients, solve_positive
 MOST_ITERATIVE_STEPS = 40  # Newton steps by conjugate gradients, where factoring can take over
 
 _SMALL = 3e8  # multiply-adds in all the Hessians. Below it, factoring takes fewer calls than iterating
-_PASS_COST = 8  # multiply-adds of a matrix product that one value of a pass is worth
 _SHARE = 0.1  # of the residual, which conjugate gradients may leave
 _SAMPLE = 6  # rows per column that the preconditioner is made from, at least
 _INSIDE = 0.01  # the share of the rows that it takes to be inside a margin
@@ -139,10 +138,14 @@ class NewtonSystems:
 
 
 def _affordable_steps(inside: Tensor, columns: int) -> int:
-    """Return how many passes over the rows `inside` the margins take as long as factoring would."""
-    rows = max(1, int(inside.count_nonzero()))
-    factoring = len(inside) * columns**3 / 3 + rows * columns**2 / 2
-    return max(16, int(factoring / (_PASS_COST * rows * columns)))
+    """Return about how many passes over the rows `inside` the margins cost as much as factoring twice.
+
+    Both are counted in multiply-adds of a matrix product. A pass is bound by memory, and has a fixed cost.
+    """
+    rows = int(inside.count_nonzero())
+    factoring = len(inside) * columns**3 / 3 + 0.4 * rows * columns**2
+    one_pass = 8 * rows * columns + 3e7
+    return max(16, int(2 * factoring / one_pass))
 
 
 def _add_scatters(totals: Tensor, matrix: FeatureMatrix, signs: Tensor) -> None:

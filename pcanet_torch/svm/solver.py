@@ -21,9 +21,7 @@ def solve(matrix: FeatureMatrix, problems: Problems) -> Solution:
     """
     if is_tall(matrix.rows, matrix.width):
         if _has_small_classes(matrix.rows, matrix.width, len(problems.targets)):
-            brief = problems._replace(
-                max_iter=min(problems.max_iter, FULL_STEPS), most_support=2 * matrix.width
-            )
+            brief = problems._replace(max_iter=min(problems.max_iter, FULL_STEPS), most_support=matrix.width)
             if (solution := solve_dual(matrix, brief, torch.float64)).gap <= problems.tol:
                 return solution
         matrix.lay_out(spare_bytes(matrix.device))

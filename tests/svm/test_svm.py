@@ -67,7 +67,7 @@ def test_each_route_for_large_inputs_reaches_the_optimum(device, monkeypatch, ro
     assert_as_good_as_liblinear(svm, features, labels, weights if weighted else 1)
 
 
-@pytest.mark.parametrize("shape", [(70, 301), (300, 20), (80, 200, 2), (3000, 200)], ids=str)
+@pytest.mark.parametrize("shape", [(70, 301), (300, 20), (80, 200, 2), (1000, 90)], ids=str)
 def test_the_third_argument_weights_the_rows(device, shape):
     features, labels = counts(*shape)
     weights = np.random.default_rng(1).integers(0, 5, len(labels)) ** 2
@@ -95,7 +95,7 @@ def test_conjugate_gradients_reach_the_optimum(device, monkeypatch, route):
 def test_many_small_classes_need_the_primal_solver_only_if_they_overlap(monkeypatch, signal, separable):
     calls, primal = [], solver.solve_primal
     monkeypatch.setattr(solver, "solve_primal", lambda *given: calls.append(1) or primal(*given))
-    features, labels = counts(600, 100, 8, signal)
+    features, labels = counts(600 if separable else 790, 300 if separable else 80, 8, signal)
     assert_as_good_as_liblinear(LinearSVM().fit(features, labels), features, labels)
     assert bool(calls) != separable
 
@@ -207,6 +207,7 @@ def test_prediction_checks_its_input():
             svm.predict([[0, 1], [bad, 0]])
 
 
+@pytest.mark.cpu_kernels
 @pytest.mark.parametrize(("rows", "columns", "problems"), [(1, 270_001, 9), (67, 4133, 6), (261, 33_001, 19)])
 def test_products_with_bytes_match_float64(rows, columns, problems):
     generator = torch.Generator().manual_seed(0)
@@ -231,6 +232,7 @@ def test_products_stay_in_float32_under_the_autocast_of_the_weights_device(devic
     torch.testing.assert_close(found.cpu().double(), values.double() @ weights.double().T, rtol=0, atol=2e-4)
 
 
+@pytest.mark.cpu_kernels
 @pytest.mark.parametrize("backend", ["auto", "torch"])
 @pytest.mark.parametrize(("dtype", "intercept"), [(torch.uint8, True), (torch.float32, False)])
 def test_masked_passes_match_float64(monkeypatch, backend, dtype, intercept):

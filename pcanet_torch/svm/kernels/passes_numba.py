@@ -18,6 +18,7 @@ _TYPES = torch.uint8, torch.float32, torch.float64
 
 
 def _covered(values: Tensor, other: Tensor) -> bool:
+    """Return whether the loops can read these tensors."""
     return values.dtype in _TYPES and values.stride(1) == 1 and values.is_cpu and other.is_cpu
 
 
@@ -32,6 +33,7 @@ def _shares(rows: int, count: int) -> list[tuple[int, int]]:
 
 
 def all_outputs(values: Tensor, weights: Tensor) -> Tensor:
+    """Return `weights @ values.T`, with the rows shared among the threads."""
     if not _covered(values, weights) or len(weights) > _MOST_PROBLEMS:
         return NotImplemented
     outputs = weights.new_empty(len(weights), len(values))
@@ -77,6 +79,7 @@ def masked_sums(values: Tensor, factors: Tensor, along: Tensor | None) -> Tensor
 def _add_rows(
     values: Any, factors: Any, along: Any, problems: Any, totals: Any, share: Any, block: int
 ) -> None:
+    """Add a `share` of the rows, times their factors, to the `totals` of some `problems`."""
     (start, stop), width, real = share, values[2], totals.dtype.type
     rows, scales = np.empty(block + 3, np.int64), np.empty(block + 3, totals.dtype)
     for top in range(start, stop, block):
@@ -99,14 +102,15 @@ def _add_rows(
                 total[width] += p + q + r + s
 
 
-@compiled(inline="always")
+@compiled(inline="always")  # with `inlined`, a function cannot return a view
 def _row(values: Any, row: int) -> Any:
     memory, stride, width = values
     return memory[row * stride : row * stride + width]
 
 
-@compiled(inline="always")
+@compiled(inlined=True, fastmath=_REORDER)
 def _four_outputs(rows: Any, weights: Any) -> Any:
+    """Return the outputs of four rows. A weight past their end is an intercept."""
     (a, b, c, d), real = rows, weights.dtype.type
     p = q = r = s = weights[len(a)] if len(weights) > len(a) else real(0)
     for x in range(len(a)):

@@ -71,7 +71,7 @@ def _add_products(values: Any, weights: Any, total: Any, first: int) -> None:
                         _settle(below, total, row + 1, first + problem, problems - problem)
 
 
-@compiled(inline="always")
+@compiled(inlined=True)
 def _add_four(vector: Any, factors: Any, sums: Any) -> Any:
     return (
         multiply_add(vector, factors[0], sums[0]),
@@ -81,7 +81,7 @@ def _add_four(vector: Any, factors: Any, sums: Any) -> Any:
     )
 
 
-@compiled(inline="always")
+@compiled(inlined=True)
 def _settle(sums: Any, total: Any, row: int, problem: int, remaining: int) -> None:
     numbers = add_lanes(sums[0]), add_lanes(sums[1]), add_lanes(sums[2]), add_lanes(sums[3])
     for member in range(min(4, remaining)):
