@@ -31,6 +31,9 @@ def read_archive(folders: Sequence[Path], by_folders: bool, unify: bool, summary
         tagged |= _folder_names(folder, photos) if by_folders else _keywords(photos, summary)
         used = set(map(os.fspath, photos))
         used.update(() if by_folders else chain.from_iterable(map(sidecar_names, photos)))
+        used.update(
+            stem + ".txt" for photo in photos for stem in (str(photo), os.path.splitext(photo)[0])
+        )  # EXIF
         summary.files += [file for file in files if os.fspath(file) not in used]
     if not any(tagged.values()):
         way_out = (

@@ -6,7 +6,7 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeVar
@@ -85,9 +85,14 @@ def commonest_spellings(names: Iterable[str], key: Callable[[str], str] = spelli
     return {name: commonest.setdefault(key(name), clean_name(name)) for name, _ in counted}
 
 
-def split_folders(names: Iterable[str]) -> list[str]:
-    """Return those of a folder's subfolders that are named as a data set's splits, the training one first."""
+def split_folders(names: Collection[str]) -> list[str]:
+    """Return those of a folder's entries that are named as a data set's splits, the training one first.
+
+    A name that only holds such a word, as "images_train" or "Train station", counts if half of them do.
+    """
     found = {name: match[1] for name in names if (match := _SPLIT.search(name.lower()))}
+    if 2 * len(found) < len(names):
+        found = {name: word for name, word in found.items() if _SPLIT.fullmatch(Path(name).stem.lower())}
     return sorted(found, key=lambda name: (found[name] != "train", name))
 
 

@@ -48,7 +48,7 @@ def _refuse_top_folder(folder: Path, subfolders: dict[str, set[str]], tables: li
     splits = split_folders(subfolders)
     alone = len(subfolders) < 2 and not _binomial_share(subfolders)
     if tables and (alone or splits) and not (splits and subfolders[splits[0]] - {""}):
-        table = (split_folders(file.name for file in tables) or [tables[0].name])[0]
+        table = (split_folders([file.name for file in tables]) or [tables[0].name])[0]
         raise ValueError(f"{folder}: its folders are not species; did you mean {folder / table}?")
     if splits:
         raise ValueError(f"{folder}: {splits[0]!r} is not a species; did you mean {folder / splits[0]}?")

@@ -196,7 +196,7 @@ def test_a_number_is_not_the_genus(name):
         ("images", "oak,elm", "images"),
         ("train,test", ".", "train.csv"),
         ("images", ".", "train.csv"),
-        ("oak,elm", "leaves,bark,flowers", None),
+        ("oak,elm,Val di Non apple", "leaves,bark,flowers", None),
         ("oak,elm", "plant1,plant2,train,test", None),
         ("Salix alba,Ulmus minor", "spring,summer,autumn", None),
     ],
