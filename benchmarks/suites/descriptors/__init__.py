@@ -64,7 +64,7 @@ def run(bench: Bench) -> None:
     clustering.run(bench)
     if bench.device.type == "cpu":
         _annotate(bench)
-    _all_sets(bench, 4 if bench.device.type == "cpu" else 176)
+    _all_sets(bench, 2 if bench.device.type == "cpu" else 176)
 
 
 def _describe(bench: Bench, name: str, case: Case) -> None:
