@@ -11,6 +11,7 @@ from pcanet_torch._core.threads import parallel_map
 from ..hierarchy.matrices import refuse_nan
 
 _BLOCK = 16  # columns that share a cache line
+_TILE = 1 << 14  # cells
 
 
 class Ranking(NamedTuple):
@@ -52,14 +53,15 @@ def rank_on_host(truth: Tensor, scores: Tensor) -> Ranking:
 
     def rank_label(hit: Any, line: Any) -> tuple[Any, ...]:
         score, true_at = np.unique(line[hit], return_counts=True)
-        line.sort()
+        if len(score):
+            line.sort()
         starts, ends = line.searchsorted(score), line.searchsorted(score, "right")
         true_above = true_at.sum() - true_at.cumsum()
         below = line[np.maximum(starts - 1, 0)]
         return score, below, true_above, true_at, len(line) - ends - true_above, ends - starts - true_at
 
     def rank_block(first: int) -> list[tuple[Any, ...]]:
-        lines = (np.ascontiguousarray(side[:, first : first + _BLOCK]).T.copy() for side in (hits, values))
+        lines = (_transposed(side[:, first : first + _BLOCK]) for side in (hits, values))
         return list(map(rank_label, *lines))
 
     labels = [each for block in parallel_map(rank_block, range(0, values.shape[1], _BLOCK)) for each in block]
@@ -70,6 +72,14 @@ def rank_on_host(truth: Tensor, scores: Tensor) -> Ranking:
     return Ranking(
         label, score, next_score, true_above, true_at, false_above, false_at, positives, len(hits) - positives
     )
+
+
+def _transposed(columns: Any) -> Any:
+    """Return a copy of `columns.T`, made in tiles that stay in the cache."""
+    lines, rows = np.empty(columns.shape[::-1], columns.dtype), _TILE // columns.shape[1]
+    for start in range(0, len(columns), rows):
+        lines[:, start : start + rows] = columns[start : start + rows].T
+    return lines
 
 
 def rank_on_device(truth: Tensor, scores: Tensor) -> Ranking:
