@@ -81,7 +81,7 @@ class PCANetTransformer(TransformerMixin, BaseEstimator):
         return self
 
     def partial_fit(self, X: ArrayLike, y: object = None) -> Self:
-        """Add the images X to those learnt from so far, as `PCANet.partial_fit` does."""
+        """Add the images X to those learnt from so far, as `PCANet.partial_fit` does. y is not used."""
         if not hasattr(self, "net_"):
             return self.fit(X)
         self.net_.partial_fit(self._images(X, reset=False))

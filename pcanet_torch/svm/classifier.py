@@ -354,7 +354,10 @@ def _as_matrix(features: ArrayLike) -> Tensor:
     if features.layout != torch.strided:
         raise ValueError("features must be a dense (N, D) matrix, got a sparse tensor: pass .to_dense()")
     if features.ndim != 2:
-        raise ValueError(f"features must be a dense (N, D) matrix, got shape {tuple(features.shape)}")
+        cure = (
+            "turn images into rows with PCANet.counts" if features.ndim > 2 else "reshape one row to (1, -1)"
+        )
+        raise ValueError(f"features must be a dense (N, D) matrix, got shape {tuple(features.shape)}: {cure}")
     return features
 
 

@@ -1,5 +1,7 @@
 """The SVM under its default settings, on features and labels as people have them."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import scipy.sparse
@@ -111,3 +113,9 @@ def test_weights_that_overflow_are_refused_and_the_earlier_fit_stays():
     with pytest.raises(ValueError, match="overflow"):
         svm.fit(1e-45 * np.eye(3), [3, 4, 5])
     assert svm.predict(torch.eye(2)).tolist() == [0, 1]
+
+
+def test_a_saved_svm_of_format_2_gives_its_answers():
+    svm = load(Path(__file__).parent.parent / "saved" / "svm-2.safetensors")
+    assert svm.class_weight == {"late": 2.0}
+    assert svm.predict([[1.7e9 + 1000, 0], [1.7e9 + 2000, 0]]).tolist() == ["early", "late"]
