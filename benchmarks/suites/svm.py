@@ -161,7 +161,7 @@ def _compare_decisions(bench: Bench, case: str, svm: LinearSVM, features: Tensor
 def _end_to_end(bench: Bench, case: str, preset: str, splits: list[Split]) -> None:
     def error() -> float:
         train, test = _counts(PCANet.preset(preset), splits)
-        return (LinearSVM(fit_intercept=False).fit(*train).predict(test[0]).cpu().numpy() != test[1]).mean()
+        return 1 - LinearSVM(fit_intercept=False).fit(*train).score(*test)
 
     bench.compare(
         case, {"ours": error}, lambda found: {"error": found}, repeats=int(bench.device.type == "cuda")
