@@ -37,11 +37,9 @@ def decide(
         >>> decide([[0.4, 0.6, 0.1]], Hierarchy.from_paths(["bird/owl", "fish"])).tolist()
         [[True, True, False]]
     """
-    varies = (
-        hasattr(scores, "columns")
-        and not isinstance(threshold, float | int)
-        and len(as_tensor(threshold).unique()) > 1
-    )
+    if not isinstance(threshold, (float, int)):
+        threshold = as_tensor(threshold)
+    varies = hasattr(scores, "columns") and len(torch.as_tensor(threshold).unique()) > 1
     scores = _in_label_order(scores, hierarchy, varies or among is not None)
     if top is not None:
         values, columns = top_labels(scores, top, among)
@@ -49,7 +47,7 @@ def decide(
     elif isinstance(threshold, float | int) and threshold == threshold:
         chosen = scores >= threshold
     else:
-        threshold = as_tensor(threshold).to(scores.device, scores.dtype)
+        threshold = torch.as_tensor(threshold).to(scores.device, scores.dtype)
         if threshold.shape not in ((), (1,), (len(hierarchy),)) or threshold.isnan().any():
             raise ValueError(f"threshold must be a number or {len(hierarchy)} numbers, got {threshold}")
         chosen = scores >= threshold
