@@ -65,8 +65,8 @@ class Bench:
         """Time each contender, ours first, and record the row with any further `figures`.
 
         The first call is timed apart. `repeats` more follow: fewer once two seconds are spent, and more
-        until a tenth of a second is. With `repeats=0`, or where a peer's first call took over five
-        seconds, that call is the figure. `quality` turns a contender's result into figures such as
+        until a tenth of a second is. With `repeats=0`, or where another contender's first call took
+        over five seconds, that call is the figure. `quality` turns a contender's result into figures such as
         accuracy, and `work` gives our share of the machine's ceiling. A contender whose name starts
         with "ours" is no peer, and one that returns `SelfTimed` is not timed from outside.
         """

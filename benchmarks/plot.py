@@ -5,15 +5,15 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
-from .tables import DOCS, lead
+from .tables import DOCS, job_title, lead
 
 
 def write_plot(results: Path) -> None:
     leads: dict[str, dict[str, list[float]]] = {}
     for row in json.loads(results.read_text()):
         if ratio := lead(row):
-            leads.setdefault(row["suite"], {}).setdefault(row["hardware"], []).append(ratio)
-    suites = sorted(leads, reverse=True)
+            leads.setdefault(job_title(row["suite"]), {}).setdefault(row["hardware"], []).append(ratio)
+    suites = list(leads)[::-1]
     machines = sorted({machine for by_machine in leads.values() for machine in by_machine})
 
     figure = Figure(figsize=(8, 1.2 + 0.3 * len(suites)), layout="constrained")

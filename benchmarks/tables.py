@@ -3,7 +3,6 @@
 import json
 import statistics
 from collections.abc import Iterable, Mapping
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +11,22 @@ _MARK = "<!-- `python -m benchmarks --docs` writes everything below. -->"
 _INTRODUCTION = """# Measured figures
 
 `python -m benchmarks --docs` writes this page from `benchmarks/results.json`. [Benchmarks](benchmarks.md) has
-the method, a summary, and the reasons where we lead by less than 2×."""
-_SUMMARY = ["Suite", "Cases with a peer", "Median lead", "Least", "Under 2×", "Median share of the ceiling"]
+the method, a summary, and the reasons for the rows that we lose."""
+_JOBS = {
+    "pcanet": "PCANet filters and features",
+    "svm": "The SVM",
+    "plants": "The plant identifier",
+    "forest": "Forests on the benchmark sets",
+    "forest_synthetic": "Forests at other sizes",
+    "clus": "Forests beside Clus",
+    "hmlc_command": "The hmlc command on tables",
+    "annotation": "The photo annotator",
+    "descriptors": "Descriptors and k-means",
+}
+_ACCURACIES = "accuracy", "top-1", "AP", "AUC", "AUPRC", "F1"  # in the name of a figure that is better higher
+_OURS = "ours", "hmlc"
+_KERNEL_HEADER = ["Kernel", "Job", "With it", "Without it", "Share saved"]
+_SUMMARY = ["Job", "Cases with a peer", "Median lead", "Least", "Under 2×", "Median share of the ceiling"]
 _HEADER = [
     "Case",
     "Ours",
@@ -29,8 +42,30 @@ _HEADER = [
 def lead(row: Mapping[str, Any]) -> float | None:
     """Return the fastest peer's time over ours, if the row has a peer. Other runs of our own are none."""
     timings = list(row["contenders"].items())
-    peers = [timing["seconds"] for name, timing in timings[1:] if not name.startswith(("ours", "hmlc"))]
+    peers = [timing["seconds"] for name, timing in timings[1:] if not name.startswith(_OURS)]
     return min(peers) / timings[0][1]["seconds"] if peers else None
+
+
+def job_title(suite: str) -> str:
+    """Return what a suite measures, as the tables and the plot name it."""
+    return _JOBS.get(suite, suite)
+
+
+def _more_accurate_peer(row: Mapping[str, Any]) -> bool:
+    """Return whether a peer passes one of our accuracies by more than 0.01."""
+    (_, ours), *others = row["contenders"].items()
+    return any(
+        timing["quality"].get(figure, 0) > value + 0.01
+        for name, timing in others
+        for figure, value in ours["quality"].items()
+        if any(word in figure for word in _ACCURACIES) and not name.startswith(_OURS)
+    )
+
+
+def _kernel_cells(row: Mapping[str, Any]) -> list[str]:
+    twin, _, job = row["case"].partition(": ")
+    fused, plain = (timing["seconds"] for timing in row["contenders"].values())
+    return [f"`{twin}`", job, _duration(fused), _duration(plain), f"{1 - fused / plain:.0%}"]
 
 
 def describe(row: Mapping[str, Any]) -> list[str]:
@@ -43,7 +78,7 @@ def describe(row: Mapping[str, Any]) -> list[str]:
         row["case"],
         _timing(ours),
         "; ".join(f"{name} {_timing(timing)}" for name, timing in peers),
-        "" if ratio is None else f"{ratio:.1f}×",
+        "" if ratio is None else f"{ratio:.1f}×" + ", but a peer is more accurate" * _more_accurate_peer(row),
         f"{_number(100 * _share(row), 2)}% {row['floor']['bound']}" if "floor" in row else "",
         _duration(ours["first_call"]),
         f"{max(ours['peak_mb'], 0):,.0f} MB",
@@ -74,18 +109,24 @@ def _number(value: Any, digits: int) -> str:
 
 
 def write_pages(results: Path, docs: Path = DOCS) -> None:
+    """Write figures.md, and the summary at the end of benchmarks.md."""
     rows = json.loads(results.read_text())
     figures, summary = [_INTRODUCTION], []
     for hardware in dict.fromkeys(row["hardware"] for row in rows):
         own = [row for row in rows if row["hardware"] == hardware]
-        suites = {
-            name: [row for row in own if row["suite"] == name]
-            for name in sorted({row["suite"] for row in own})
-        }
+        kernels = [row for row in own if "twin" in row["figures"]]
+        suites: dict[str, list[Any]] = {}
+        for row in own:
+            if row not in kernels:
+                suites.setdefault(row["suite"], []).append(row)
         figures += [f"## {hardware}", "; ".join(dict.fromkeys(row["versions"] for row in own)) + "."]
         for name, cases in suites.items():
-            title = (import_module(f"benchmarks.suites.{name}").__doc__ or "").splitlines()[0]
-            figures += [f"### `{name}`", title, _table(_HEADER, map(describe, cases))]
+            figures += [f"### {job_title(name)} (`{name}`)", _table(_HEADER, map(describe, cases))]
+        if kernels:
+            figures += [
+                "### What each fused kernel saves",
+                _table(_KERNEL_HEADER, map(_kernel_cells, kernels)),
+            ]
         summary += [
             f"### {hardware}",
             *_ceilings(own),
@@ -118,7 +159,7 @@ def _summary(rows: list[Any]) -> list[str]:
         return []
     shares = [_share(row) for row in rows if "floor" in row]
     return [
-        f"`{rows[0]['suite']}`",
+        job_title(rows[0]["suite"]),
         str(len(leads)),
         f"{statistics.median(leads):.1f}×",
         f"{min(leads):.1f}×",

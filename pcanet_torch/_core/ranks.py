@@ -15,11 +15,17 @@ T = TypeVar("T")
 _group: ContextVar[Any] = ContextVar("group", default=None)
 
 
-def across_ranks(group: Any = None) -> AbstractContextManager[None]:
+def across_ranks(group: "dist.ProcessGroup | None" = None) -> AbstractContextManager[None]:
     """Make every `fit` inside the block a joint one of the ranks in `group` (default: all of them).
 
     Each rank passes its own rows and ends with the same model. It has to be asked for, because a job
     that fits on one rank alone would otherwise wait for the others for ever.
+
+    Args:
+        group: A `torch.distributed` process group.
+
+    Raises:
+        RuntimeError: If `torch.distributed.init_process_group` has not been called.
     """
     if not dist.is_initialized():
         raise RuntimeError(
@@ -43,10 +49,12 @@ def _using(group: Any) -> Iterator[None]:
 
 
 def rank() -> int:
+    """Return this process's number in the joint fit, or 0."""
     return 0 if _group.get() is None else dist.get_rank(_group.get())
 
 
 def size() -> int:
+    """Return how many processes share the fit."""
     return 1 if _group.get() is None else dist.get_world_size(_group.get())
 
 

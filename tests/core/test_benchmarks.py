@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from benchmarks.harness import RESULTS, Bench, SelfTimed
-from benchmarks.tables import DOCS, lead, write_pages
+from benchmarks.tables import DOCS, describe, lead, write_pages
 
 
 def test_a_rerun_replaces_its_own_row_only(tmp_path):
@@ -41,6 +41,18 @@ def test_a_contender_may_time_itself(tmp_path):
 def test_the_lead_is_over_the_fastest_peer():
     seconds = {"ours": 2, "ours, smaller": 1, "slow": 20, "fast": 6}
     assert lead({"contenders": {name: {"seconds": value} for name, value in seconds.items()}}) == 3
+
+
+def test_a_row_says_when_a_peer_is_more_accurate():
+    def lead_cell(peer):
+        timing = {"seconds": 1, "first_call": 1, "peak_mb": 0}
+        contenders = {
+            "ours": timing | {"quality": {"top-1": 0.83}},
+            "peer": timing | {"quality": {"top-1": peer}},
+        }
+        return describe({"case": "leaves", "contenders": contenders, "figures": {}})[3]
+
+    assert (lead_cell(0.9), lead_cell(0.8)) == ("1.0×, but a peer is more accurate", "1.0×")
 
 
 def test_the_manuals_tables_are_those_of_the_results_file(tmp_path):

@@ -1,12 +1,15 @@
 """The manual's Python examples and the docstrings' examples run, and its links lead somewhere."""
 
 import doctest
+import inspect
 import re
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 import torch
+
+from docs import write_api
 
 ROOT = Path(__file__).parent.parent.parent
 PAGES = {page.name: page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -41,6 +44,19 @@ def test_the_examples_of_a_page_run(page):
 def test_docstring_examples(module):
     results = doctest.testmod(import_module(module), extraglobs={"torch": torch})
     assert results.attempted and not results.failed
+
+
+def test_the_api_page_is_that_of_the_docstrings():
+    assert PAGES["api.md"].read_text("utf-8") == write_api.page(), "run python docs/write_api.py"
+
+
+def test_public_docstrings_name_every_parameter():
+    missing = {}
+    for name, value in write_api.public_objects().items():
+        words = set(re.findall(r"\w+", inspect.getdoc(value) or ""))
+        if (unnamed := {parameter.name for parameter in write_api.parameters(value)} - words) or not words:
+            missing[name] = unnamed
+    assert missing == {}
 
 
 @pytest.mark.parametrize("page", PAGES)
