@@ -205,8 +205,8 @@ def _timm() -> Any:
     try:
         import timm
     except ImportError as error:
-        raise ImportError(
-            "a pretrained backbone needs timm: run pip install 'pcanet-torch[pretrained]'"
+        raise ModuleNotFoundError(
+            'a backbone needs timm: run pip install timm, or in a clone pip install ".[pretrained]"'
         ) from error
     return timm
 

@@ -14,7 +14,6 @@ import torch
 
 from . import threads  # noqa: F401 (it has to see a fork, which may come before any twin is imported)
 from .precision import exact_float32
-from .private import is_traced
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -95,15 +94,14 @@ def _launch(twin: str, *args: Any, **kwargs: Any) -> Any:
 
 
 def kernel(
-    cpu: str | None = None, cuda: str | None = None, least: int = 0, traceable: bool = False
+    cpu: str | None = None, cuda: str | None = None, least: int = 0
 ) -> Callable[[Callable[P, R]], Callable[P, R]]:
     """Give a definition fused twins, each named by its module in the `kernels` folder beside it.
 
     The `.device` of the first argument decides which runs. A twin has the definition's name and
     signature, and returns `NotImplemented` at a shape that it does not cover. The definition runs in exact
     float32, and stays within reach as `__wrapped__`. It also takes CPU tensors of fewer than `least` values,
-    for kernels whose small jobs are over sooner than numba is imported. A kernel that users reach outside
-    any `operator` is `traceable`: compilers, tracers and `vmap` are shown its definition.
+    for kernels whose small jobs are over sooner than numba is imported.
     """
 
     def decorate(definition: Callable[P, R]) -> Callable[P, R]:
@@ -116,8 +114,6 @@ def kernel(
 
         @functools.wraps(definition)
         def dispatch(*args: Any, **kwargs: Any) -> R:
-            if traceable and is_traced(args[0]):
-                return definition(*args, **kwargs)
             device = args[0].device
             compiler = compiler_for(device)
             if (twin := twins.get(compiler)) and not (

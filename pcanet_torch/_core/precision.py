@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from .private import cpu_rounds_products
+
 _PRODUCTS = {"addmm", "baddbmm", "bmm", "cdist", "einsum", "linear", "matmul", "mm", "tensordot"}
 _CONVOLUTIONS = {"conv1d", "conv2d"}
 _suspended = ContextVar("suspended", default=False)
@@ -24,7 +26,7 @@ def exact_float32(device: torch.device) -> Iterator[None]:
     with ExitStack() as stack:
         if torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type):
             stack.enter_context(torch.autocast(device.type, enabled=False))
-        if not torch.compiler.is_compiling() and (names := rounded_operations(device)):
+        if not torch.compiler.is_compiling() and (names := _rounded_operations(device)):
             stack.enter_context(_InFloat64(names))
         yield
 
@@ -42,17 +44,16 @@ def users_precision() -> Iterator[None]:
         _suspended.reset(token)
 
 
-def rounded_operations(device: torch.device) -> set[str]:
+def _rounded_operations(device: torch.device) -> set[str]:
     """Return the names of the torch functions that may round float32 on `device` under the present flags."""
     backends: Any = torch.backends
     if device.type == "cuda":
-        flags, rounded = (backends.cuda.matmul, backends.cudnn.conv), ["tf32"]
-    elif device.type == "cpu":  # "high" precision sets tf32, which only processors with AMX act on
+        flags = backends.cuda.matmul, backends.cudnn.conv
+    elif device.type == "cpu" and cpu_rounds_products():
         flags = backends.mkldnn.matmul, backends.mkldnn.conv
-        rounded = ["bf16", "tf32"] if backends.cpu.get_cpu_capability() == "AVX512" else ["bf16"]
     else:
         return set()
-    products, convolutions = (flag.fp32_precision in rounded for flag in flags)
+    products, convolutions = (flag.fp32_precision in ("tf32", "bf16") for flag in flags)
     return (_PRODUCTS if products else set()) | (_CONVOLUTIONS if convolutions else set())
 
 

@@ -12,8 +12,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .precision import rounded_operations
-
 _WORTH_ONEDNN = 1 << 21  # multiply-adds; it builds a routine for each new shape
 
 
@@ -29,6 +27,7 @@ _int_mm = _find("torch", "_int_mm")
 _has_vnni = _find("torch.cpu", "_is_vnni_supported")
 _has_bfloat16 = _find("torch.cpu", "_is_avx512_bf16_supported") or bool
 _onednn_linear = _find("torch", "ops", "mkldnn", "_linear_pointwise")
+_onednn_has_bfloat16 = _find("torch", "ops", "mkldnn", "_is_mkldnn_bf16_supported")
 _in_dispatch_mode = _find("torch.utils._python_dispatch", "is_in_torch_dispatch_mode") or bool
 _in_functorch = _find("torch", "_C", "_are_functorch_transforms_active") or bool
 
@@ -70,6 +69,12 @@ def multiplies_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.backends.mkldnn.is_available() and _has_bfloat16()
 
 
+@functools.cache
+def cpu_rounds_products() -> bool:
+    """Return whether the processor can multiply in fewer bits than float32 where torch's flags allow it."""
+    return _onednn_has_bfloat16 is None or _onednn_has_bfloat16()
+
+
 def int8_product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
     """Return `left @ right.T` as int32, for int8 matrices on a device that `multiplies_bytes`."""
     return _int_mm(_row_major(left), _row_major(right).T, out=out)
@@ -87,7 +92,8 @@ def product(left: Tensor, right: Tensor) -> Tensor:
     """
     large = left.numel() * right.shape[0] >= _WORTH_ONEDNN and left.dtype == torch.float32
     onednn = left.is_cpu and _onednn_linear and torch.backends.mkldnn.enabled
-    if large and onednn and not rounded_operations(left.device):
+    flags: Any = torch.backends.mkldnn
+    if large and onednn and (flags.matmul.fp32_precision in ("none", "ieee") or not cpu_rounds_products()):
         return _onednn_linear(left.contiguous(), right.contiguous(), None, "none", [], "")
     out = left.new_empty(left.shape[0], right.shape[0])  # autocast leaves calls with `out` alone
     return torch.mm(left, right.T, out=out)

@@ -55,7 +55,8 @@ PCANet(1, (2, 2), 3, 4).fit(DataLoader(list(torch.rand(4, 1, 8, 8)), 2, collate_
     assert output(script) == "ieee"
 
 
-def test_products_stay_exact_under_flags_that_stay_as_they_are(device):
+def test_products_stay_exact_under_flags_that_stay_as_they_are(device, monkeypatch):
+    monkeypatch.setattr("pcanet_torch._core.precision.cpu_rounds_products", lambda: True)
     left, right = torch.rand(2, 40, 40, generator=torch.Generator().manual_seed(0)).to(device)
     expected = (left.double() @ right.double()).float()
     torch.set_float32_matmul_precision("medium")

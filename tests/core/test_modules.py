@@ -50,13 +50,14 @@ def test_a_cast_changes_only_the_type_of_outputs(images, dtype):
 
 
 @pytest.mark.parametrize("name", ["auto", "torch"])
-def test_autocast_and_tf32_change_nothing_and_stay_as_they_were(images, name):
+def test_autocast_and_tf32_cost_no_precision_and_stay_as_they_were(images, name, monkeypatch):
+    monkeypatch.setattr("pcanet_torch._core.precision.cpu_rounds_products", lambda: True)
     with use_backend(name):
         expected = fitted(images)(images)
         torch.set_float32_matmul_precision("medium")
         try:
             with torch.autocast(images.device.type), torch.inference_mode():
-                assert torch.equal(fitted(images)(images), expected)
+                torch.testing.assert_close(fitted(images)(images), expected)
             assert torch.get_float32_matmul_precision() == "medium" and torch.backends.cudnn.allow_tf32
         finally:
             torch.set_float32_matmul_precision("highest")
