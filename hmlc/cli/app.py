@@ -78,7 +78,9 @@ def train(
     """Fit a forest to a table of features, or an annotator to tagged photos."""
     from . import train as command
 
-    columns = Columns(*map(_names, (labels, levels, drop, categorical)), id, group, separator, root)
+    columns = Columns(
+        _names(labels), _names(levels), _names(drop), _names(categorical), id, group, separator, root
+    )
     photos = PhotoOptions(descriptors, cache, no_cache, skip_unreadable)
     with job(device) as chosen:
         training = command.prepare(output, hierarchy, recipe.value, trees, rules, seed, report, chosen)

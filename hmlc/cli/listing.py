@@ -1,11 +1,9 @@
 """Predicted labels, scores and figures as the commands print and write them."""
 
-import csv
 import io
 import json
-import sys
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise, repeat
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +14,7 @@ from torch import Tensor
 from pcanet_torch._core.memory import in_pieces
 from pcanet_torch._core.progress import notice
 from pcanet_torch._io.files import atomic_write, check_output
-from pcanet_torch._io.terminal import inert, print_table, write_csv
+from pcanet_torch._io.terminal import print_table, write_csv
 
 from .. import metrics
 from ..hierarchy.hierarchy import Hierarchy
@@ -75,9 +73,10 @@ def print_labels(answers: Answers, style: str) -> None:
 
     if style == "table":
         print_table(header, lines(answers.names, names))
-    elif style == "csv":  # as `write_csv`, but a name is made inert once, however many lines it is on
-        escaped = lines(list(map(inert, answers.names)), list(map(inert, names)))
-        csv.writer(sys.stdout, lineterminator="\n").writerows([header, *escaped])
+    elif style == "csv":
+        write_csv(header, [])
+        escaped = lines(_csv_cells(answers.names), _csv_cells(names))
+        print("".join([f"{name},{rank},{label},{score}\n" for name, rank, label, score in escaped]), end="")
     else:
         items = [{"label": names[label], "score": value} for label, value in zip(labels, values, strict=True)]
         entries = [
@@ -86,7 +85,16 @@ def print_labels(answers: Answers, style: str) -> None:
         ]
         for row, message in answers.failures.items():
             entries[row]["error"] = message
-        print("[" + ",\n ".join(map(json.dumps, entries)) + "]")
+        print(json.dumps(entries).replace(f', {{"{answers.kind}": ', f',\n {{"{answers.kind}": '))
+
+
+def _csv_cells(names: Sequence[str | int]) -> list[str]:
+    """Return each name as `write_csv` writes it, so that it is escaped once for all the lines it is on."""
+    if isinstance(names, range):
+        return list(map(str, names))
+    cells = io.StringIO()
+    write_csv(None, zip(names), cells)
+    return cells.getvalue().split("\n")[:-1]
 
 
 def check_scores_output(path: Path) -> None:
@@ -95,42 +103,25 @@ def check_scores_output(path: Path) -> None:
 
 def write_scores(answers: Answers, path: Path) -> None:
     """Write a line for each input and a column for each label. A failure's cells are empty."""
-    heads = io.StringIO()
-    write_csv([answers.kind, *answers.hierarchy.short_names], zip(answers.names, repeat("")), heads)
-    header, *names = heads.getvalue().encode().split(b"\n")
-    width = answers.scores.shape[1]
+    header = ",".join(_csv_cells([answers.kind, *answers.hierarchy.short_names]))
+    names, width = [name.encode() for name in _csv_cells(answers.names)], answers.scores.shape[1]
     # Formatting millions of numbers one by one takes longer than predicting them: each half is looked up.
     starts = np.array([b",%.3f" % (n / 1000) for n in range(1001)])
     ends = np.array([b"%04d" % n for n in range(10_000)])
 
     def write(rows: slice) -> None:
-        digits = (answers.scores[rows].cpu().double().nan_to_num().clamp(0, 1) * 10**_DECIMALS).round().int()
+        digits = answers.scores[rows].cpu().nan_to_num().clamp_(0, 1).double().mul_(10**_DECIMALS).round_()
+        high, low = np.divmod(digits.int().numpy(), 10_000)
         cells = np.empty(digits.shape, "S6,S4")
-        cells["f0"], cells["f1"] = starts[digits.numpy() // 10_000], ends[digits.numpy() % 10_000]
-        for row, own in enumerate(cells.view(np.uint8), rows.start):
-            file.write(b"%b%b\n" % (names[row][:-1], b"," * width if row in answers.failures else own.data))
+        cells["f0"], cells["f1"] = starts.take(high), ends.take(low)
+        lines = cells.view(f"S{cells.itemsize * width}")[:, 0].tolist()
+        for row in answers.failures.keys() & range(rows.start, rows.stop):
+            lines[row - rows.start] = b"," * width
+        file.write(b"\n".join([*map(bytes.__add__, names[rows], lines), b""]))
 
     with atomic_write(path) as temporary, temporary.open("wb") as file:
-        file.write(header + b"\n")
-        in_pieces(write, len(answers.names), 64 * width, torch.device("cpu"))
-
-
-def write_sidecars(answers: Answers) -> list[str]:
-    """Add each photo's listed labels to its XMP sidecar, and return a message for each that cannot be."""
-    from ..annotation.xmp import write_xmp
-
-    changed, failures = 0, []
-    for row, listed in enumerate(answers.listed.cpu()):
-        labels = [answers.hierarchy.names[label] for label in listed.nonzero()[:, 0].tolist()]
-        try:
-            if row not in answers.failures:
-                changed += write_xmp(str(answers.names[row]), labels, answers.hierarchy) is not None
-        except ValueError as error:
-            failures.append(str(error))
-        except OSError as error:
-            failures.append(f"{error.filename}: {error.strerror}")
-    notice(f"Added tags to {changed:,} sidecar{'s' * (changed != 1)}")
-    return failures
+        file.write(f"{header}\n".encode())
+        in_pieces(write, len(names), 256 * width, torch.device("cpu"))
 
 
 def print_figures(result: dict[str, Any], as_json: bool) -> None:

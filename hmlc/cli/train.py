@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from pcanet_torch._core import ranks
+from pcanet_torch._core.model import Model
 from pcanet_torch._core.progress import notice
 from pcanet_torch._io.files import check_model_output
 from pcanet_torch._io.report import check_report_output
@@ -55,6 +56,7 @@ def train(
     kinds = {photos.are_photos(path, columns): path for path in paths}
     if len(kinds) > 1:
         raise ValueError(f"DATA mixes photos ({kinds[True]}) with features ({kinds[False]}): give one kind")
+    model: Model
     if True in kinds:
         model, result = photos.train(paths, columns, training, options)
     elif any(options) or columns.root:

@@ -137,10 +137,10 @@ def _column(name: str, chunks: pa.ChunkedArray) -> Column:
         return Column(name, _values(array, np.float64, np.nan))
     if kinds.is_nested(array.type) or kinds.is_null(array.type):
         places: dict[str, int] = {}
-        codes = [
+        found = [
             places.setdefault("?" if c is None else cell_text(c), len(places)) for c in array.to_pylist()
         ]
-        return Column(name, np.array(codes, np.int32), list(places))
+        return Column(name, np.array(found, np.int32), list(places))
     kind: Kind | None = "text" if kinds.is_binary(array.type) else None
     array = array if kinds.is_dictionary(array.type) else array.dictionary_encode()
     words = array.dictionary.to_pylist()

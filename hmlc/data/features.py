@@ -166,7 +166,7 @@ def match(sheet: Sheet, columns: Sequence[Column], names: Sequence[str]) -> list
         exact[column.name].append(column)
         folded[header_key(column.name)].append(column)
     found = [exact.get(name) or folded.get(header_key(name), []) for name in names]
-    taken = set()
+    taken: set[int] = set()
     for name, own in zip(names, found, strict=True):
         if len(own) > 1 or (own and id(own[0]) in taken):
             raise ValueError(

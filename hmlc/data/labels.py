@@ -73,7 +73,7 @@ def read_labels(
         lenient: Whether a table's few labels that the hierarchy lacks give a warning instead of an error.
     """
     parts: list[_Cells] = []
-    labelled = []
+    labelled: list[NDArray[np.bool_]] = []
     for sheet, target in zip(sheets, own_targets, strict=True):
         known = np.full(sheet.height, target is not None)
         for column, codes, labels in _columns(sheet, target, separator, hierarchy) if target else ():

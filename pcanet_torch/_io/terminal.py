@@ -151,11 +151,11 @@ def write_csv(
     """Write CSV, by default to standard output. Text that a spreadsheet would run gets an apostrophe."""
     writer = csv.writer(file or sys.stdout, lineterminator="\n", delimiter=delimiter)
     if header:
-        writer.writerow(map(inert, header))
-    writer.writerows(map(inert, row) for row in rows)
+        writer.writerow(map(_inert, header))
+    writer.writerows(map(_inert, row) for row in rows)
 
 
-def inert(cell: Any) -> Any:
+def _inert(cell: Any) -> Any:
     """Return a cell as a CSV file should hold it, so that text stays text."""
     if not isinstance(cell, str):
         return cell
