@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from . import metrics as metrics
     from .annotation.annotator import ImageAnnotator as ImageAnnotator
     from .data.loading import load as load
+    from .data.reader import TableData as TableData
     from .data.reader import read_arff as read_arff
     from .data.reader import read_table as read_table
     from .forest import HMLCForest as HMLCForest
@@ -28,6 +29,7 @@ _HOMES = {
     "Hierarchy": ".hierarchy.hierarchy",
     "ImageAnnotator": ".annotation.annotator",
     "LabelRules": ".hierarchy.rules",
+    "TableData": ".data.reader",
     "across_ranks": "pcanet_torch._core.ranks",
     "annotation": ".annotation",
     "decisions": ".decisions",

@@ -124,6 +124,24 @@ def write_scores(answers: Answers, path: Path) -> None:
         in_pieces(write, len(names), 256 * width, torch.device("cpu"))
 
 
+def write_sidecars(answers: Answers) -> list[str]:
+    """Add each photo's listed labels to its XMP sidecar, and return a message for each that cannot be."""
+    from ..annotation.xmp import write_xmp
+
+    changed, failures = 0, []
+    for row, listed in enumerate(answers.listed.cpu()):
+        labels = [answers.hierarchy.names[label] for label in listed.nonzero()[:, 0].tolist()]
+        try:
+            if row not in answers.failures:
+                changed += write_xmp(str(answers.names[row]), labels, answers.hierarchy) is not None
+        except ValueError as error:
+            failures.append(str(error))
+        except OSError as error:
+            failures.append(f"{error.filename}: {error.strerror}")
+    notice(f"Added tags to {changed:,} sidecar{'s' * (changed != 1)}")
+    return failures
+
+
 def print_figures(result: dict[str, Any], as_json: bool) -> None:
     """Print the result of an evaluation: all of it as JSON, or its summary as a table."""
     if as_json:

@@ -103,6 +103,8 @@ def _are_numbers(words: Sequence[str], decimal_comma: bool) -> bool:
     ):
         return True
     numbers = len(words) - len(others)
+    if len(others) > _FEW:
+        return False
     # "2, 3, 4, 5more" are categories.
     return numbers > len(others) and (
         numbers > _FEW or (numbers > 2 and not any(w[0].isdigit() for w in others))

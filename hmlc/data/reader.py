@@ -92,6 +92,7 @@ def read_table(
 
     Columns of numbers, dates and categories are features. Ids, free text and empty columns are left out,
     with a warning. Columns are named as in the header, in any case, or by a pattern such as "tag_*".
+    Several are a list, or one string with commas.
 
     Args:
         paths: The file or files.
@@ -164,7 +165,9 @@ def read_arff(
 
 
 def _listed(names: Names | bool) -> list[str]:
-    return [] if isinstance(names, bool | None) else [names] if isinstance(names, str) else list(names)
+    if isinstance(names, str):
+        return [name.strip() for name in names.split(",") if name.strip()]
+    return [] if isinstance(names, bool | None) else list(names)
 
 
 def read_files(

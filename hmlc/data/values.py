@@ -64,7 +64,9 @@ def read_numbers(words: Sequence[str], decimal_comma: bool) -> tuple[NDArray[np.
     numbers, faults = np.full(len(words), np.nan), {}
     for place, (word, a, b) in enumerate(zip(words, dotted, others, strict=True)):
         if a is None and b is None:
-            if not is_missing(word):
+            if word.lower() in ("true", "false"):
+                numbers[place] = word.lower() == "true"
+            elif not is_missing(word):
                 faults[place] = f"{word[:60]!r} is not a number; write ? for a missing value"
         elif a is None or b is None or a == b:
             numbers[place] = b if a is None else a

@@ -68,6 +68,8 @@ def suggestion(name: str, known: Iterable[str]) -> str:
 
 def decode(path: PathLike, data: bytes) -> str:
     """Return the start of a UTF-8 file as text, without a byte-order mark and with "\\n" for line ends."""
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
+        raise ValueError(f"{path}: this is a workbook or archive, not UTF-8 text; save or unpack it as CSV")
     fault = data.find(0)
     try:
         text = data.decode()

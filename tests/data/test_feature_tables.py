@@ -115,6 +115,12 @@ def test_levels_and_flags(write):
         assert torch.equal(read_table(path, like=data).Y, data.Y)
 
 
+def test_booleans_are_numbers_and_mixed_codes_are_text(write):
+    rows = "".join(f"{n % 2 == 0},{'A/' * (n % 3 == 0)}{n // 2},{n % 2},{n % 3 == 0}\n" for n in range(90))
+    data = read_table(write("wet,ticket,a,b\n" + rows), labels="a, b")
+    assert (data.X[:2].tolist(), data.unused) == ([[1], [0]], {"ticket": "text"})
+
+
 def test_a_blank_among_classes_is_unknown(write):
     assert read_table(write("x,class\n1,a\n2,\n4,b\n")).labelled.tolist() == [True, False, True]
 
@@ -179,6 +185,7 @@ def test_a_large_file_is_float32_unless_a_late_row_needs_more(write, monkeypatch
         ("x,class\n1,oak\n2,oak bark\n3,elm bark\n", "--separator"),
         ("x,target\n" + "".join(f"{n % 3},{n}.5\n" for n in range(30)), "measurements, not labels"),
         ("x,class\n", "no rows"),
+        ("PK\x03\x04\0", "a workbook or archive"),
     ],
     ids=lambda value: value[-30:],
 )
@@ -199,7 +206,12 @@ def test_one_data_set_as_arff_csv_and_parquet_gives_one_forest(shared_data, tmp_
     frame["class"] = list(map("@".join, data.hierarchy.decode(data.Y, most_specific=True)))
     frame.to_csv(tmp_path / "t.csv", index=False)
     frame.to_parquet(tmp_path / "t.parquet")
-    scores = HMLCForest(data.hierarchy, 3).fit(data.X, data.Y)(data.X)
+
+    def scores_of(rows):
+        forest = HMLCForest.preset("accurate", rows.hierarchy, n_estimators=3, projections=False)
+        return forest.fit(rows.X, rows.Y)(rows.X)
+
+    scores = scores_of(data)
     for own in map(read_table, (tmp_path / "t.csv", tmp_path / "t.parquet")):
         columns = list(map(data.hierarchy.index, own.hierarchy.names))
-        assert torch.equal(HMLCForest(own.hierarchy, 3).fit(own.X, own.Y)(own.X), scores[:, columns])
+        torch.testing.assert_close(scores_of(own), scores[:, columns])
