@@ -18,8 +18,8 @@ _CACHED_CELLS, _FEW_SAMPLES = 1 << 18, 16
 class Window(NamedTuple):
     """The shuffle of the columns that a node's key picks, and where its window starts in it."""
 
-    shuffle: int
-    first: int
+    shuffle: Any
+    first: Any
 
 
 class NonZeros(NamedTuple):

@@ -10,7 +10,7 @@ from pcanet_torch._core.jit import compiled
 from ..coded_data import CodedData
 from ..trees import WHOLE
 from .criterion_numba import Node, clear_labels, count_labels, new_node
-from .shared_numba import Data, at, data_arrays, over_nodes, row_of, row_range
+from .shared_numba import Data, at, data_arrays, over_nodes, row_of
 from .sorting_numba import Sorter, code_of, entry_of, index_of, new_sorter, sort_entries
 
 
@@ -34,8 +34,8 @@ def _most_labels(data: Data, bag: Array, leaves: Array) -> int:
     for leaf in range(len(leaves)):
         held = 0
         for slot in range(leaves[leaf, 0], leaves[leaf, 1]):
-            start, stop = row_range(data.labels, row_of(bag, slot))
-            held += np.int64(stop - start)
+            row = row_of(bag, slot)
+            held += data.labels.offsets[row + at(1)] - data.labels.offsets[row]
         most += min(held, data.labels.width)
     return most
 

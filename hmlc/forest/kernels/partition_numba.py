@@ -17,13 +17,14 @@ def partition(
 ) -> tuple[Tensor, Tensor]:
     arrays, slots, spans, splits = data_arrays(data), bag.numpy(), nodes.numpy(), tests.numpy()
     sets = subsets.numpy().reshape(len(spans), data.categories)
+    pairs = slots.view(np.int64).ravel()  # each slot as one number
     children, sides = np.empty((len(spans), 2, 3), np.int64), np.empty((len(spans), 4), np.int64)
 
     def work(run: slice) -> None:
-        room = np.empty(arrays.height, np.int64), np.empty((arrays.height, 2), np.int32)
-        _partition(arrays, slots, spans[run], splits[run], sets[run], children[run], sides[run], *room)
+        room = np.empty(arrays.height, np.int64), np.empty(arrays.height, np.int64)
+        _partition(arrays, slots, pairs, spans[run], splits[run], sets[run], children[run], sides[run], *room)
 
-    over_nodes(work, spans, 0.25 if data.codes.offsets is None else 1)
+    over_nodes(work, spans, 0.5 if data.codes.offsets is None else 2)
     return torch.from_numpy(children), torch.from_numpy(sides)
 
 
@@ -31,6 +32,7 @@ def partition(
 def _partition(
     data: Data,
     bag: Array,
+    pairs: Array,
     nodes: Array,
     tests: Array,
     subsets: Array,
@@ -47,7 +49,7 @@ def _partition(
         read_codes(data, slots, column, codes)
         lefts, low, high, missing, balance = 0, -FAR, FAR, 0, 0
         for i in range(len(slots)):
-            row, weight, code = slots[i, 0], slots[i, 1], codes[i]
+            weight, code = slots[i, 1], codes[i]
             absent = code == MISSING
             passes = subsets[node, at(max(code, 0))] if by_subset else code <= cut
             left = (passes & ~absent) | (missing_left & absent)
@@ -56,11 +58,10 @@ def _partition(
             high = min(high, code + 2 * FAR * (left | absent))
             missing, balance = missing + absent, balance + (2 * left - 1) * weight
             # and the slot is written to both sides but kept in one. Rows stay in rising order.
-            slots[at(lefts), 0] = right[at(i - lefts), 0] = row
-            slots[at(lefts), 1] = right[at(i - lefts), 1] = weight
+            pairs[at(start + lefts)] = right[at(i - lefts)] = pairs[at(start + i)]
             lefts += left
         for i in range(len(slots) - lefts):
-            slots[at(lefts + i), 0], slots[at(lefts + i), 1] = right[i, 0], right[i, 1]
+            pairs[at(start + lefts + i)] = right[i]
         for side in range(2):
             children[node, side, 0] = start + lefts if side else start
             children[node, side, 1] = stop if side else start + lefts

@@ -18,7 +18,7 @@ R = TypeVar("R")
 derive = compiled(draws.derive, inlined=True)
 at: Any = np.uint64  # marks an index as not negative, which spares numba's check for counting from the end
 
-_STEPS_PER_PIECE = 20_000
+_STEPS_PER_PIECE = 10_000
 
 
 class Data(NamedTuple):
@@ -77,7 +77,7 @@ def read_codes(data: Data, slots: Array, column: int, codes: Array) -> None:
             codes[sample] = matrix.cells[at(column * data.height) + row_of(slots, sample)]
         return
     # Binary searches, which go in step so that they wait for memory together. `codes` holds their places.
-    longest = 0
+    longest: Any = 0
     for sample in range(len(slots)):
         start, stop = row_range(matrix, row_of(slots, sample))
         codes[sample], longest = start, max(longest, np.int64(stop - start))

@@ -3,7 +3,7 @@
 Neither of the two sorts has a branch that depends on the codes: wrong guesses would cost more than they do.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,7 +33,7 @@ def new_sorter(size: int) -> Sorter:
 
 
 @compiled(inlined=True)
-def entry_of(code: int, index: int) -> int:
+def entry_of(code: int, index: int) -> Any:
     """Pack a code within ±2²⁴ and an index below 2³²."""
     return (np.int64(code) << 32) | np.int64(index)
 
