@@ -16,8 +16,8 @@ from ..harness import Bench
 SETS = {
     "cellcycle_FUN": (100, 5),
     "cellcycle_GO": (20, 5),
-    "seq_FUN": (25, 1),
-    "Diatoms": (50, 1),
+    "seq_FUN": (100, 1),
+    "Diatoms": (100, 1),
     "Enron": (100, 1),
     "ImCLEF07A": (100, 1),
 }
