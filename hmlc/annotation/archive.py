@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
@@ -14,7 +14,7 @@ from pcanet_torch._io.tables import clean_name
 
 from ..hierarchy.paths import Chain
 from .table import Entry
-from .xmp import read_keywords, sidecar_names
+from .xmp import read_keywords
 
 
 def read_archive(folders: Sequence[Path], by_folders: bool, unify: bool, summary: Summary) -> list[Entry]:
@@ -29,19 +29,13 @@ def read_archive(folders: Sequence[Path], by_folders: bool, unify: bool, summary
         if not photos:
             raise ValueError(f"{folder}: no images in this folder or below it")
         tagged |= _folder_names(folder, photos) if by_folders else _keywords(photos, summary)
-        used = set(map(os.fspath, photos))
-        used.update(() if by_folders else chain.from_iterable(map(sidecar_names, photos)))
-        used.update(
-            stem + ".txt" for photo in photos for stem in (str(photo), os.path.splitext(photo)[0])
-        )  # EXIF
-        summary.files += [file for file in files if os.fspath(file) not in used]
+        stems = {stem for photo in map(os.fspath, photos) for stem in (photo, os.path.splitext(photo)[0])}
+        read = (".txt",) if by_folders else (".txt", ".xmp")  # EXIF as text, and keywords
+        beside = [f for f in files if f.suffix.lower() in read and os.path.splitext(f)[0] in stems]
+        summary.files += sorted(set(files) - {*photos, *beside})
     if not any(tagged.values()):
-        way_out = (
-            "in a subfolder"
-            if by_folders
-            else "tagged by keywords; to use its folders, pass --labels folders"
-        )
-        raise ValueError(f"no photo in {first_few(folders)} is {way_out}, or give a CSV file of image,labels")
+        lack = "in a subfolder" if by_folders else "tagged by keywords; for its folders pass --labels folders"
+        raise ValueError(f"no photo in {first_few(folders)} is {lack}, or give a CSV file of image,labels")
     summary.origins = ["their folders" if by_folders else "their keywords"]
     summary.unlabelled = sum(not tags for tags in tagged.values())
     uses = list(chain.from_iterable(tagged.values()))
@@ -71,8 +65,8 @@ def _unified(uses: list[Chain], complete: bool) -> dict[Chain, Chain]:
     """Map each tag to its commonest spelling. With `complete`, a lone name gets the one path that has it."""
     spelt = commonest_spellings(chain.from_iterable(uses))
     tags = {tag: tuple(spelt[name] for name in tag) for tag in set(uses)}
-    homes = defaultdict(set)
-    for tag in tags.values():
-        for end in range(1, len(tag) + 1) if complete and len(tag) > 1 else ():
-            homes[tag[end - 1 : end]].add(tag[:end])
-    return {given: min(homes[tag]) if len(homes[tag]) == 1 else tag for given, tag in tags.items()}
+    paths = {tag[: end + 1] for tag in tags.values() if complete and len(tag) > 1 for end in range(len(tag))}
+    names = Counter(path[-1] for path in paths)
+    meant = {path[-1]: path for path in paths if names[path[-1]] == 1}
+    meant |= {"/".join(path): path for path in sorted(paths)}  # some programs write a path as one keyword
+    return {given: meant.get("/".join(tag), tag) for given, tag in tags.items()}

@@ -22,7 +22,7 @@ from ..hierarchy.paths import Chain
 _OUR_COLUMNS = ("labels", "label", "tags", "keywords")
 _OTHER_COLUMNS = ("hierarchical_subject", "subject", "tag", "keyword", "label_name", "classes", "class")
 _TAG_COLUMNS = (*_OUR_COLUMNS, *_OTHER_COLUMNS, "categories", "category", "choices", "choice", "taxonomy")
-_CONFIDENCE_COLUMNS = ("confidence", "conf", "probability")
+_CONFIDENCE_COLUMNS = ("confidence", "conf", "probability", "score", "present", "is_present")
 _UNTAGGED = "?"
 
 Tags = Sequence[str | Chain]  # as text, or split into their levels
@@ -136,8 +136,8 @@ def _tag_columns(table: Table, others: list[int]) -> list[int]:
         return [listed]
     if not others:
         raise ValueError(f"{table.path}: after the image there must be a 'labels' column, or one per label")
-    if not flags and len(others) > 1:
-        names = first_few([repr(table.header[n]) for n in others])
+    if len(filled := [n for n in others if any(_cells(table, n))]) > 1 and not set(filled) & set(flags):
+        names = first_few([repr(table.header[n]) for n in filled])
         raise ValueError(
             f"{table.path}: which of {names} holds the labels? Name it by --labels, or use --levels"
         )
@@ -147,7 +147,10 @@ def _tag_columns(table: Table, others: list[int]) -> list[int]:
 def _are_flags(table: Table, columns: list[int]) -> bool:
     """Tell whether the columns are a label each. A lone one of 0 and 1 that is headed `label` names two."""
     lone = len(columns) == 1 and header_key(table.header[columns[0]]) in map(header_key, _TAG_COLUMNS)
-    return not lone and any(_holds_flags(table, n) for n in columns)
+    values = [frozenset(_cells(table, n)) for n in columns]
+    if len(columns) > 1 and len(set(values)) == 1 and len(values[0]) == 2:  # such as Y and N, or 1 and -1
+        return True
+    return not lone and any(_holds_flags(table, n) and any(_cells(table, n)) for n in columns)
 
 
 def _flagged(table: Table, columns: list[int]) -> list[list[str]]:

@@ -100,8 +100,9 @@ def read_photos(
     if all(entry.photo is None for entry in entries) or not (hierarchy or any(e.tags for e in entries)):
         raise ValueError(f"no photo in {first_few(paths)} has a label")
     if hierarchy and skip_unknown:
-        entries = _without_unknown(entries, hierarchy)
-    hierarchy, rows = _labels(entries, hierarchy, folders or bool(options.levels), separator)
+        rows = _known_labels(entries, hierarchy)
+    else:
+        hierarchy, rows = _labels(entries, hierarchy, folders or bool(options.levels), separator)
 
     photos: dict[str, tuple[Path, list[str]]] = {}
     for entry, names in zip(entries, rows, strict=True):
@@ -157,29 +158,20 @@ def _labels(
     return found, rows
 
 
-def _without_unknown(entries: list[Entry], hierarchy: Hierarchy) -> list[Entry]:
-    """Cut each tag down to the start of its path that the hierarchy has, which may be nothing."""
-    unknown: list[str] = []
-
-    def knows(tag: str | Chain) -> bool:
-        with suppress(ValueError):
-            return bool(
-                labels_from_paths([[tag]], hierarchy)
-                if isinstance(tag, str)
-                else labels_from_levels([tag], hierarchy)
-            )
-        return False
+def _known_labels(entries: list[Entry], hierarchy: Hierarchy) -> list[list[str]]:
+    """Return each entry's names, with each tag cut down to the start of its path that the hierarchy has."""
+    unknown: dict[str, None] = {}
 
     @cache
-    def kept(tag: str | Chain) -> str | Chain:
-        if knows(tag):
-            return tag
-        path = split_path(tag, separator_of([tag])) if isinstance(tag, str) else tag
-        unknown.append("/".join(path))
-        start = next((path[:end] for end in range(len(path) - 1, 0, -1) if knows(path[:end])), ())
-        return "/".join(start) if isinstance(tag, str) else start
+    def names(tag: str | Chain) -> list[str]:
+        whole, path = ((tag,), split_path(tag, separator_of([tag]))) if isinstance(tag, str) else (tag, tag)
+        for start in whole, *(path[:end] for end in range(len(path) - 1, 0, -1)):
+            with suppress(ValueError):
+                return labels_from_levels([start], hierarchy)[1][0]
+            unknown["/".join(path)] = None
+        return []
 
-    cut = [entry._replace(tags=list(filter(None, map(kept, entry.tags)))) for entry in entries]
+    rows = [[name for tag in entry.tags for name in names(tag)] for entry in entries]
     if unknown:
-        warnings.warn(f"passing over tags that the hierarchy lacks: {first_few(unknown)}", stacklevel=4)
-    return cut
+        warnings.warn(f"passing over tags that the hierarchy lacks: {first_few(list(unknown))}", stacklevel=4)
+    return rows

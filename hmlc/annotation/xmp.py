@@ -171,6 +171,9 @@ def _embedded(photo: PathLike) -> tuple[bytes, list[str]]:
                     packet = content[start : content.find(_PACKET_END, start) + len(_PACKET_END)]
         with suppress(Exception):  # damaged IPTC counts as absent, as damaged EXIF does
             found = (IptcImagePlugin.getiptcinfo(image) or {}).get(_IPTC_KEYWORDS) or []
+            if profile := image.info.get("Raw profile type iptc"):  # a PNG's, in hex below a heading
+                records = bytes.fromhex(profile.split("\n", 3)[3])
+                found = [record[1 : 1 + record[0]] for record in records.split(b"\x1c\x02\x19\0")[1:]]
     entries = [_iptc_text(entry) for entry in ([found] if isinstance(found, bytes) else found) if entry]
     return packet.encode() if isinstance(packet, str) else packet, entries
 

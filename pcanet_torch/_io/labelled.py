@@ -51,7 +51,7 @@ class Summary:
         origins = first_few(list(dict.fromkeys(self.origins)))
         left_out = {
             "Columns left out": first_few([name or "(unnamed)" for name in self.columns]),
-            "Files passed over": types_text(count_types(self.files)),
+            "Files passed over": types_text(self.files),
             "Untagged photos left out": self.unlabelled,
         }
         return [

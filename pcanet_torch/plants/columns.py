@@ -1,5 +1,6 @@
 """Tables of plant photos, under our column names and those of PlantCLEF, Pl@ntNet, iNaturalist and GBIF."""
 
+import re
 from pathlib import Path
 
 from .._core.progress import first_few
@@ -11,7 +12,8 @@ from .photos import Photo
 
 # For each fact, the first of its headers that a table has.
 _HEADERS = {
-    "species": "species taxon_species_name scientific_name species_name latin_name taxon_name taxon",
+    "species": "species taxon_species_name scientific_name species_name latin_name taxon_name taxon "
+    "class_name",
     "genus": "genus taxon_genus_name genus_id",
     "family": "family taxon_family_name family_id",
     "organ": "organ organ_id content plant_part",
@@ -20,7 +22,7 @@ _HEADERS = {
     "author": "author author_id photographer recorded_by user_login",
     "class_id": "class_id species_id species_key",
     "epithet": "specific_epithet",
-    "rank": "taxon_rank",
+    "rank": "taxon_rank rank",
 }
 _OTHER_LABELS = ("label", "labels", "category", "class", "taxon_id")  # where no species has a name or an id
 _INATURALIST = ("observed_on", "quality_grade", "species_guess")  # whose `id` is the observation's
@@ -39,12 +41,10 @@ def read_plant_table(
             f"{path}: no column called 'species' among {first_few(list(map(repr, table.header)))}; "
             "give that header to the species' names"
         )
-    # GBIF and iNaturalist leave the species empty for a plant that is known only by its genus, or not at all.
-    unknown = (
-        {"?", ""}
-        if "rank" in columns or table.column("taxon_species_name", *_INATURALIST) is not None
-        else {"?"}
-    )
+    # GBIF and iNaturalist leave the species empty, or name a genus or family, for a plant not known further.
+    unknown = r"\?|" if "rank" in columns or table.column("taxon_species_name") is not None else r"\?"
+    if table.column(*_INATURALIST) is not None:
+        unknown = r"\?|[A-Z][a-z]+|"
     entries = []
     for row, file in zip(table.rows, find_photos(table, image, root), strict=True):
         facts = {fact: clean_name(row.cells[column]) for fact, column in columns.items()}
@@ -53,7 +53,8 @@ def read_plant_table(
         rank, epithet = facts.pop("rank", "").lower(), facts.pop("epithet", "")
         if epithet and "species" not in facts:
             facts["species"] = f"{facts.get('genus', '')} {epithet}".strip()
-        if summary is not None and (row.cells[naming[0]] in unknown or rank.endswith(_HIGHER_RANKS)):
+        vague = naming and re.fullmatch(unknown, row.cells[naming[0]])
+        if summary is not None and (vague or rank.endswith(_HIGHER_RANKS)):
             summary.unlabelled += 1
         else:
             entries.append((table.where(row), Photo(file, **facts)))

@@ -12,6 +12,7 @@ from .._io.labelled import Summary, split_folders
 from .._io.tables import clean_name
 from .photos import Photo, organ_key
 
+_TABLES = (".csv", ".tsv", ".parquet")
 _BINOMIAL = re.compile(r"(\d+[\W_]*)?[A-Z][a-z]+[ _]+[A-Za-z×]")
 _ORGANS = re.compile("leaf|leaves|leafscan|scan|(flower|fruit|bark|stem|branch|entire|habit|seed|bud)(e?s)?")
 
@@ -23,10 +24,12 @@ def read_species_folders(folder: Path, files: list[Path], summary: Summary) -> l
     subfolders = defaultdict(set)  # "" stands for images in the folder itself
     for file in images:
         subfolders[file.parts[depth]].add(file.parts[depth + 1] if len(file.parts) > depth + 2 else "")
-    tables = [
-        f for f in files if len(f.parts) == depth + 1 and f.suffix.lower() in (".csv", ".tsv", ".parquet")
-    ]
-    _refuse_top_folder(folder, subfolders, tables)
+    tables = [f.name for f in files if f.parent == folder and f.suffix.lower() in _TABLES]
+    if meant := _meant_instead(subfolders, tables):
+        raise ValueError(
+            f"{folder}: this seems to be a data set's top folder; did you mean {folder / meant}? "
+            "If its folders are species, list the photos in a CSV file of image,species"
+        )
     if not images:
         raise ValueError(
             f"{folder}: no labelled images here; give a folder of species folders, "
@@ -43,29 +46,24 @@ def read_species_folders(folder: Path, files: list[Path], summary: Summary) -> l
     return [(str(file), Photo(file, clean_name(file.parts[depth]))) for file in images]
 
 
-def _refuse_top_folder(folder: Path, subfolders: dict[str, set[str]], tables: list[Path]) -> None:
-    """Raise if the folders are a data set's splits or versions, or if a table beside them has the labels."""
-    splits = split_folders(subfolders)
-    alone = len(subfolders) < 2 and not _binomial_share(subfolders)
-    if tables and (alone or splits) and not (splits and subfolders[splits[0]] - {""}):
-        table = (split_folders([file.name for file in tables]) or [tables[0].name])[0]
-        raise ValueError(f"{folder}: its folders are not species; did you mean {folder / table}?")
-    if splits:
-        raise ValueError(f"{folder}: {splits[0]!r} is not a species; did you mean {folder / splits[0]}?")
+def _meant_instead(subfolders: dict[str, set[str]], tables: list[str]) -> str | None:
+    """Return the folder or table to read, if these folders are a data set's splits or versions."""
+    parts = split_folders(subfolders) or [name for name in subfolders if name.lower() in ("images", "photos")]
+    parts = parts or [name for name in subfolders if len(subfolders[name] & subfolders.keys()) > 1]
+    if parts and (subfolders[parts[0]] - {""} or not tables):
+        return parts[0]
+    if tables and (parts or (len(subfolders) < 2 and not _binomial_share(subfolders))):
+        return (split_folders(tables) or tables)[0]
     uses = Counter(name for names in subfolders.values() for name in names)
     shared = [
         name
-        for name, count in sorted(uses.items())
-        if count >= min(2, len(subfolders))
+        for name, count in uses.items()
+        if name
+        and count >= min(2, len(subfolders))
         and not (_ORGANS.fullmatch(organ_key(name)) or split_folders([name]) or re.fullmatch(r"\S*\d", name))
     ]
-    above, below = _binomial_share(subfolders), _binomial_share(shared)
-    if len(shared) > 1 and "" not in uses and (below, len(shared)) >= (above, len(subfolders)):
-        names = sorted(subfolders)
-        raise ValueError(
-            f"{folder}: the species seem to be {first_few(shared, most=3)}, not {first_few(names, most=3)}; "
-            f"did you mean {folder / names[0]}? If not, list the photos in a CSV file of image,species"
-        )
+    likelier = (_binomial_share(shared), len(shared)) >= (_binomial_share(subfolders), len(subfolders))
+    return min(subfolders) if len(shared) > 1 and uses[""] < len(subfolders) and likelier else None
 
 
 def _binomial_share(names: Collection[str]) -> float:

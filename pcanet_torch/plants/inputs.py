@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from .._io.files import PathLike
 from .._io.images import Failure, ImageSource, is_image_name, list_images, walk_files
-from .._io.images.sources import SIDECARS, count_types, types_text
+from .._io.images.sources import other_files
 from .._io.labelled import Summary
 from .._io.tables import TABLE_SUFFIXES, without_collection
 from .columns import read_plant_table
@@ -40,10 +40,8 @@ def read_photos(data: PathLike, root: PathLike | None = None) -> list[Photo]:
         [('Salix alba', '7')]
     """
     photos, summary = read_labelled(data, root)
-    if others := [
-        f for f in summary.files if not f.name.lower().endswith(SIDECARS) and not is_image_name(f.name)
-    ]:
-        warnings.warn(f"{data}: files passed over: {types_text(count_types(others))}", stacklevel=2)
+    if others := other_files(summary.files):
+        warnings.warn(f"{data}: files passed over: {others}", stacklevel=2)
     if summary.unlabelled:
         warnings.warn(f"{data}: left out {summary.unlabelled:,} photo(s) of no known species", stacklevel=2)
     return photos

@@ -96,6 +96,17 @@ def test_an_archive_leaves_out_what_has_no_tags(tmp_path):
     assert photos.summary.to_json()["passed_over"] == {".jpg": 1, ".cr2": 1}
 
 
+def test_a_path_written_as_one_keyword_is_that_path(tmp_path):
+    photo(tmp_path / "a.jpg", xmp=packet(digiKam_TagsList=["Plants/Oak/bark"]))
+    photo(tmp_path / "b.jpg", xmp=packet(dc_subject=["Plants/Oak"]))
+    assert tags(read_photos(tmp_path)) == {"a.jpg": ["Plants/Oak/bark"], "b.jpg": ["Plants/Oak"]}
+
+
+def test_iptc_keywords_in_a_png(tmp_path, exiftool):
+    exiftool("-Keywords=café", "-Keywords=sea", "-City=Oslo", photo(tmp_path / "a.png"))
+    assert read_keywords(tmp_path / "a.png") == [("café",), ("sea",)]
+
+
 def test_folders_as_tags(tmp_path):
     for name in "Plants/Oak/a.jpg", "plants/b.jpg", "Plants/Elm/c.jpg", "train/d.jpg", "e.jpg":
         photo(tmp_path / name)

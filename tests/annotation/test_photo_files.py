@@ -64,6 +64,8 @@ def test_flat_labels_stay_text(tmp_path):
         ("image,labels\na.jpg,red@?\n", False, "line 2: '\\?' stands for a photo with no tags"),
         ("image,label,confidence\na.jpg,red,0.2\n", False, "how sure.*--drop confidence"),
         ("image,label,seen\na.jpg,red,1\na.jpg,blue,0\n", False, "how sure.*--drop seen"),
+        ("image,label,score\na.jpg,red,95\nb.jpg,red,3\n", False, "how sure.*--drop score"),
+        ("image,place,words,notes\na.jpg,Oslo,red,\n", False, "which of 'place', 'words' holds"),
         ("a.jpg,red\nb.jpg,blue\n", False, "line 1: there is no header"),
         ("image,red,red\na.jpg,1,0\n", False, "column 3 needs"),
         ("image\na.jpg\n", False, "must be a 'labels' column"),
@@ -92,6 +94,8 @@ def tags(photos):
         ("image,a,b,c\na.jpg,oak,bark,x", {"labels": ["a", "b"]}, [["bark", "oak"]]),
         ("image,oak,elm,is_valid\na.jpg,1,0,True", {"drop": ["is_valid"]}, [["oak"]]),
         ("image,oak,elm,notes\na.jpg,1,0,seen", {"labels": "oak, elm"}, [["oak"]]),
+        ("image,a,b,c\na.jpg,oak,bark,", {"labels": "a,b,c"}, [["bark", "oak"]]),
+        ("image,tag,present\na.jpg,oak,1\nb.jpg,oak,0", {}, [["oak"], []]),
         ("image_id,label\n1.jpg,0\n2.jpg,1", {}, [["0"], ["1"]]),
         ("annotator,choice,id,image,reviewed\n1,oak,7,a.jpg,\n1,elm,8,b.jpg,", {}, [["oak"], ["elm"]]),
         ("image,oak\n1.jpg,0\n2.jpg,1", {}, [[], ["oak"]]),
@@ -99,6 +103,12 @@ def tags(photos):
 )
 def test_options_and_headers_say_where_the_tags_are(tmp_path, text, options, expected):
     assert tags(table(tmp_path, text, **options)) == expected
+
+
+@pytest.mark.parametrize(("yes", "no"), [("1", "-1"), ("Y", "N")])
+def test_other_words_for_yes_and_no_do_not_become_tags(tmp_path, yes, no):
+    with pytest.raises(ValueError, match="not 0 or 1"):
+        table(tmp_path, f"image,oak,elm\na.jpg,{yes},{no}\nb.jpg,{no},{yes}", labels="oak,elm")
 
 
 def test_the_summary_says_what_was_left_out(tmp_path):

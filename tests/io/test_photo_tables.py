@@ -26,6 +26,8 @@ def found(folder, text, files, root=None):
         ("/data/local-files/?d=sub/Caf%C3%A9.jpg", None),
         ("s3://bucket/sub/Café.jpg?size=large", None),
         ("/data/upload/3/0a1b2c3d-Café.jpg", "sub"),
+        ("https://photos.example/Café.jpg", "sub"),
+        ("/data/local-files/?d=Café.jpg", "sub"),
         ("Café", "sub"),
         ("elsewhere/Café.jpg", "sub"),
         ("Café.jpg", "."),
@@ -44,6 +46,9 @@ def test_a_path_is_found_as_other_systems_write_it(tmp_path, cell, root):
         "id,picture,tags\n0,7.jpg,x",
         "tags,Image ID\nx,7",
         "id,image_url,name\n7,https://photos.example/1/medium.jpg,x",
+        "picture,filename,tags\n7.jpg,0.jpg,x",
+        "0,1\n7.jpg,x",
+        "id,mask,img_path\n1,0.jpg,7.jpg",
         "Unnamed: 0,number,tags\n0,7,x",
         "Our photos\n\nFile name,tags\n7.jpg,x",
     ],
@@ -51,6 +56,15 @@ def test_a_path_is_found_as_other_systems_write_it(tmp_path, cell, root):
 @pytest.mark.filterwarnings("ignore:.*the header is on")
 def test_the_column_of_photos_is_found(tmp_path, text):
     assert found(tmp_path, text, ["7.jpg", "0.jpg"]) == ["7.jpg"]
+
+
+def test_an_upload_may_have_kept_label_studios_prefix(tmp_path):
+    text = "image\n/data/upload/1/0a1b2c3d-a.jpg"
+    assert found(tmp_path, text, ["0a1b2c3d-a.jpg", "a.jpg"]) == ["0a1b2c3d-a.jpg"]
+
+
+def test_row_numbers_do_not_stand_in_for_missing_photos(tmp_path):
+    assert found(tmp_path, "id,image_id\n1,gone", ["1.jpg"]) == ["gone"]
 
 
 def test_a_missing_photo_is_not_replaced_by_a_namesake(tmp_path):
@@ -67,6 +81,9 @@ def test_a_missing_photo_is_not_replaced_by_a_namesake(tmp_path):
         ("image\nb.jpg", ".", "line 2: 'b.jpg' may be .*x.* or .*y"),
         ("image\nb.jpg", "nowhere", "nowhere is not a folder"),
         ("image\nhttps://photos.example/c.jpg", None, "nothing is downloaded"),
+        ("image\n/data/upload/1/0a1b2c3d-a.jpg\n/data/upload/1/4e5f6a7b-a.jpg", None, "both lead to"),
+        ("b,oak\nc,elm", "x", "no header above the first image, 'b'"),
+        ("id,seen,image_url\n7,2020,https://photos.example/c.jpg", None, "nothing is downloaded"),
         ("image,tags\n,x", None, "line 2: the image's path is empty"),
     ],
 )

@@ -140,7 +140,8 @@ def touch(folder, *names):
         ("image_name;organ;species_id;obs_id;license;species\n7.jpg;leaf;100;7;cc;Salix alba", ["license"]),
         ("Filename,Label,Species,Observation ID\n7.jpg,0,Salix alba,7.0", ["Label"]),
         (
-            "id,species_guess,image_url,scientific_name\n7,tree,https://x.example/m.jpg,Salix alba",
+            "id,species_guess,image_url,scientific_name\n7,tree,https://x.example/m.jpg,Salix alba\n"
+            "8,willows,https://x.example/n.jpg,Salix",
             ["species_guess", "image_url"],
         ),
         (
@@ -148,6 +149,7 @@ def touch(folder, *names):
             "7\tA\tSalix alba\tSPECIES\tSalix alba L.\n8\tA\t\tGENUS\tSalix L.",
             ["class", "scientificName"],
         ),
+        ("file,class_id,class_name,plant_id\n7.jpg,0,Salix alba,7", []),
         ("file,genus,specificEpithet,occurrenceID\n7.jpg,Salix,alba,7", []),
         (",path,label,specimen_id\n0,7.jpg,Salix alba,7\n1,8.jpg,?,8", [""]),
     ],
@@ -196,6 +198,8 @@ def test_a_number_is_not_the_genus(name):
         ("images", "oak,elm", "images"),
         ("train,test", ".", "train.csv"),
         ("images", ".", "train.csv"),
+        ("masks,images", ".", "train.csv"),
+        ("images", "train,val", "images"),
         ("oak,elm,Val di Non apple", "leaves,bark,flowers", None),
         ("oak,elm", "plant1,plant2,train,test", None),
         ("Salix alba,Ulmus minor", "spring,summer,autumn", None),
@@ -210,6 +214,15 @@ def test_a_data_sets_top_folder_is_refused(tmp_path, tops, subfolders, meant):
             read_photos(tmp_path)
     else:
         assert {photo.species for photo in read_photos(tmp_path)} == set(tops.split(","))
+
+
+@pytest.mark.parametrize(
+    "others", [["oak/0.jpg", "elm/0.jpg"], ["all/cover.jpg", "grey/oak/0.jpg", "grey/elm/0.jpg"]]
+)
+def test_a_second_copy_of_the_species_folders_is_not_a_species(tmp_path, others):
+    touch(tmp_path, "all/oak/0.jpg", "all/elm/0.jpg", *others)
+    with pytest.raises(ValueError, match=r"did you mean .*/all\?"):
+        read_photos(tmp_path)
 
 
 def test_one_file_under_two_species_gets_a_warning(tmp_path):

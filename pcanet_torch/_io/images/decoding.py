@@ -1,13 +1,14 @@
 """Decoding a picture. Whatever it was saved as, it leaves here upright, opaque and in 8-bit sRGB."""
 
 import io
+import os
 import threading
 from contextlib import suppress
 from typing import IO
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageFile, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 from torch import Tensor
 
 from .sources import FORMATS, ImageSource
@@ -17,15 +18,6 @@ MAX_PIXELS = 160_000_000
 _SMALL_FILE = 1 << 18  # bytes
 # A PIL image reads its file on first use, and may stand twice in a list that threads are working on.
 _LOCKS = [threading.Lock() for _ in range(61)]
-_TURNS = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Pillow keeps only the high byte of 16-bit colour. Unpacked in the other byte order, it keeps the low one.
 _OTHER_BYTE = {
@@ -55,8 +47,8 @@ def open_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
                 return _plain(source, at_least, borrowed=True)
         with open(source, "rb", io.DEFAULT_BUFFER_SIZE) as file:
             # Pillow seeks and reads many times, and each system call hands the GIL to another thread.
-            start = file.read(_SMALL_FILE) if file.seekable() else b""
-            stream = io.BytesIO(start) if 0 < len(start) < _SMALL_FILE else file
+            whole = not file.seekable() or 0 < os.fstat(file.fileno()).st_size < _SMALL_FILE
+            stream = io.BytesIO(file.read()) if whole else file
             image = open_header(stream)
             _check_size(*image.size)
             if at_least:
@@ -71,8 +63,6 @@ def open_image(source: ImageSource, at_least: int | None = None) -> Image.Image:
 
 def open_header(file: IO[bytes]) -> ImageFile.ImageFile:
     """Return an open file's picture with its size and metadata read, and its pixels not yet decoded."""
-    if not file.seekable():
-        file = io.BytesIO(file.read())
     try:
         return Image.open(file, formats=FORMATS)
     except UnidentifiedImageError:
@@ -167,16 +157,14 @@ def _plain(image: Image.Image, at_least: int | None, borrowed: bool = False) -> 
     _check_size(*image.size)
     key = _transparent_color(image)
     image.load()
-    turn, profile = None, image.info.get("icc_profile")
+    info = dict(image.info)
+    image = _opaque(image, key).copy() if borrowed else _opaque(image, key)
+    image.info = info
     with suppress(Exception):  # broken EXIF says nothing about the pixels
-        turn = _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-    image = _opaque(image, key)
-    if turn is not None:
-        image = image.transpose(turn)
-    factor = next((f for f in (8, 4, 2) if at_least and min(image.size) >= f * at_least), 1)
-    if factor > 1 or borrowed:
-        image = image.reduce(factor)  # a copy if the factor is 1
-    image = to_srgb(image, profile)
+        ImageOps.exif_transpose(image, in_place=True)
+    if factor := next((f for f in (8, 4, 2) if at_least and min(image.size) >= f * at_least), None):
+        image = image.reduce(factor)
+    image = to_srgb(image, info.get("icc_profile"))
     image.info = {}  # or opening the result would turn it and apply its profile again
     return image
 
@@ -205,7 +193,7 @@ def _with_all_bits(image: ImageFile.ImageFile, file: IO[bytes]) -> Image.Image:
         raise ValueError(_ODD_TIFF)
     if packing in _NATIVE and image.tile[0].codec_name == "libtiff":
         return _repacked(image, _NATIVE[packing])
-    if packing not in _OTHER_BYTE or "transparency" in image.info or not file.seekable():
+    if packing not in _OTHER_BYTE or "transparency" in image.info:
         return image
     if (pixels := np.array(image))[..., :3].max() >= 64:
         return image

@@ -16,50 +16,21 @@ ImageSource: TypeAlias = "str | os.PathLike[str] | Image.Image | Tensor | np.nda
 
 # Every format that Pillow decodes by itself, commonest first. It reads EPS by running Ghostscript, which
 # a file from elsewhere must not be able to bring about.
-_ENDINGS = {
-    "JPEG": "jpg jpeg jpe jfif mpo",
-    "PNG": "png apng",
-    "BMP": "bmp",
-    "PPM": "pgm ppm pbm pnm pfm",
-    "GIF": "gif",
-    "TIFF": "tif tiff",
-    "WEBP": "webp",
-    "AVIF": "avif avifs",
-    "JPEG2000": "jp2 j2k j2c jpc jpf jpx",
-    "SGI": "sgi rgb rgba bw",
-    "FITS": "fits",
-    "SUN": "ras",
-    "PIXAR": "pxr",
-    **{
-        name: name.lower()
-        for name in [
-            "PSD",
-            "QOI",
-            "PCX",
-            "DCX",
-            "DDS",
-            "DIB",
-            "ICO",
-            "ICNS",
-            "BLP",
-            "MSP",
-            "XBM",
-            "XPM",
-            "TGA",
-            "PCD",
-            "IM",
-        ]
-    },
-}
-FORMATS = tuple(_ENDINGS)
-SUFFIXES = (*(f".{end}" for ends in _ENDINGS.values() for end in ends.split()), ".heic", ".heif", ".hif")
-SIDECARS = (".xmp", ".xml", ".txt")
+_COMMON = "JPEG PNG BMP PPM GIF TIFF WEBP AVIF JPEG2000 SGI FITS SUN PIXAR"
+_RARE = "PSD QOI PCX DCX DDS DIB ICO ICNS BLP MSP XBM XPM TGA PCD IM"  # whose files end in their names
+_ENDINGS = (
+    "jpg jpeg jpe jfif mpo png apng bmp pgm ppm pbm pnm pfm gif tif tiff webp avif avifs heic heif hif "
+    "jp2 j2k j2c jpc jpf jpx sgi rgb rgba bw fits ras pxr"
+)
+FORMATS = (*_COMMON.split(), *_RARE.split())
+_SUFFIXES = tuple(f".{ending}" for ending in f"{_ENDINGS} {_RARE}".lower().split())
+_SIDECARS = (".xmp", ".xml", ".txt")
 _LEFTOVERS = ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
 
 
 def is_image_name(name: str) -> bool:
     """Return whether a file's name ends as a picture's does, in any letter case."""
-    return name.lower().endswith(SUFFIXES)
+    return name.lower().endswith(_SUFFIXES)
 
 
 def walk_files(folder: Path, _above: frozenset[str] = frozenset()) -> Iterator[Path]:
@@ -83,9 +54,14 @@ def count_types(files: Iterable[Path]) -> dict[str, int]:
     return dict(Counter(file.suffix.lower() or "no extension" for file in files).most_common())
 
 
-def types_text(counts: dict[str, int]) -> str:
+def types_text(files: Iterable[Path]) -> str:
     """Spell out the result of `count_types`: "12 .cr2, 1 .mov"."""
-    return first_few([f"{count:,} {kind}" for kind, count in counts.items()])
+    return first_few([f"{count:,} {kind}" for kind, count in count_types(files).items()])
+
+
+def other_files(files: Iterable[Path]) -> str:
+    """Return `types_text` for the files that are neither pictures nor their sidecars."""
+    return types_text(file for file in files if not file.name.lower().endswith(_SUFFIXES + _SIDECARS))
 
 
 def list_images(inputs: "ImageSource | Iterable[ImageSource]") -> list[ImageSource]:
@@ -98,13 +74,13 @@ def list_images(inputs: "ImageSource | Iterable[ImageSource]") -> list[ImageSour
             return [inputs]
         files = list(walk_files(Path(inputs)))
         found: list[ImageSource] = [file for file in files if is_image_name(file.name)]
-        others = types_text(count_types(f for f in files if not f.name.lower().endswith(SUFFIXES + SIDECARS)))
+        others = other_files(files)
         if not found:
             raise ValueError(f"{inputs}: no images in this folder or below it{others and ', only '}{others}")
         if others:
             notice(f"{inputs}: files passed over: {others}")
         return found
-    if isinstance(inputs, Tensor | np.ndarray) and _holds_pixels(inputs):
+    if isinstance(inputs, Tensor) or (isinstance(inputs, np.ndarray) and inputs.dtype.kind in "buif"):
         return list(inputs) if inputs.ndim == 4 else [inputs]
     if isinstance(inputs, Image.Image):
         return [inputs]
@@ -117,7 +93,3 @@ def list_images(inputs: "ImageSource | Iterable[ImageSource]") -> list[ImageSour
 def image_name(source: ImageSource, row: int) -> str:
     """Return what to call a picture in results: its path, or its position if it has none."""
     return os.fspath(source) if isinstance(source, str | os.PathLike) else f"image {row}"
-
-
-def _holds_pixels(array: Tensor | np.ndarray) -> bool:
-    return isinstance(array, Tensor) or array.dtype.kind in "buif"
