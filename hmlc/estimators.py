@@ -149,7 +149,14 @@ class HMLCForestClassifier(ClassifierMixin, BaseEstimator):
         settings.update(overrides, hierarchy=hierarchy)
         return cls(**settings)
 
-    def fit(self, X: MatrixLike, y: LabelsLike, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self,
+        X: MatrixLike,
+        y: LabelsLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Grow the trees.
 
         Args:
@@ -157,11 +164,13 @@ class HMLCForestClassifier(ClassifierMixin, BaseEstimator):
             y: One class a row; (N, depth) levels or (N, paths, depth), as hiclass has them; or sets of
                 labels, as (N, L) indicators or lists of names. pandas' rows are matched to X's by index.
             sample_weight: (N,) weights that are not negative.
+            groups: (N,) numbers or names. Rows of one value are in a bag together or not at all.
         """
         if y is None:
             raise ValueError("HMLCForestClassifier requires y to be passed, but the target y is None")
         given: Any = _as_target(y, X)
         sample_weight = rows_like(sample_weight, X, "sample_weight")
+        groups = rows_like(groups, X, "groups")
         kind = targets.kind_of(given, self.hierarchy, self.levels)
         if kind == "classes":
             given = check_array(column_or_1d(given, warn=True), ensure_2d=False, dtype=None, input_name="y")
@@ -176,7 +185,9 @@ class HMLCForestClassifier(ClassifierMixin, BaseEstimator):
             settings["random_state"] = check_random_state(self.random_state).randint(2**31 - 1)
         forest = HMLCForest(**settings).to(self.device)
         # A copy takes note of the columns first, so that a failed fit leaves the earlier one whole.
-        forest.fit(copy(self)._features(X, reset=True), labels, sample_weight, nominal=self.nominal)
+        forest.fit(
+            copy(self)._features(X, reset=True), labels, sample_weight, groups=groups, nominal=self.nominal
+        )
         validate_data(self, X, skip_check_array=True)
 
         self.forest_, self._kind, self.multilabel_ = forest, kind, kind in ("sets", "paths")

@@ -42,6 +42,7 @@ def train(
         _take(data.X, own),
         _take(data.Y, own),
         sample_weight=None if data.sample_weight is None else data.sample_weight[own],
+        groups=None if data.groups is None else data.groups[own],
         feature_names=data.feature_names,
         categories=data.categories,
         times=data.times,

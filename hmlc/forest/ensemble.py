@@ -1,4 +1,4 @@
-"""From examples to trees: bags of rows, batches of trees, and the trees of other ranks."""
+"""From bags of rows to trees: batches of trees, and the trees of other ranks."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,61 +10,16 @@ from torch import Tensor
 from pcanet_torch._core import ranks
 
 from . import draws
-from .coded_data import CodedData, code_data, fixed_row_weights
+from .bags import FIRST_PROJECTION_BAG, Bags
+from .coded_data import CodedData, code_data
 from .grow import Stopping, f_quantiles, grow
 from .projections import Projections, fit_projections, no_projections, set_count
 from .search import NOWHERE, Search
 from .settings import columns_tried
 from .trees import Trees, join, no_trees
-from .validation import Examples
 
 _CPU_ENTRIES = 1 << 22
 _GPU_ENTRIES, _GPU_BYTES_PER_ENTRY = 1 << 27, 400
-_FIRST_PROJECTION_BAG = 1 << 30
-
-
-@dataclass(frozen=True)
-class Bags:
-    """The weight of each row in each bag. Any bag can be drawn again from its number and the seed."""
-
-    examples: Examples
-    bootstrap: bool
-    seed: int
-
-    @cached_property
-    def weights(self) -> Tensor:
-        """(rows,) int64: the sample weights as whole numbers."""
-        features, given = self.examples.features, self.examples.weights
-        if given is None:
-            return torch.ones(features.height, dtype=torch.int64, device=features.cells.device)
-        return fixed_row_weights(given, self.bootstrap).to(features.cells.device)
-
-    @property
-    def total(self) -> int:
-        """The weight of one bag."""
-        return int(self.weights.count_nonzero() if self.bootstrap else self.weights.sum())
-
-    def of(self, numbers: Tensor) -> Tensor:
-        """(bags, rows) integer weights."""
-        if self.bootstrap:
-            return draws.bootstrap_counts(self.seed, numbers.long(), self.weights)
-        return self.weights.expand(len(numbers), -1)
-
-    def left_out(self, trees: Trees) -> Tensor:
-        """(rows, trees) bool: whether a tree has not seen a row."""
-        return torch.cat(
-            [self.of(some) == 0 for some in trees.bags.split(1 + _CPU_ENTRIES // len(self.weights))]
-        ).T
-
-    def sample(self, most: int) -> Tensor:
-        """At most `most` rows on which to choose settings, repeated in proportion to their weights."""
-        counts = self.weights
-        if (counts[counts > 0] != counts.max()).any():
-            counts = self.of(counts.new_full((1,), _FIRST_PROJECTION_BAG - 1))[0]
-        else:
-            counts = counts.sign()
-        rows = torch.repeat_interleave(counts.long())
-        return rows if len(rows) <= most else rows[draws.shuffle(self.seed, len(rows), rows.device)[:most]]
 
 
 @dataclass(frozen=True)
@@ -99,7 +54,7 @@ class Grower:
             return no_projections(examples.nominal.device)
         sets = torch.arange(set_count(examples.features.height), device=examples.nominal.device)
         return fit_projections(
-            examples, self.bags.of(sets + _FIRST_PROJECTION_BAG), self.label_weights, self.bags.seed
+            examples, self.bags.of(sets + FIRST_PROJECTION_BAG), self.label_weights, self.bags.seed
         )
 
     @cached_property
@@ -143,7 +98,7 @@ class Grower:
             trees = torch.arange(taken.start, taken.stop, taken.step, device=data.device)
             keys, sets = draws.root_keys(self.bags.seed, trees), trees % search.projection_sets
             keys += sets - keys % search.projection_sets
-            bags = sets + _FIRST_PROJECTION_BAG if kind.projections else trees
+            bags = sets + FIRST_PROJECTION_BAG if kind.projections else trees
             try:
                 batch, levels = grow(data, self.bags.of(bags), bags, keys, search, self._stopping)
             except torch.OutOfMemoryError:

@@ -18,11 +18,13 @@ from ..decisions import LabelRules, cap_by_parents, choose_thresholds, decide, s
 from ..hierarchy.hierarchy import Hierarchy
 from ..hierarchy.matrices import rows_like
 from . import validation
+from .bags import Bags
 from .blend import grow_forest
 from .calibration import TERMS, calibrate, fit_calibration
+from .copies import find_groups
 from .csr import Matrix
 from .describe import describe
-from .ensemble import Bags, Grower, Kind
+from .ensemble import Grower, Kind
 from .frames import Categories, Schema, is_frame, schema_of
 from .importances import genie3_importances, permutation_importances
 from .precision import narrowed
@@ -30,7 +32,7 @@ from .predict import Predictor, predictor_of
 from .projections import MAX_INPUTS, MAX_SPARSE_CELLS, Projections, can_project, no_projections
 from .settings import BLENDED, PRESETS, check_settings, choices
 from .trees import Trees, check_trees, depth_of, no_trees
-from .validation import Features, Targets, Weights
+from .validation import Features, Groups, Targets, Weights
 
 _JUDGED_CELLS = 1 << 25  # rows times labels on which calibration and thresholds are chosen
 _FEWEST_LEAVES = 16  # a blend passes over leaves of more than this part of the rows: they win by chance
@@ -171,6 +173,7 @@ class HMLCForest(Model):
         Y: Targets,
         sample_weight: "Weights | None" = None,
         *,
+        groups: "Groups | None" = None,
         nominal: ArrayLike | None = None,
         feature_names: Sequence[str] | None = None,
         categories: Categories | None = None,
@@ -183,6 +186,8 @@ class HMLCForest(Model):
             Y: Each row's labels, as lists of names or as dense or sparse (N, L) indicators. Ancestors are
                 implied. If X and Y are both from pandas, their rows are matched by index.
             sample_weight: (N,) weights that are not negative, matched as Y is.
+            groups: (N,) numbers or names, matched as Y is. Rows of one value, such as those of one patient,
+                are drawn together, as equal rows always are, so that out-of-bag scores hold for new groups.
             nominal: A bool for each column: whether its values 0, 1, 2, … are unordered categories.
             feature_names: Each column's name, by which later files and DataFrames are matched.
             categories: For each column, the names of its values if it is nominal, or else None.
@@ -208,9 +213,11 @@ class HMLCForest(Model):
         features = narrowed(examples.features)
         examples = examples._replace(features=features)
         seed = int(torch.randint(1 << 62, ()) if self.random_state is None else self.random_state)
-        bags = Bags(examples, bool(self.bootstrap), ranks.gather(seed)[0])
+        codes = validation.group_codes(rows_like(groups, X, "groups"), features.height, self.device)
+        grouping = find_groups(examples, codes) if self.bootstrap else None
+        bags = Bags(examples, bool(self.bootstrap), ranks.gather(seed)[0], grouping)
 
-        kinds = self._kinds(can_project(examples), bags.total)
+        kinds = self._kinds(can_project(examples), int(bags.merged_weights.count_nonzero()))
         weights = self.hierarchy.weights(self.w0, self.aggregate)
         projected = any(kind.projections for kind in kinds)
         grower = Grower(bags, weights, projected, self.max_features, self.max_depth, self.f_test)
@@ -220,9 +227,29 @@ class HMLCForest(Model):
         for name, tensor in (predictor.trees._asdict() | predictor.projections._asdict() | chosen).items():
             setattr(self, name, tensor)
         self.n_features_in_, self._seed, self.oob_scores_ = features.width, bags.seed, scores
-        self._checksum = examples.checksum() if self.bootstrap else -1  # then no rows are out of bag
+        self._checksum = bags.checksum() if self.bootstrap else -1  # then no rows are out of bag
         self._prepare(predictor)
         return self
+
+    def cross_fit(
+        self, X: Features, Y: Targets, sample_weight: "Weights | None" = None, **options: Any
+    ) -> Tensor:
+        """Fit, and return each training row's scores from the members that have not seen it or its group.
+
+        Args:
+            X, Y, sample_weight, options: As for `fit`.
+
+        Returns:
+            (N, L) float32, with NaN for a row that every tree has seen. It has the rows of all ranks.
+        """
+        asked, self.oob = self.oob, True
+        try:
+            scores = self.fit(X, Y, sample_weight, **options).oob_scores_
+        finally:
+            self.oob = asked
+        assert scores is not None
+        self.oob_scores_ = None
+        return scores
 
     def _kinds(self, narrow: bool, rows: int) -> list[Kind]:
         """List the combinations of blended settings that suit the data."""
@@ -309,15 +336,21 @@ class HMLCForest(Model):
         return genie3_importances(self._predictor(), self.n_features_in_)
 
     def permutation_importances(
-        self, X: Features, Y: Targets, sample_weight: "Weights | None" = None, *, out_of_bag: bool = True
+        self,
+        X: Features,
+        Y: Targets,
+        sample_weight: "Weights | None" = None,
+        *,
+        groups: "Groups | None" = None,
+        out_of_bag: bool = True,
     ) -> Tensor:
         """Measure how much worse the trees do when a column is shuffled.
 
         Args:
             X: (N, F), as for `forward`.
             Y: The rows' labels, as for `fit`.
-            sample_weight: (N,) weights, as for `fit`.
-            out_of_bag: Whether these are the rows and weights that `fit` had. Each tree is then judged on
+            sample_weight, groups: As for `fit`.
+            out_of_bag: Whether these are the rows, weights and groups of `fit`. Each tree is then judged on
                 the rows that it has not seen.
 
         Returns:
@@ -330,12 +363,16 @@ class HMLCForest(Model):
         )
         counted = torch.ones(examples.features.height, len(self.roots), dtype=torch.bool, device=self.device)
         if out_of_bag:
-            if examples.checksum() != self._checksum:
+            codes = validation.group_codes(rows_like(groups, X, "groups"), len(counted), self.device)
+            bags = Bags(examples, True, self._seed)
+            if bags.checksum() != self._checksum:
+                bags = Bags(examples, True, self._seed, find_groups(examples, codes))
+            if bags.checksum() != self._checksum:
                 raise ValueError(
-                    "out of bag needs bootstrap=True, and the weights and training rows in their order: "
-                    "pass held-out rows with out_of_bag=False"
+                    "out of bag needs bootstrap=True, and the weights, groups and training rows in their "
+                    "order: pass held-out rows with out_of_bag=False"
                 )
-            counted = Bags(examples, True, self._seed).left_out(predictor.trees)
+            counted = bags.left_out(predictor.trees)
         weights = self.hierarchy.weights(self.w0, self.aggregate).to(self.device)
         return permutation_importances(predictor, examples, counted, weights, self._seed)
 

@@ -1,6 +1,5 @@
 """From what users pass as X, Y and sample weights to checked tensors."""
 
-import zlib
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -24,9 +23,12 @@ if TYPE_CHECKING:
 
 MAX_COLUMNS = 1 << 24
 
+_MISSING_GROUPS = ("", "None", "nan", "<NA>", "NaT")
+
 Features: TypeAlias = "ArrayLike | DataFrame | sparray | spmatrix | Matrix"
 Targets: TypeAlias = "ArrayLike | DataFrame | Series | sparray | spmatrix"
 Weights: TypeAlias = "ArrayLike | Series"
+Groups: TypeAlias = "ArrayLike | Series | Sequence[str]"
 
 
 class Examples(NamedTuple):
@@ -36,15 +38,6 @@ class Examples(NamedTuple):
     nominal: Tensor
     labels: Matrix
     weights: Tensor | None
-
-    def checksum(self) -> int:
-        """Hash the labels and weights, to tell the training rows from others."""
-        checksum = 0
-        for part in self.labels.offsets, self.labels.columns, self.weights:
-            checksum = (
-                checksum if part is None else zlib.crc32(part.cpu().contiguous().numpy().data, checksum)
-            )
-        return checksum
 
 
 def feature_matrix(X: Any, schema: Schema, dtype: torch.dtype | None = None) -> Matrix:
@@ -108,6 +101,26 @@ def examples(
     mask = _nominal_mask(nominal, categories, features.width).to(device)
     check_categories(features, mask)
     return Examples(features, mask, labels, weights)
+
+
+def group_codes(groups: "Groups | None", rows: int, device: torch.device) -> Tensor | None:
+    """Number the groups of all ranks' `rows`. A row whose group is missing is one by itself."""
+    if len(set(ranks.gather(groups is None))) > 1:
+        raise ValueError("groups must be given on every rank or on none")
+    if groups is None:
+        return None
+    own = groups.tolist() if hasattr(groups, "tolist") else groups
+    if not isinstance(own, list | tuple | range) or any(isinstance(group, list) for group in own):
+        raise ValueError("groups must hold one number or name for each row of X")
+    values = [group for part in ranks.gather(own) for group in part]
+    if len(values) != rows:
+        raise ValueError(f"X has {rows:,} rows but groups has {len(values):,}")
+    firsts: dict[object, int] = {}
+    codes = [
+        row if str(group) in _MISSING_GROUPS else firsts.setdefault(group, row)
+        for row, group in enumerate(values)
+    ]
+    return torch.tensor(codes, device=device)
 
 
 def _check_rows(rows: int, least: int) -> None:

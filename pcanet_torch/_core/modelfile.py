@@ -76,6 +76,7 @@ class ModelFile:
                 raise ValueError("its header was altered or damaged")
             description = json.loads(header["model"])
             self.kind: str = description["kind"]
+            self.release: str = description.get("release", "0.2.0 or earlier")
             self._checksums: dict[str, int] = description["checksums"]
             self.settings: dict[str, Any] = (
                 description["settings"] if version == 1 else from_json_tensor(self.tensor("settings"))

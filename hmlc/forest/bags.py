@@ -1,0 +1,113 @@
+"""Drawing the rows that each tree grows on, a whole group at a time."""
+
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from . import draws
+from .coded_data import fixed_row_weights
+from .copies import Grouping
+from .segments import add_by, extreme_by
+from .trees import Trees
+from .validation import Examples
+
+FIRST_PROJECTION_BAG = 1 << 30
+
+_ENTRIES_AT_ONCE = 1 << 22
+_SPARE_DRAWS = 8
+
+
+@dataclass(frozen=True)
+class Bags:
+    """The weight of each row in each bag. Any bag can be drawn again from its number and the seed.
+
+    With a `grouping`, a group's chance of being drawn is the weight of its heaviest row, and each row then
+    counts in proportion to its own. A row stands for its later copies, so that a leaf counts them once.
+    """
+
+    examples: Examples
+    bootstrap: bool
+    seed: int
+    grouping: Grouping | None = None
+
+    @cached_property
+    def weights(self) -> Tensor:
+        """(rows,) int64: the sample weights as whole numbers."""
+        features, given = self.examples.features, self.examples.weights
+        if given is None:
+            return torch.ones(features.height, dtype=torch.int64, device=features.cells.device)
+        return fixed_row_weights(given, self.bootstrap).to(features.cells.device)
+
+    @cached_property
+    def merged_weights(self) -> Tensor:
+        """(rows,) int64: the weights, with those of copies given to their originals."""
+        if self.grouping is None:
+            return self.weights
+        return add_by(self.grouping.originals, self.weights, len(self.weights))
+
+    @cached_property
+    def _chances(self) -> Tensor:
+        if self.grouping is None:
+            return self.weights
+        return extreme_by(self.grouping.leaders, self.weights, len(self.weights), "amax", 0)
+
+    @cached_property
+    def _most_draws(self) -> Tensor:
+        """(rows,) a limit on how often each row's group is drawn, which chance alone does not reach."""
+        assert self.grouping is not None
+        expected = self._chances * self._chances.count_nonzero() // self._chances.sum()
+        return (2 * expected + _SPARE_DRAWS)[self.grouping.leaders]
+
+    @property
+    def total(self) -> int:
+        """The weight of one bag, or with groups the most that it can be."""
+        if self.grouping is not None:
+            return int(self._most_draws[self.weights > 0].sum())
+        return int(self.weights.count_nonzero() if self.bootstrap else self.weights.sum())
+
+    def of(self, numbers: Tensor) -> Tensor:
+        """Return (bags, rows) integer weights."""
+        if not self.bootstrap:
+            return self.weights.expand(len(numbers), -1)
+        counts = self._draws(numbers)
+        if self.grouping is None:
+            return counts
+        counts = torch.minimum(counts, self._most_draws) * self.merged_weights
+        if self.examples.weights is not None:  # a fraction of a draw is rounded at random
+            chances = self._chances[self.grouping.leaders].clamp(min=1)
+            rows = torch.arange(len(chances), device=chances.device)
+            keys = draws.derive(draws.root_keys(self.seed, numbers.long())[:, None], ~rows)
+            counts = (counts + keys * chances // draws.KEYS) // chances
+        return counts.int()
+
+    def _draws(self, numbers: Tensor) -> Tensor:
+        counts = draws.bootstrap_counts(self.seed, numbers.long(), self._chances)
+        return counts if self.grouping is None else counts[:, self.grouping.leaders]
+
+    def left_out(self, trees: Trees) -> Tensor:
+        """Return (rows, trees) bool: whether a tree has seen neither a row nor its group."""
+        batches = trees.bags.split(1 + _ENTRIES_AT_ONCE // len(self.weights))
+        return torch.cat([self._draws(some) == 0 for some in batches]).T
+
+    def sample(self, most: int) -> Tensor:
+        """Return at most `most` rows on which to choose settings, repeated in proportion to their weights."""
+        counts = self.weights
+        if (counts[counts > 0] != counts.max()).any():
+            counts = draws.bootstrap_counts(
+                self.seed, counts.new_full((1,), FIRST_PROJECTION_BAG - 1), counts
+            )[0]
+        else:
+            counts = counts.sign()
+        rows = torch.repeat_interleave(counts.long())
+        return rows if len(rows) <= most else rows[draws.shuffle(self.seed, len(rows), rows.device)[:most]]
+
+    def checksum(self) -> int:
+        """Hash the labels, weights and groups, to tell these bags from those of other rows."""
+        labels, checksum = self.examples.labels, 0
+        for part in labels.offsets, labels.columns, self.examples.weights, *(self.grouping or ()):
+            if part is not None:
+                checksum = zlib.crc32(part.cpu().contiguous().numpy().data, checksum)
+        return checksum

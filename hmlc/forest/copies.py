@@ -1,0 +1,118 @@
+"""Finding the rows that must stay on one side of every bag: copies, and the rows of one group.
+
+A tree that has seen a row's copy knows the row, which would fool every choice that is made out of bag. But
+where columns have few values, rows are equal by chance, and new rows will be too. Those are left apart.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pcanet_torch._core.memory import in_pieces
+
+from .csr import Matrix
+from .segments import add_by, extreme_by
+from .validation import Examples
+
+_MOST_COPIES = 16  # with this many for each distinct row, a table is one of a few recurring cases
+_SAMPLED_ROWS = 4096
+_GOLDEN = 0x61C8864680B583EB
+
+
+class Grouping(NamedTuple):
+    """For each row, the first row of its group, and the first that it copies in features and labels."""
+
+    leaders: Tensor
+    originals: Tensor
+
+
+def find_groups(examples: Examples, given: Tensor | None) -> Grouping | None:
+    """Join equal rows, and those of one `given` code. Return None if no two rows belong together."""
+    features, _, labels, weights = examples
+    everyone = torch.arange(features.height, device=features.cells.device)
+    rows = everyone if weights is None else weights.nonzero()[:, 0]
+    leaders = originals = torch.arange(len(rows), device=rows.device)
+    keys = _row_hashes(features)[rows]
+    distinct = len(keys.unique())
+    if distinct < len(rows) < _MOST_COPIES * distinct:
+        equal, label_keys = _firsts(keys), _row_hashes(labels)[rows]
+        same_labels = _firsts(label_keys)
+        expected = _expected_twins(features, rows, equal)
+        by_chance = expected * same_labels.bincount()[same_labels] >= len(rows)
+        originals = torch.where(by_chance, originals, _firsts(keys * _GOLDEN + label_keys))
+        leaders = torch.where(expected < 1, equal, originals)
+    if given is not None:
+        groups = _firsts(given[rows])
+        if not groups.any():
+            raise ValueError("groups has only one value, so no row can be held out: pass groups=None")
+        leaders = _linked(groups, leaders)
+        if 2 * leaders.bincount().max() > len(rows):  # a few shared rows have chained the groups into one
+            leaders, originals = groups, _firsts(originals * len(rows) + groups)
+    if torch.equal(rows[leaders], rows):
+        return None
+    return Grouping(*(everyone.index_put((rows,), rows[firsts]) for firsts in (leaders, originals)))
+
+
+def _cell_hashes(cells: Tensor, columns: Tensor) -> Tensor:
+    """Hash values with their columns. Zeros give 0, so that sums are the same for dense and sparse rows."""
+    bits = (cells.double() + 0.0).nan_to_num_(torch.inf).view(torch.int64)
+    bits = (bits ^ (bits >> 32) & 0xFFFFFFFF) * ((2 * columns.long() + 1) * _GOLDEN)
+    return bits ^ (bits >> 29)
+
+
+def _row_hashes(matrix: Matrix) -> Tensor:
+    hashes = matrix.cells.new_empty(matrix.height, dtype=torch.int64)
+
+    def work(rows: slice) -> None:
+        cells, offsets, columns, width = matrix.rows(rows.start, rows.stop)
+        if offsets is None or columns is None:
+            hashes[rows] = _cell_hashes(cells, torch.arange(width, device=cells.device)).sum(1)
+        else:
+            own = slice(int(offsets[0]), int(offsets[-1]))
+            owners = torch.repeat_interleave(offsets.diff())
+            hashes[rows] = add_by(owners, _cell_hashes(cells[own], columns[own]), len(offsets) - 1)
+
+    in_pieces(work, matrix.height, 128 * matrix.cells.numel() // matrix.height, hashes.device)
+    return hashes
+
+
+def _firsts(keys: Tensor) -> Tensor:
+    """Return, for each position, the first that has the same key."""
+    codes, places = keys.unique(return_inverse=True)[1], torch.arange(len(keys), device=keys.device)
+    return extreme_by(codes, places, len(keys), "amin", len(keys))[codes]
+
+
+def _expected_twins(features: Matrix, rows: Tensor, equal: Tensor) -> Tensor:
+    """Return how many rows would equal each of `rows` by chance, if the columns were independent.
+
+    `equal` has each one's first equal. A row that has no equal gets 0.
+    """
+    features = features.without_empty_columns()[0]
+    counts, host = equal.bincount(minlength=len(rows)), torch.device("cpu")
+    repeated = (counts > 1).nonzero()[:, 0]
+    sample = features.take(rows[:: 1 + len(rows) // _SAMPLED_ROWS]).compressed().to(host)
+    own = features.take(rows[repeated]).compressed().to(host)
+    assert sample.columns is not None and own.columns is not None and own.offsets is not None
+    known, wanted = _cell_hashes(sample.cells, sample.columns).sort()[0], _cell_hashes(own.cells, own.columns)
+    owners = torch.repeat_interleave(own.offsets.diff())
+    matches = (torch.searchsorted(known, wanted, right=True) - torch.searchsorted(known, wanted)).double()
+    shares = matches / sample.height - counts[repeated].cpu().double()[owners] / len(rows)
+    zeros = add_by(sample.columns, (sample.cells != 0).double(), own.width)
+    zeros.div_(-sample.height).clamp_(min=1e-9 - 1).log1p_()  # the log of each column's share of zeros
+    ratios = shares.clamp(min=1e-30).log() - zeros[own.columns]
+    chances = (add_by(owners, ratios * (own.cells != 0), own.height) + zeros.sum()).exp()
+    expected = chances.to(rows.device) * counts.count_nonzero()
+    return expected.new_zeros(len(rows)).index_put_((repeated,), expected)[equal]
+
+
+def _linked(one: Tensor, other: Tensor) -> Tensor:
+    """Return the first row of each set of rows that two lists of first rows connect."""
+    lowest = torch.minimum(one, other)
+    while True:
+        lower = lowest
+        for firsts in one, other:
+            lower = lower.scatter_reduce(0, firsts, lower, "amin")[firsts]
+        if torch.equal(lower, lowest):
+            return lowest
+        lowest = lower.scatter_reduce(0, lowest, lower, "amin")[lower]
