@@ -102,7 +102,7 @@ def _expected_twins(features: Matrix, rows: Tensor, equal: Tensor) -> Tensor:
     zeros.div_(-sample.height).clamp_(min=1e-9 - 1).log1p_()  # the log of each column's share of zeros
     ratios = shares.clamp(min=1e-30).log() - zeros[own.columns]
     chances = (add_by(owners, ratios * (own.cells != 0), own.height) + zeros.sum()).exp()
-    expected = chances.to(rows.device) * counts.count_nonzero()
+    expected = chances.to(rows.device) * max(int(counts.count_nonzero()), len(rows) / 2)
     return expected.new_zeros(len(rows)).index_put_((repeated,), expected)[equal]
 
 
