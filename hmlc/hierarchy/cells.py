@@ -10,7 +10,7 @@ from pcanet_torch._core.progress import first_few
 from .graphs import number_paths
 from .hierarchy import Hierarchy
 from .labels import MatrixLike
-from .paths import Chain, level_rows, separator_of, split_path
+from .paths import Chain, clean, level_rows, separator_of, split_path
 
 T = TypeVar("T", bound=Hashable)
 Where = Callable[[int], str]
@@ -20,7 +20,6 @@ def labels_from_paths(
     rows: Sequence[Sequence[str]],
     hierarchy: Hierarchy | None = None,
     *,
-    separator: str | None = None,
     split_by_user: bool = False,
     where: Where = "row {}".format,
 ) -> tuple[Hierarchy, list[list[str]]]:
@@ -30,17 +29,15 @@ def labels_from_paths(
         rows: Each row's names or paths, already split from one another.
         hierarchy: Where to look them up, in any letter case that leaves no doubt. By default the paths make
             a tree, or plain names a flat hierarchy, in sorted order.
-        separator: What stands between levels. By default "/", "|" or ">", whichever most paths hold.
         split_by_user: Whether the user said what separates a cell's labels, so that a bar cannot.
         where: Gives the start of a message about the row of this index.
     """
     texts = list(dict.fromkeys(chain.from_iterable(rows)))
     if hierarchy is not None:
-        paths = {text: "/".join(split_path(text, separator)) for text in texts}
-        return hierarchy, _looked_up(rows, paths, hierarchy, where)
-    found = separator or separator_of(texts)
-    chains = {text: split_path(text, found) for text in texts}
-    if found == "|" and not (separator or split_by_user):
+        return hierarchy, _looked_up(rows, {text: clean(text) for text in texts}, hierarchy, where)
+    separator = separator_of(texts)
+    chains = {text: split_path(text, separator) for text in texts}
+    if separator == "|" and not split_by_user:
         _refuse_lists(rows, chains, where)
     return _grown(rows, chains, where)
 

@@ -12,10 +12,10 @@ from ..decisions.ranking import rank
 from ..hierarchy.hierarchy import Hierarchy
 from ..hierarchy.labels import MatrixLike
 from ..hierarchy.matrices import as_indicators, paired
-from .cafa import namespace_figures
+from .cafa import gene_ontology_figures
 from .curves import auc_of, auprc_of, average_precision_of, eer_of, pooled_auprc
 from .ontology import ontology_score
-from .sets import GO_ROOTS, hierarchical_scores, scored_labels, scores_at_k
+from .sets import hierarchical_scores, scored_labels, scores_at_k
 
 TITLES = {
     "rows": "rows",
@@ -60,10 +60,8 @@ def evaluate(
     truth, scores = paired(truth, scores)
     among = (scored_labels(hierarchy) if among is None else among).to(scores.device)
     predicted = as_indicators(predicted).to(scores.device)
-    ontology, cafa = (
-        ontology_score(truth & among, predicted & among, hierarchy),
-        _cafa(truth, scores, hierarchy),
-    )
+    ontology = ontology_score(truth & among, predicted & among, hierarchy)
+    cafa = gene_ontology_figures(truth, scores, hierarchy)
     if len(columns := among.nonzero()[:, 0]) < len(among):
         truth, scores, predicted = (side.index_select(1, columns) for side in (truth, scores, predicted))
     ranking, pooled = rank(truth, scores), rank(truth, scores, pooled=True)
@@ -73,6 +71,7 @@ def evaluate(
         "ap": average_precision_of(ranking),
         "auprc": auprc_of(ranking),
     }
+    of_sets = hierarchical_scores(truth, predicted)
     figures = {
         "pooled_auprc": auprc_of(pooled) if ranking.positives.all() else pooled_auprc(truth, scores),
         "mean_auprc": each["auprc"].nanmean(),
@@ -81,9 +80,7 @@ def evaluate(
         "macro_ap": each["ap"].nanmean(),
         "mean_auc": each["auc"].nanmean(),
         "mean_eer": each["eer"].nanmean(),
-        **{
-            f"hierarchical_{k}": value for k, value in hierarchical_scores(truth, predicted)._asdict().items()
-        },
+        **{f"hierarchical_{key}": value for key, value in of_sets._asdict().items()},
         "exact_match": ((truth != predicted).view(torch.uint8).amax(1) == 0).double().mean(),
         "ontology_score": ontology,
         **{f"{k}_at_5": value for k, value in scores_at_k(truth, scores, 5)._asdict().items()},
@@ -98,17 +95,6 @@ def evaluate(
     ]
     defined = {key: _defined(figure) for key, figure in figures.items()}
     return {"rows": len(truth), "labels": len(columns), **defined, "concepts": concepts}
-
-
-def _cafa(truth: Tensor, scores: Tensor, hierarchy: Hierarchy) -> dict[str, float]:
-    """Return Fmax and Smin for each of the Gene Ontology's roots that stands at the top."""
-    tops = [name for name, depth in zip(hierarchy.names, hierarchy.depths, strict=True) if depth == 1]
-    roots = {name: short for name in tops if (short := GO_ROOTS.get(name.replace(":", "")))}
-    if not roots:
-        return {}
-    figures = namespace_figures(truth, scores, hierarchy)
-    kinds = enumerate(("fmax", "smin"))
-    return {f"{kind}_{short}": figures[name][at] for at, kind in kinds for name, short in roots.items()}
 
 
 def add_sections(

@@ -271,7 +271,7 @@ def test_edge_files(tmp_path, text):
         ("1,a > b\n2,a > c\n", "not clearly"),
         ("tree: oak, elm\nbird: owl, tit\n", "not clearly"),
         ("family,genus\na,b\n,c\n", "line 3: the top level is empty"),
-        ("id,parent_id,name\n1,,a\n1,,b\n", "line 3: '1' is already the id of 'a'"),
+        ("id,parent_id,name\n1,,a\n1,,b\n", "'1' is the id of both 'a' and 'b'"),
         ("a\n    b\n  c\n", "line 3: 'c' is not indented as far"),
         ("a\n\tb\n    c\n", "line 3: .* by spaces, and other lines by tabs"),
         ("a\n b\nc\n", "line 2: 'b' is indented by one space"),

@@ -200,15 +200,13 @@ def test_fmax_and_smin_by_namespace(device):
     a, b, c = (truth[:, h.index(name)] for name in "abc")
     assert bits[h.index("c")] == pytest.approx(-np.log2((c.sum() + 1) / ((a & b).sum() + 1)))
     ours = truth, torch.tensor(scores, dtype=torch.float32, device=device), h
-    fmax, smin = metrics.fmax(*ours, by_namespace=True), metrics.smin(*ours, by_namespace=True)
-    for found, names in (
-        ((fmax["GO:0003674"], smin["GO:0003674"]), "abc"),
-        ((fmax["GO:0008150"], smin["GO:0008150"]), "de"),
-        ((metrics.fmax(*ours), metrics.smin(*ours, bits)), "abcde"),
-    ):
+    for namespace, names in ("GO:0003674", "abc"), ("GO:0008150", "de"), (None, "abcde"):
+        found = metrics.fmax(*ours, namespace=namespace), metrics.smin(*ours, namespace=namespace)
         columns = list(map(h.index, names))
         assert found == pytest.approx(walked_cafa(truth[:, columns], raised[:, columns], bits[columns]))
-    assert evaluate(*ours, truth)["fmax_bp"] == fmax["GO:0008150"]
+    assert evaluate(*ours, truth)["fmax_bp"] == metrics.fmax(*ours, namespace="GO:0008150")
+    assert metrics.smin(*ours, 2 * bits) == pytest.approx(2 * metrics.smin(*ours))
+    assert metrics.fmax(truth, 0 * scores) == 0 and math.isnan(metrics.fmax(truth & False, scores))
     with pytest.raises(ValueError, match="from 0 to 1"):
         metrics.fmax(truth, scores - 1)
 

@@ -8,12 +8,12 @@ import warnings
 from pathlib import Path
 
 from pcanet_torch._io.files import PathLike
-from pcanet_torch._io.tables import is_parquet, read_rows, read_text
+from pcanet_torch._io.tables import Row, is_parquet, read_rows, read_text
 
 from ..graphs import Graph
 from .columns import read_columns
 from .nested import read_json, read_xml
-from .ontologies import read_ncbi, read_obo
+from .obo import read_obo
 from .text import read_lines
 
 
@@ -42,6 +42,6 @@ def _read(path: PathLike) -> Graph:
         return read_xml(text)
     if suffix in (".yaml", ".yml"):
         raise ValueError("YAML is not read: save the hierarchy as JSON, or as an indented outline in .txt")
-    if re.match(r"\d+\t\|\t\d+\t\|", text):
-        return read_ncbi(path, text)
+    if re.match(r"\d+\t\|\t\d+\t\|", text):  # NCBI's nodes.dmp is a table that lacks its header
+        return read_columns(path, ["id", "parent"], (Row(n, c[:2]) for n, c in read_rows(path, "|")))
     return read_lines(path, text)

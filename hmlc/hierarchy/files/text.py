@@ -11,16 +11,23 @@ from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.tables import Row, find_separator, split_rows
 
 from ..graphs import Graph, number_edges, number_paths
-from ..paths import Chain, separator_of, split_path
+from ..paths import Chain, separator_of
 from .columns import children_edges, is_header, path_chains, read_columns, row_edge
-from .outlines import Entry, entries, read_outline
+from .outlines import Entry, are_paths, entries, headings_as_levels, is_indented, read_outline
 
 Lines = list[tuple[int, str]]  # those that hold anything, with their numbers
 
 _PATH_HEADERS = ("path", "paths", "label", "labels", "hierarchy")
 _LONGEST_TITLE = 20  # lines
-# Comments, Markdown's fences, Excel's hint, ruled lines and empty rows. Stars and plus signs may be grades.
-_REMARK = re.compile(r'\s*"?(#+ .*|#|```.*|sep=.*|[-=_~#|:,; \t]{4,}|[,;\s]*)')
+_REMARK = re.compile(
+    r"""\s*"?(
+        \#+(\ .*)? | ```.* | sep=.*  # comments, Markdown's fences, Excel's hint
+        | [-=_~\#|:,;\s]{4,} | \+?-[-+]{3,} | [,;\s]*  # rules and empty rows; stars or pluses may be grades
+        | ([A-Z]:)?\. | \d+\ director(y|ies)(,.*)? | \(\d+\ rows?\)  # what `tree` and psql add
+        | Folder\ PATH\ listing.* | Volume\ serial\ number.*
+    )""",
+    re.VERBOSE,
+)
 _ID_AND_PATH = re.compile(r"(\S+) +[-:] +(.+)")  # Google's and Shopify's taxonomies
 _RCV1 = re.compile(r"parent: (\S+)\s+child: (\S+).*")
 _KEYWORD_FLAGS = re.compile(r"(?m)\A.*Export Containing Keywords.*|^(?:[YN],){4}")  # Lightroom's CSV
@@ -31,7 +38,10 @@ def read_lines(path: PathLike, text: str) -> Graph:
     """Return the labels of a text file that is neither JSON, XML nor an ontology."""
     if "Export Containing Keywords" in text.partition("\n")[0]:
         text = _KEYWORD_FLAGS.sub("", text)
-    lines = [(n, line.rstrip()) for n, line in enumerate(text.split("\n"), 1) if not _REMARK.fullmatch(line)]
+    if (comment := re.match(r"# +(\w+([\t;,] ?\w+)+)\n", text)) and is_header(re.split("[\t;,]", comment[1])):
+        text = text[1:]  # as NumPy writes a header
+    numbered = enumerate(map(str.rstrip, headings_as_levels(text).split("\n")), 1)
+    lines = [(number, line) for number, line in numbered if not _REMARK.fullmatch(line)]
     if not lines:
         return Graph((), ())
     if table := _header_and_rows(path, lines):
@@ -57,12 +67,12 @@ def _header_and_rows(path: PathLike, lines: Lines) -> tuple[list[str], list[Row]
     for at, (number, text) in enumerate(lines[:_LONGEST_TITLE]):
         for separator in "\t;,|" if re.search("[\t;,|]", text) else " ":
             cells = [cell.strip(' "') for cell in text.strip(separator).split(separator)]
-            if not is_header(cells) or (
-                separator == " " and cells not in (["parent", "child"], ["child", "parent"])
-            ):
+            if not (sorted(cells) == ["child", "parent"] if separator == " " else is_header(cells)):
                 continue
             others = {cell.strip() for _, line in lines if line != text for cell in line.split(separator)}
-            doubtful = at or (len(cells) == 2 and "parent" not in map(str.casefold, cells))
+            doubtful = (
+                at or separator == "|" or (len(cells) == 2 and "parent" not in map(str.casefold, cells))
+            )
             if doubtful and others.intersection(cells) - {""}:  # they are labels
                 return None
             title = [line for _, line in lines[:at]]
@@ -85,6 +95,10 @@ def _read_headless(path: PathLike, lines: Lines) -> Graph:
         pairs = (_RCV1.findall(text)[0] for text in texts)
         return number_edges(pair for pair in pairs if pair[0] != "None")
     plain = _unquoted(lines)
+    keyed = {match[1]: (n, match[2]) for n, text in plain if (match := _ID_AND_PATH.fullmatch(text.strip()))}
+    if len(keyed) == len(lines) and separator_of(text for _, text in keyed.values()) == ">":
+        chains = path_chains(list(keyed.values()))
+        return number_paths(chains, zip(keyed, chains, strict=True))
     bare = [re.sub('"[^"]*"', "x", text).strip(",; \t") for text in texts]
     staircase = all(re.fullmatch(r'[,;]*("[^"]*"|[^,;]+)[,;]*', text) for text in texts)
     if staircase and any(text[0] in ",;" for text in texts):  # an outline in a spreadsheet
@@ -92,7 +106,8 @@ def _read_headless(path: PathLike, lines: Lines) -> Graph:
         return read_outline([Entry(line, len(cells), cells[-1]) for line, cells in rows])
     # In an outline and in paths with arrows or bars, names may hold commas.
     outline, split = entries(plain), [bool(re.search("[\t,;]", text)) for text in bare]
-    nested = _is_indented(outline) and 2 * sum(split) < len(lines) and not any("\t" in text for text in bare)
+    nested = is_indented(outline) and not any("\t" in text for text in bare)
+    nested = nested and (2 * sum(split) < len(lines) or (not split[0] and is_indented(outline[:2])))
     arrows = separator_of(texts) in (">", "|") and not all(re.search(r"\t|[,;]\S", text) for text in bare)
     if nested or arrows or not any(split):
         return _read_list(plain, sure=False)
@@ -103,14 +118,10 @@ def _read_headless(path: PathLike, lines: Lines) -> Graph:
 def _read_list(lines: Lines, sure: bool) -> Graph:
     """Return the labels of lines that are not split into cells. Under a header, `sure`, none is an edge."""
     outline = entries(lines)
-    if _is_indented(outline) and not _are_paths(outline):
+    if is_indented(outline) and not are_paths(outline):
         _refuse_stray_space(lines, outline)
         return read_outline(outline)
     named = [(entry.line, entry.name.strip()) for entry in outline]
-    keyed = [match for _, text in named if (match := _ID_AND_PATH.fullmatch(text))]
-    if len({match[1] for match in keyed}) == len(named) and separator_of(m[2] for m in keyed) == ">":
-        chains = path_chains([(number, match[2]) for (number, _), match in zip(named, keyed, strict=True)])
-        return number_paths(chains, zip((match[1] for match in keyed), chains, strict=True))
     if not sure and all(re.fullmatch(r"(\w*\d\w*) +(\w*\d\w*)", text) for _, text in named):
         return _read_rows([Row(number, text.split()) for number, text in named])  # as in ImageNet's is_a
     chains = path_chains(named)
@@ -167,7 +178,7 @@ def _read_rows(rows: list[Row]) -> Graph:
             "only the second column repeats its names, so the rows may be child,parent; put the header "
             "child,parent or parent,child above them"
         )
-    return number_edges(row_edge(row, 0, 1) for row in rows)
+    return number_edges(map(row_edge, rows))
 
 
 def _unquoted(lines: Lines) -> Lines:
@@ -177,25 +188,6 @@ def _unquoted(lines: Lines) -> Lines:
         return match[1] + match[2].replace('""', '"')
 
     return [(n, re.sub(r'^(\s*)"((?:[^"]|"")*)"$', inside, text.rstrip(",; \t"))) for n, text in lines]
-
-
-def _is_indented(outline: list[Entry]) -> bool:
-    return any(entry.indent != outline[0].indent for entry in outline)
-
-
-def _are_paths(outline: list[Entry]) -> bool:
-    """Return whether indented lines are whole paths all the same, or names such as "AC/DC" in an outline."""
-    texts = [entry.name.replace("\\", "/") for entry in outline]
-    separator, least = separator_of(texts), min(entry.indent for entry in outline)
-    chains = [split_path(text, separator) for text in texts]
-    tops = [chain for chain, entry in zip(chains, outline, strict=True) if entry.indent == least]
-    starts = Counter(chain[0] for chain in tops)
-    continued = [
-        starts[chain[0]] > (entry.indent == least)
-        for chain, entry in zip(chains, outline, strict=True)
-        if len(chain) > 1
-    ]
-    return 2 * sum(len(chain) > 1 for chain in tops) > len(tops) or 2 * sum(continued) > len(continued)
 
 
 def _is_path_header(text: str) -> bool:
@@ -218,7 +210,7 @@ def _refuse_title(lines: Lines) -> None:
         if header or number > lines[at - 1][0] + 1:
             title = [line for _, line in lines[:at]]
             phrases = all(re.search(r"\w[,:]? +\w", line) for line in title)
-            linked = _is_indented(entries(lines[:at])) or re.search(
+            linked = is_indented(entries(lines[:at])) or re.search(
                 r"[/\\|>] ?[^\d ]|\t\S|[,;][^ ,;]", title[0]
             )
             if phrases and not linked and not any(_hangs_on(line, lines[at:]) for line in title):
@@ -236,8 +228,9 @@ def _doubt_first_line(path: PathLike, lines: Lines, graph: Graph) -> None:
     for label, parents in enumerate(graph.parents):
         tops.append(tops[parents[0]] if parents else label)
         sizes.update({tops[label], *(tops[parent] for parent in parents)})
-    own = len(re.findall("[^\t,;]+", lines[0][1])) if not graph.paths else 1
-    if len(lines) > 2 and len(sizes) > 1 and sizes.pop(0) == own < min(sizes.values()):
+    own = 1 if graph.paths else len(re.findall("[^\t,;]+", lines[0][1]))
+    others = max if own > 1 or " " in lines[0][1] else min  # one word among other loners is no title
+    if len(lines) > 2 and len(sizes) > 1 and sizes.pop(0) == own < others(sizes.values()):
         warnings.warn(
             f"{path}, line {lines[0][0]}: {lines[0][1]!r:.80} is read as labels joined to no others; "
             "if it is a title or a header, start it with '# '",

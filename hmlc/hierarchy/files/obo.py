@@ -1,4 +1,4 @@
-"""OBO ontologies, such as the Gene Ontology, and NCBI's taxonomy. Labels are named by their ids."""
+"""OBO ontologies, such as the Gene Ontology. Labels are named by their ids."""
 
 import re
 from collections import defaultdict
@@ -6,8 +6,8 @@ from collections import defaultdict
 from pcanet_torch._core.progress import notice
 from pcanet_torch._io.files import PathLike
 
-from ..graphs import Graph, check_size
-from .records import number_records
+from ..graphs import Graph
+from .records import Record, number_records
 
 _TAGS = "id|name|alt_id|is_a|is_obsolete|replaced_by|relationship: *(?:part_of|BFO:0000050)"
 _TAG_AND_VALUE = re.compile(rf"(?m)^[ \t]*({_TAGS})[: ][ \t]*(.*?)(?:[ \t]+[!{{].*)?[ \t]*$")
@@ -39,17 +39,5 @@ def read_obo(path: PathLike, text: str) -> Graph:
     if obsolete:
         notice(f"{path}: left out {obsolete:,} obsolete terms")
     current = {old: new for old, new in aliases if old not in parents}
-    parents = {term: [current.get(parent, parent) for parent in above] for term, above in parents.items()}
-    return number_records(path, parents, aliases=aliases)
-
-
-def read_ncbi(path: PathLike, text: str) -> Graph:
-    """Return the taxa of a `nodes.dmp`, whose lines start with an id and that of its parent."""
-    check_size(text.count("\n") - 1)
-    parents = {}
-    for number, line in enumerate(text.split("\n"), 1):
-        if ids := re.match(r"(\d+)\t\|\t(\d+)\t\|", line):
-            parents[ids[1]] = [ids[2]]
-        elif line.strip():
-            raise ValueError(f"line {number}: a line of nodes.dmp starts with two ids, got {line!r:.80}")
-    return number_records(path, parents)
+    records = (Record(term, [current.get(p, p) for p in above]) for term, above in parents.items())
+    return number_records(path, records, aliases)
