@@ -118,7 +118,8 @@ def write_xmp(photo: PathLike, labels: Iterable[str], hierarchy: Hierarchy | Non
     """
     given = [labels] if isinstance(labels, str) else list(labels)
     paths = [
-        _path_in(hierarchy, name) if hierarchy else split_path(name, separator_of([name])) for name in given
+        hierarchy._chains[hierarchy.index(name)] if hierarchy else split_path(name, separator_of([name]))
+        for name in given
     ]
     if bad := [
         name for name in given if re.search("[\0-\x08\x0e-\x1b\ufffe\uffff]", name) or not name.strip()
@@ -147,16 +148,6 @@ def write_xmp(photo: PathLike, labels: Iterable[str], hierarchy: Hierarchy | Non
 
 def _path(entry: str, separator: str) -> Chain:
     return tuple(filter(None, split_path(entry, separator)))
-
-
-def _path_in(hierarchy: Hierarchy, name: str) -> Chain:
-    """Return the names from the top of a hierarchy down to a label."""
-    label = hierarchy.index(name)
-    if not hierarchy.parents[label]:
-        return (hierarchy.names[label],)
-    parent = hierarchy.names[hierarchy.parents[label][0]]
-    own = hierarchy.names[label]
-    return (*_path_in(hierarchy, parent), own.removeprefix(f"{parent}/"))
 
 
 def _embedded(photo: PathLike) -> tuple[bytes, list[str]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from .paths import Chain, as_name, clean
+from .paths import Chain, as_name
 
 MAX_LABELS = 1_000_000
 MAX_DEPTH = 200
@@ -54,7 +54,7 @@ def number_edges(edges: Iterable[Edge], synonyms: Iterable[tuple[str, str]] = ()
     for edge in edges:
         if isinstance(edge, str) or len(edge) != 2:
             raise ValueError(f"edges must be (parent, child) pairs, got {edge!r}")
-        parent, child = "" if edge[0] is None else clean(edge[0]), clean(edge[1])
+        parent, child = map(as_name, edge)
         if not child:
             raise ValueError(f"the edge from {parent!r} has no child")
         above.setdefault(parent, {})
@@ -97,9 +97,12 @@ def child_edges(children: Mapping[Any, Any]) -> Iterator[Edge]:
     """Yield the edges of a dict from each parent to its children."""
     listed: dict[str, list[str]] = {}
     for parent, below in children.items():
-        if isinstance(below, Mapping) and any(below.values()):
-            raise ValueError(f"the children of {parent!r} have children in place: use Hierarchy.from_nested")
-        names = [below] if isinstance(below, str) else _in_order(() if below is None else below)
+        if isinstance(below, str | int) or (isinstance(below, Mapping) and any(below.values())):
+            raise ValueError(
+                f"{parent!r} must hold a list of its children, got {below!r:.60}; for each child's parent "
+                "pass (parent, child) pairs, and for nested dicts use Hierarchy.from_nested"
+            )
+        names = _in_order(() if below is None else below)
         listed.setdefault(as_name(parent), []).extend(map(as_name, names))
     placed = {child for below in listed.values() for child in below}
     for parent, below in listed.items():
@@ -127,6 +130,8 @@ def is_child_lists(tree: Mapping[Any, Any]) -> bool:
 def _nested_paths(node: Any, above: Chain, nesting: int) -> Iterator[Chain]:
     check_depth(nesting // 2)
     if isinstance(node, Mapping):
+        if isinstance(node.get("name"), str) and "children" in node:
+            raise ValueError('for nodes with "name" and "children", save them as JSON and use Hierarchy.read')
         for name, below in node.items():
             yield (chain := (*above, as_name(name)))
             yield from _nested_paths(below, chain, nesting + 1)

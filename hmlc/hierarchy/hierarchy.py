@@ -95,6 +95,8 @@ class Hierarchy:
             >>> Hierarchy.from_paths(["Audio > I/O cards", "Audio > Cables"]).short_names
             ('Audio', 'I/O cards', 'Cables')
         """
+        if hasattr(paths, "columns"):
+            raise TypeError("paths must be one column of a DataFrame; for a column a level use from_levels")
         cells = (
             [cell] if not isinstance(cell, Iterable) or isinstance(cell, str) else cell
             for cell in _many(paths, "paths")
@@ -337,6 +339,14 @@ class Hierarchy:
             name[len(self.names[parents[0]]) + 1 :] if self.paths and parents else name
             for name, parents in zip(self.names, self.parents, strict=True)
         )
+
+    @cached_property
+    def _chains(self) -> list[Chain]:
+        """The bare names from the top down to each label. A graph's go by first parents."""
+        chains: list[Chain] = []
+        for name, parents in zip(self._bare_names, self.parents, strict=True):
+            chains.append((*(chains[parents[0]] if parents else ()), name))
+        return chains
 
     @cached_property
     def _namesakes(self) -> dict[str, list[int]]:

@@ -89,13 +89,11 @@ def rows_like(values: T, like: object, name: str = "Y", like_name: str = "X") ->
             message = f"the rows of {name} and {like_name} are paired by index, which runs in another order"
             warnings.warn(f"{message}; if one index is new, {by_position}", stacklevel=2)
         return frame.iloc[frame.index.get_indexer(other.index)]
-    shared = set() if numbered else set(own) & set(wanted)
-    for row, pair in enumerate(zip(own, wanted, strict=True)):
-        if pair[0] != pair[1] and not shared.isdisjoint(pair):
-            raise ValueError(
-                f"row {row} of {name} is {pair[0]!r} but that of {like_name} is {pair[1]!r}: give both "
-                f"the same index, with each name once, or {by_position}"
-            )
+    if not numbered and (row := _first_clash(own, wanted)) is not None:
+        raise ValueError(
+            f"row {row} of {name} is {own[row]!r} but that of {like_name} is {wanted[row]!r}: give both "
+            f"the same index, with each name once, or {by_position}"
+        )
     return values
 
 
@@ -144,14 +142,18 @@ def _matched(truth: Any, other: Any, hierarchy: Hierarchy | None) -> Any:
         return truth[wanted]
     if hierarchy is None and not _is_count(own) and not _is_count(wanted):
         own, wanted = ([str(name).rpartition("/")[2].casefold() for name in side] for side in (own, wanted))
-        shared = set(own) & set(wanted)
-        for pair in zip(own, wanted, strict=False):
-            if pair[0] != pair[1] and not shared.isdisjoint(pair):
-                raise ValueError(
-                    f"the truth has the column {pair[0]!r} where the prediction has {pair[1]!r}: give both "
-                    "the same names, once each, or pass .to_numpy() to match them by position"
-                )
+        if (at := _first_clash(own, wanted)) is not None:
+            raise ValueError(
+                f"the truth has the column {own[at]!r} where the prediction has {wanted[at]!r}: give both "
+                "the same names, once each, or pass .to_numpy() to match them by position"
+            )
     return truth
+
+
+def _first_clash(names: list[Any], others: list[Any]) -> int | None:
+    """Return the first place at which a name that both lists hold stands against another."""
+    shared, pairs = set(names) & set(others), enumerate(zip(names, others, strict=False))
+    return next((at for at, pair in pairs if pair[0] != pair[1] and not shared.isdisjoint(pair)), None)
 
 
 def _is_permutation(names: list[Any], others: list[Any]) -> bool:

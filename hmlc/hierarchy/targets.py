@@ -8,6 +8,7 @@ import numpy as np
 from pcanet_torch._core.arrays import Array
 
 from .cells import labels_from_levels, labels_from_paths
+from .graphs import number_paths
 from .hierarchy import Hierarchy
 from .labels import holds_text, level_keys
 from .paths import as_name, separator_of, split_cells
@@ -65,14 +66,7 @@ def holds_names(y: Any, kind: Kind) -> bool:
 
 def extended(hierarchy: Hierarchy, other: Hierarchy) -> Hierarchy:
     """Return a tree or flat hierarchy followed by the labels that only the other has."""
-    above = {
-        name: [h.names[p] for p in own]
-        for h in (other, hierarchy)
-        for name, own in zip(h.names, h.parents, strict=True)
-    }
-    columns = {name: at for at, name in enumerate(dict.fromkeys(hierarchy.names + other.names))}
-    parents = tuple(tuple(columns[parent] for parent in above[name]) for name in columns)
-    return Hierarchy(tuple(columns), parents, hierarchy.paths or other.paths)
+    return Hierarchy(*number_paths(hierarchy._chains + other._chains))
 
 
 def padded_levels(y: Any) -> Array:
@@ -88,11 +82,8 @@ def padded_levels(y: Any) -> Array:
 
 def as_paths(indicators: Any, hierarchy: Hierarchy) -> Array:
     """Return sets of labels as (N, paths, depth) text padded with "". A graph's go by first parents."""
-    chains: list[list[str]] = []
-    for name, parents in zip(hierarchy._bare_names, hierarchy.parents, strict=True):
-        chains.append([*(chains[parents[0]] if parents else ()), name])
     depth = max(hierarchy.depths)
-    table = np.array([path + [""] * (depth - len(path)) for path in [*chains, []]])
+    table = np.array([path + ("",) * (depth - len(path)) for path in [*hierarchy._chains, ()]])
     rows = [list(map(hierarchy.index, row)) for row in hierarchy.decode(indicators, most_specific=True)]
     most = max([1, *map(len, rows)])
     return table[np.array([row + [-1] * (most - len(row)) for row in rows])]

@@ -146,6 +146,13 @@ def test_names_from_an_array_become_plain_strings():
     assert set(map(type, Hierarchy.from_edges(np.array([["a", "b"]])).names)) == {str}
 
 
+def test_a_dataframes_columns():
+    frame = pd.DataFrame({"parent": [None, 1], "child": [1, 2]})
+    assert Hierarchy.from_edges(frame.to_numpy()) == Hierarchy.from_edges([("1", "2")])
+    with pytest.raises(TypeError, match="from_levels"):
+        Hierarchy.from_paths(frame)
+
+
 def test_a_whole_name_wins_over_a_bare_one():
     h = Hierarchy.from_paths(["1/2", "2/3", "4/3", "4/5"])
     assert h.names[h.index("2")] == "2"
@@ -165,6 +172,8 @@ def test_a_whole_name_wins_over_a_bare_one():
         (lambda: SCENE.weights(0.5, "median"), "aggregate"),
         (lambda: Hierarchy.from_edges([("a", "b"), ("b", "c"), ("c", "a")]), "cycle: 'a' > 'b' > 'c' > 'a'"),
         (lambda: Hierarchy.from_edges([("root", "root")]), "cycle"),
+        (lambda: Hierarchy.from_edges({"oak": "tree", "elm": "tree"}), "'oak' must hold a list"),
+        (lambda: Hierarchy.from_nested({"name": "a", "children": [{"name": "b"}]}), "Hierarchy.read"),
         (lambda: Hierarchy.from_paths(["a//b"]), "empty part"),
         (lambda: Hierarchy.from_paths([]), "at least one"),
         (lambda: Hierarchy.from_paths(["a/" * 100_000]), "deeper than the limit"),

@@ -50,6 +50,13 @@ FORMS = {
     "bullets": "- tree\n  - oak\n    * cork oak\n  - ash\n- bird\n  - owl",
     "bullets under names": "tree:\n- oak\n-- cork oak\n- ash\nbird:\n- owl",
     "a drawing": "tree\n├── oak\n│   └── cork oak\n└── ash\nbird\n└── owl",
+    "tree's output": ".\n├── tree/\n│   ├── oak/\n│   │   └── cork oak\n│   └── ash\n└── bird/\n    └── owl\n"
+    "\n3 directories, 3 files",
+    "Windows' tree": "Folder PATH listing\nC:.\n+---tree\n|   +---oak\n|   |   \\---cork oak\n|   \\---ash\n"
+    "\\---bird\n    \\---owl",
+    "find's output": ".\n./tree\n./tree/oak/cork oak\n./tree/ash\n./bird/owl",
+    "headings": "# tree\n## oak\n### cork oak\n## ash\n# bird\n## owl",
+    "headings and bullets": "# Title\n\n## tree\n\n- oak\n  - cork oak\n- ash\n\n## bird\n\n- owl",
     "a staircase": "tree,,\n,oak,\n,,cork oak\n,ash,\nbird,,\n,owl,",
     "edges": "tree,oak\ntree,ash\noak,cork oak\nbird,owl",
     "quoted edges": '"tree","oak"\n"tree","ash"\n"oak","cork oak"\n"bird","owl"',
@@ -61,6 +68,11 @@ FORMS = {
     "ids and parents": "id,parent_id\noak,tree\nash,tree\ncork oak,oak\nowl,bird",
     "ids and names": TAXA.to_csv(),
     "parents by name": "id,name,parent\n2,oak,tree\n4,ash,tree\n3,cork oak,oak\n6,owl,bird",
+    "columns like links": TAXA.assign(child_count=1, target="x", is_parent=1).iloc[:, ::-1].to_csv(),
+    "ids and names of both": "child_id,child_name,parent_name,parent_id\n2,oak,tree,1\n3,cork oak,oak,2\n"
+    "4,ash,tree,1\n6,owl,bird,5",
+    "psql": " name | parent\n------+------\n oak|tree\n ash|tree\n cork oak|oak\n owl|bird\n(4 rows)",
+    "NumPy's header": "# child,parent\noak,tree\nash,tree\ncork oak,oak\nowl,bird",
     "Darwin Core": TAXA.set_axis(["taxonID", "parentNameUsageID", "scientificName"], axis=1).to_csv(sep="\t"),
     "NCBI's names": TAXA.fillna({"parent_id": TAXA.id})
     .set_axis(["tax_id", "parent_tax_id", "name"], axis=1)
@@ -69,10 +81,12 @@ FORMS = {
     "children in a cell": 'parent,children\ntree,"oak, ash"\noak,cork oak\nbird,owl',
     "ranks": "species,genus,family,country\ncork oak,oak,tree,\n,ash,tree,tall\nNA,owl,bird,",
     "levels": "Level 1,Level 2,Level 3\ntree,oak,cork oak\ntree,ash\nbird,owl,",
+    "levels in the file's order": "type,category,subcategory\ntree,oak,cork oak\ntree,ash,\nbird,owl,",
     "nested JSON": json.dumps(NESTED, indent=1),
     "JSON of children": json.dumps({"tree": ["oak", "ash"], "oak": ["cork oak"], "bird": ["owl"]}),
     "JSON nodes": json.dumps(nodes(NESTED)),
     "JSON records": TAXA.to_json(orient="records"),
+    "JSON records with no children": TAXA.assign(children=None).to_json(orient="records"),
     "JSON ids": json.dumps(
         [{"id": i, "name": n, "child_ids": [c for c, p, _ in RECORDS if p == i]} for i, _, n in RECORDS]
     ),
@@ -115,8 +129,31 @@ def test_namesakes_stay_apart(read):
 
 
 def test_names_keep_their_commas_and_slashes(read):
-    for text in "Food, Drink\nFood, Drink > Salt/Pepper\n", "Food, Drink\n\tSalt/Pepper\nToys":
+    for text in (
+        "Food, Drink\nFood, Drink > Salt/Pepper\n",
+        "Food, Drink\n\tSalt/Pepper\nToys",
+        "gid://shop/f   : Food, Drink\ngid://shop/f-1 : Food, Drink > Salt/Pepper",
+    ):
         assert ("Food, Drink", "Salt/Pepper") in edges(read(text))
+    assert edges(read("[Flora/Fauna]\n\toak")) == {("Flora/Fauna", "oak")}
+    assert edges(read("people\n\tLee, Ann\n\tDoe, Jo")) == {("people", "Lee, Ann"), ("people", "Doe, Jo")}
+
+
+def test_levels_run_from_the_column_that_the_other_divides(read):
+    for text in "group,category\ntree,oak\ntree,ash", "category,group\noak,tree\nash,tree":
+        assert read(text).names == ("tree", "tree/oak", "tree/ash")
+
+
+def test_ids_with_names_alone_are_no_edges(read):
+    h = read("id,name\n1,oak\n2,ash")
+    assert (h.names, h.index("2")) == (("oak", "ash"), 1)
+
+
+def test_a_parent_is_found_in_either_unicode_form(read):
+    assert edges(read("name,parent\nmocha,caf\u00e9\nlatte,cafe\u0301")) == {
+        ("café", "mocha"),
+        ("café", "latte"),
+    }
 
 
 def test_obo(read):
@@ -156,6 +193,7 @@ def test_ncbi_nodes(read):
 def test_lines_that_look_like_a_header_count(read):
     assert ("parents", "children") in edges(read("kin,parents\nparents,children\npet,cat"))
     assert ("group", "family") in edges(read("group,family\ngroup,team"))
+    assert ("Places", "Country") in edges(read("Places|Country|City\nPlaces|Country|Town"))
     assert read("sun\npath\nsea/wave").names == ("sun", "path", "sea", "sea/wave")
 
 
@@ -165,6 +203,7 @@ def test_lines_that_look_like_a_header_count(read):
         ("Quercus robur\nQuercus alba", "no label has a parent"),
         ("My concepts\na/b\na/c", "line 1: 'My concepts' is read as labels"),
         ("oben,unten\na,b\na,c", "line 1: 'oben,unten' is read as labels"),
+        ("oben,unten\na,b\na,c\nd,e", "line 1: 'oben,unten' is read as labels"),
         ("Trees\nparent,child\na,b", "passed over 'Trees'"),
         ("id,parent,name\n1,9,a\n2,1,b", "no entry of their own.*: 9"),
     ],
@@ -276,6 +315,9 @@ def test_edge_files(tmp_path, text):
         ("a\n\tb\n    c\n", "line 3: .* by spaces, and other lines by tabs"),
         ("a\n b\nc\n", "line 2: 'b' is indented by one space"),
         ('{"oak": "tree"}', "'oak' holds 'tree', not its children"),
+        ('{"a": {"children": {"b": {"children": {}}}}}', "'children' holds"),
+        ('[{"id": 1, "name": "a", "children": [{"id": 1.0, "name": "b"}]}]', "'1' is the id of both"),
+        ('a/b\n"a/c\nd"', "line 2: the quote .* is not closed"),
         ('{"a": ["b"], "a": ["c"]}', "'a' stands twice"),
         ('{"a": ["b",]}', "line 1: not valid JSON"),
         ('{"a":' * 5000, "nested too deeply"),

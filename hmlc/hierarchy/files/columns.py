@@ -126,7 +126,7 @@ def _read_records(path: PathLike, keys: list[str], rows: list[Row]) -> tuple[Gra
     pairs = _record_columns(keys)
     # A spreadsheet or pandas writes whole numbers as 1.0 in a column that has empty cells.
     whole = re.compile(r"^(-?\d+)\.0$")
-    cells = {at: [whole.sub(r"\1", row.cells[at]) for row in rows] for at in set(chain(*pairs))}
+    cells = {at: [whole.sub(r"\1", clean(row.cells[at])) for row in rows] for at in set(chain(*pairs))}
     for at in _matching(keys, "ancestry"):  # iNaturalist's ids from the top down to the parent
         cells[at] = [row.cells[at].rpartition("/")[2] for row in rows]
     parent, own = max(pairs, key=lambda pair: len(set(cells[pair[0]]).intersection(cells[pair[1]])))

@@ -77,7 +77,7 @@ def read_xml(text: str) -> Graph:
 
 def _field(node: Node, keys: tuple[str, ...]) -> str:
     """Return the first of these fields that holds a name or a number, or ""."""
-    values = {header_key(key): value for key, value in node.items() if isinstance(value, str | int)}
+    values = {header_key(key): value for key, value in node.items() if isinstance(value, str | int | float)}
     return next((as_name(values[key]) for key in keys if key in values), "")
 
 
@@ -93,7 +93,7 @@ def _walk(nodes: Any, above: tuple[Node, ...]) -> Iterator[tuple[Node, ...]]:
     """Yield the nodes from the top down to each one. A part does not imply its whole, so it starts anew."""
     check_depth(len(above))
     for node in nodes if isinstance(nodes, list) else [nodes]:
-        node = {"id": node} if isinstance(node, str | int) else node
+        node = {"id": node} if isinstance(node, str | int | float) else node
         if not _is_node(node):
             raise ValueError(f"a node needs a name or an id, got {node!r:.80}")
         yield (*above, node)

@@ -47,7 +47,9 @@ def are_paths(outline: Sequence[Entry]) -> bool:
     starts = Counter(chain[0] for chain, at_margin in chains if at_margin)
     paths = [(chain[0], at_margin) for chain, at_margin in chains if len(chain) > 1]
     branching = sum(starts[top] > at_margin for top, at_margin in paths)  # from another line at the margin
-    return 2 * branching > len(paths) or (2 * len(paths) > len(chains) and paths[0][1])
+    return 2 * branching > len(paths) or (
+        2 * len(paths) > len(chains) and any(at_margin for _, at_margin in paths)
+    )
 
 
 def headings_as_levels(text: str) -> str:

@@ -38,7 +38,8 @@ def read_lines(path: PathLike, text: str) -> Graph:
     """Return the labels of a text file that is neither JSON, XML nor an ontology."""
     if "Export Containing Keywords" in text.partition("\n")[0]:
         text = _KEYWORD_FLAGS.sub("", text)
-    if (comment := re.match(r"# +(\w+([\t;,] ?\w+)+)\n", text)) and is_header(re.split("[\t;,]", comment[1])):
+    comment = re.match(r"# +(\w+([\t;,] ?\w+)+) *\n", text)
+    if comment and is_header(re.split("[\t;,]", comment[1])):
         text = text[1:]  # as NumPy writes a header
     numbered = enumerate(map(str.rstrip, headings_as_levels(text).split("\n")), 1)
     lines = [(number, line) for number, line in numbered if not _REMARK.fullmatch(line)]
@@ -70,10 +71,8 @@ def _header_and_rows(path: PathLike, lines: Lines) -> tuple[list[str], list[Row]
             if not (sorted(cells) == ["child", "parent"] if separator == " " else is_header(cells)):
                 continue
             others = {cell.strip() for _, line in lines if line != text for cell in line.split(separator)}
-            doubtful = (
-                at or separator == "|" or (len(cells) == 2 and "parent" not in map(str.casefold, cells))
-            )
-            if doubtful and others.intersection(cells) - {""}:  # they are labels
+            plain_pair = len(cells) == 2 and "parent" not in map(str.casefold, cells)
+            if (at or plain_pair or separator == "|") and others.intersection(cells) - {""}:  # labels
                 return None
             title = [line for _, line in lines[:at]]
             if at and lines[at - 1][0] == number - 1 and any(separator in t.strip(separator) for t in title):
@@ -117,6 +116,9 @@ def _read_headless(path: PathLike, lines: Lines) -> Graph:
 
 def _read_list(lines: Lines, sure: bool) -> Graph:
     """Return the labels of lines that are not split into cells. Under a header, `sure`, none is an edge."""
+    for number, text in lines:
+        if text.startswith('"') and text.count('"') == 1:
+            raise ValueError(f"line {number}: the quote of {text!r:.80} is not closed on its line")
     outline = entries(lines)
     if is_indented(outline) and not are_paths(outline):
         _refuse_stray_space(lines, outline)
