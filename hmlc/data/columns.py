@@ -6,6 +6,7 @@ quarter of a second to every command. Its buffers are therefore read directly.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from pcanet_torch._core.threads import parallel_map
 from pcanet_torch._io.files import PathLike
-from pcanet_torch._io.tables import cell_text
+from pcanet_torch._io.tables import cell_text, header_key
 
 from ..hierarchy.hierarchy import Hierarchy
 
@@ -80,7 +81,7 @@ class Sheet:
 
     Attributes:
         where: Gives "file, line n" for a row.
-        decimal_comma: Whether some number plainly has a comma for its point.
+        point: The decimal mark of its numbers, or "" if it may be either.
         relation: An ARFF file's `@relation`, and None for other files.
     """
 
@@ -89,7 +90,7 @@ class Sheet:
     height: int
     where: Callable[[int], str]
     weights: NDArray[np.float32] | None = None
-    decimal_comma: bool = False
+    point: str = "."
     relation: str | None = None
 
     @property
@@ -99,6 +100,21 @@ class Sheet:
     @property
     def noun(self) -> str:
         return "column" if self.relation is None else "attribute"
+
+    @cached_property
+    def _alike(self) -> dict[str, list[Column]]:
+        alike: dict[str, list[Column]] = {}
+        for column in self.columns:
+            alike.setdefault(header_key(column.name), []).append(column)
+        return alike
+
+    def find(self, name: str) -> Column | None:
+        """Return the column of this name, or else of this name in another case or spacing."""
+        alike = self._alike.get(header_key(name), [])
+        if len(found := [column for column in alike if column.name == name] or alike) > 1:
+            cause = f"the name {name!r} does not single out one {self.noun}; rename them"
+            raise ValueError(f"{self.declaration(found[-1])}: {cause}")
+        return found[0] if found else None
 
     def declaration(self, column: Column) -> str:
         """Return the start of a message about a whole column."""
@@ -127,20 +143,18 @@ def _column(name: str, chunks: pa.ChunkedArray) -> Column:
     array, kinds = chunks.combine_chunks(), pa.types
     if kinds.is_date(array.type):
         array = array.cast(pa.timestamp("ms"))
-    if kinds.is_timestamp(array.type):
+    if (dated := kinds.is_timestamp(array.type)) or kinds.is_duration(array.type):
         ticks = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}[array.type.unit]
-        return Column(name, _values(array, np.int64, np.nan) / ticks, kind="time")
+        return Column(name, _values(array, np.int64, np.nan) / ticks, kind="time" if dated else None)
     if array.type == pa.float32():
         return Column(name, _values(array, np.float32, np.nan))
     if kinds.is_floating(array.type) or kinds.is_integer(array.type) or kinds.is_decimal(array.type):
         array = array if array.type == pa.float64() else array.cast(pa.float64(), safe=False)
         return Column(name, _values(array, np.float64, np.nan))
     if kinds.is_nested(array.type) or kinds.is_null(array.type):
-        places: dict[str, int] = {}
-        found = [
-            places.setdefault("?" if c is None else cell_text(c), len(places)) for c in array.to_pylist()
-        ]
-        return Column(name, np.array(found, np.int32), list(places))
+        cells = ["?" if cell is None else cell_text(cell) for cell in array.to_pylist()]
+        distinct, codes = np.unique(np.array(cells, object), return_inverse=True)
+        return Column(name, codes, distinct.tolist())
     kind: Kind | None = "text" if kinds.is_binary(array.type) else None
     array = array if kinds.is_dictionary(array.type) else array.dictionary_encode()
     words = array.dictionary.to_pylist()

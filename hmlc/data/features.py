@@ -4,9 +4,9 @@ import math
 import re
 import unicodedata
 import warnings
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,17 +16,16 @@ from torch import Tensor
 
 from pcanet_torch._core.progress import first_few
 from pcanet_torch._core.threads import parallel_map
-from pcanet_torch._io.tables import clean_name, header_key, suggestion
+from pcanet_torch._io.tables import clean_name, suggestion
 
-from .columns import MISSING, Column, Sheet
+from .columns import MISSING, Column, Sheet, Target
 from .values import date_formats, is_missing, needs_float64, read_numbers, read_times
 
 MAX_CATEGORIES = 1024  # as many as a forest takes
 
-_ID_NAME = re.compile(
-    r"(?i:(.*[\s_.-])?(id|uuid)|index|key|row ?(number)?|unnamed: 0|__index_level_0__)|.*[a-z]I[dD]"
-)
-_QUANTITY = re.compile(r"[-+(]?[$€£]?\d[\d, ]*(\.\d+)? ?(?P<unit>[%$€£)-]|[^\W\d]{1,4})?")
+_ID_NAME = re.compile(r"(?i:(.*[\s_.-])?(id|uuid)|index|key|row ?(number)?)|.*[a-z]I[dD]")
+_PANDAS_INDEX = re.compile(r"Unnamed: 0(\.\d+)*|__index_level_0__")
+_QUANTITY = re.compile(r"[-+(]?[$€£]?\d[\d, ]*(\.[\d,]+)?\s?([%$€£)-]|[^\W\d]{1,4})?")
 _FEW = 10  # so few distinct values may be categories, however few the rows
 _WIDE = 1000  # columns from which sparse rows stay sparse
 _LARGEST = float(np.finfo(np.float32).max)
@@ -49,27 +48,26 @@ def fold(word: str) -> str:
 
 
 def is_id_name(name: str) -> bool:
-    return bool(_ID_NAME.fullmatch(name))
+    return bool(_ID_NAME.fullmatch(name) or _PANDAS_INDEX.fullmatch(name))
 
 
 def is_id(column: Column, height: int) -> bool:
     """Tell whether a column only names or numbers its rows."""
-    if column.kind == "key" or header_key(column.name) == "id":
-        return column.kind in ("key", "text") or 2 * len(np.unique(column.values)) > height
-    values, named = column.values, is_id_name(column.name)
-    if len(values) < height or height < (2 if named else 2 * _FEW) or column.kind in ("time", "labels"):
+    values, words = column.values, column.words
+    if column.kind in ("key", "time", "labels") or (words is None and (np.modf(values[:100])[0] > 0).any()):
+        return column.kind == "key"
+    if is_id_name(column.name):
+        numbered = _PANDAS_INDEX.fullmatch(column.name) and (words or ["0"])[0].isdigit()
+        return bool(numbered) or 2 * len(np.unique(values)) > height
+    if not len(values) == height >= 2 * _FEW:
         return False
-    if column.words is not None:
-        distinct = len(column.words) >= height and len(np.unique(values)) == height
-        words = column.words[:50]
-        measured = date_formats(words) or 2 * len(read_numbers(words, False)[1]) < len(words)
-        return distinct and (named or not (measured or " " in "".join(words)))
-    if not (values[:100] % 1 == 0).all():
+    if words is None:  # A run of years or of times is a measurement.
+        low = values.min()
+        run = values.max() - low + 1 == height and low < 1e6 and not 1500 < low < 2100
+        return bool(run) and np.array_equal(np.sort(values), low + np.arange(height))
+    if len(words) < height or len(np.unique(values)) < height:
         return False
-    # A run of years or of times is a measurement.
-    low, high = values.min(), values.max()
-    run = high - low + 1 == height and low < 1e6 and not 1500 < low < 2100
-    return bool((run or named) and (values % 1 == 0).all() and len(np.unique(values)) == height)
+    return not (" " in "".join(words[:50]) or date_formats(words) or _are_numbers(words[:50], "."))
 
 
 def describe(sheet: Sheet, column: Column, categorical: bool) -> Feature | str:
@@ -82,10 +80,9 @@ def describe(sheet: Sheet, column: Column, categorical: bool) -> Feature | str:
         return "empty"
     if column.words is None:
         return Feature(column.name, time="" if column.kind == "time" else None)
-    words = [word for word in column.words if not is_missing(word)]
-    if date_formats(words):
+    if date_formats(words := column.words):
         return Feature(column.name, time=_date_format(sheet, column, None))
-    if _are_numbers(words, sheet.decimal_comma):
+    if _are_numbers(words, sheet.point):
         return Feature(column.name)
     distinct = len(set(map(fold, words[: 4 * MAX_CATEGORIES])))
     if distinct > MAX_CATEGORIES or distinct > max(_FEW, (~column.missing()).sum() / 2):
@@ -93,22 +90,15 @@ def describe(sheet: Sheet, column: Column, categorical: bool) -> Feature | str:
     return Feature(column.name, ())
 
 
-def _are_numbers(words: Sequence[str], decimal_comma: bool) -> bool:
+def _are_numbers(words: Sequence[str], point: str) -> bool:
     """Tell whether a column is meant to be numbers, so that any other word in it is a mistake."""
-    words = words[:1000]
-    others = [words[place] for place in read_numbers(words, decimal_comma)[1]]
+    words = [word for word in words[:1000] if not is_missing(word)]
+    others = [words[place] for place in read_numbers(words, point)[1]]
     quantities = [word for word in words if _QUANTITY.fullmatch(word)]
-    if not others or (
-        2 * len(quantities) > len(words) and re.search(r"\d[.,]\d|[%$€£]", "\n".join(quantities))
-    ):
-        return True
-    numbers = len(words) - len(others)
-    if len(others) > _FEW:
-        return False
+    measured = 2 * len(quantities) > len(words) and re.search(r"\d[.,]\d|[%$€£]", "\n".join(quantities))
     # "2, 3, 4, 5more" are categories.
-    return numbers > len(others) and (
-        numbers > _FEW or (numbers > 2 and not any(w[0].isdigit() for w in others))
-    )
+    least = _FEW if any(word[0].isdigit() for word in others) else max(2, len(others))
+    return bool(not others or measured or (len(others) <= _FEW and len(words) - len(others) > least))
 
 
 def _date_format(sheet: Sheet, column: Column, preferred: str | None) -> str | None:
@@ -134,10 +124,8 @@ def with_categories(feature: Feature, sheets: Sequence[Sheet], columns: Sequence
         if column.kind != "nominal":
             words = sorted({clean_name(word) for word in column.as_text(sheet.height)[1]} - set(MISSING))
             # Single letters often differ by their case alone.
-            own = sorted(
-                {fold(word) if len(word) > 1 else word: word for word in words[::-1]}.values(),
-                key=str.casefold,
-            )
+            spellings = {fold(word) if len(word) > 1 else word: word for word in words[::-1]}
+            own = sorted(spellings.values(), key=str.casefold)
         if values:
             own = [word for word, code in zip(own, _codes(own, values), strict=True) if math.isnan(code)]
         values += own
@@ -159,41 +147,24 @@ def _codes(own: Sequence[str], known: Sequence[str]) -> list[float]:
     return [exact[value] if value in exact else folded.get(fold(value), math.nan) for value in own]
 
 
-def match(sheet: Sheet, columns: Sequence[Column], names: Sequence[str]) -> list[Column]:
-    """Return those of a sheet's `columns` that have these names, in any case or spacing."""
-    if [column.name for column in columns] == list(names):
-        return list(columns)
-    exact, folded = defaultdict(list), defaultdict(list)
-    for column in columns:
-        exact[column.name].append(column)
-        folded[header_key(column.name)].append(column)
-    found = [exact.get(name) or folded.get(header_key(name), []) for name in names]
-    taken: set[int] = set()
-    for name, own in zip(names, found, strict=True):
-        if len(own) > 1 or (own and id(own[0]) in taken):
-            raise ValueError(
-                f"{sheet.declaration(own[-1])}: the name {name!r} does not single out one {sheet.noun}; "
-                f"rename them, or list the {sheet.noun}s as the training data does"
-            )
-        taken.update(map(id, own))
-    if absent := [name for name, own in zip(names, found, strict=True) if not own]:
-        hint = suggestion(absent[0], exact.keys() - set(names))
-        listed = first_few(list(map(repr, absent)))
-        raise ValueError(
-            f"{sheet.path}: there is no {sheet.noun} {listed}, which the training data has{hint}"
-        )
-    return [own[0] for own in found]
+def match(sheet: Sheet, names: Sequence[str], target: Target | None) -> list[Column]:
+    """Return the columns, other than labels and keys, that have these names in any case or spacing."""
+    wanted = set(names)
+    labels = set(target.columns if target else ()) - wanted
+    usable = [c for c in sheet.columns if c.name not in labels and c.kind not in ("key", "labels")]
+    found = [column for column in usable if column.name in wanted]
+    if [column.name for column in found] == list(names):  # this alone tells namesakes apart
+        return found
+    pairs = zip(names, map(replace(sheet, columns=usable).find, names), strict=True)
+    own = {name: c for name, c in pairs if c and (c.name == name or c.name not in wanted)}
+    if absent := [name for name in names if name not in own]:
+        hint = suggestion(absent[0], {column.name for column in usable} - wanted)
+        cause = f"there is no {sheet.noun} {first_few(list(map(repr, absent)))}, which the training data has"
+        raise ValueError(f"{sheet.path}: {cause}{hint}")
+    return [own[name] for name in names]
 
 
-class Numbers(NamedTuple):
-    """A file's part of a column of X. If it has `rows`, the others hold `omitted`."""
-
-    values: NDArray[Any]
-    rows: NDArray[np.int64] | None
-    omitted: float = 0
-
-
-def numbers_of(sheet: Sheet, column: Column, feature: Feature) -> Numbers:
+def numbers_of(sheet: Sheet, column: Column, feature: Feature) -> Column:
     """Return a column as the numbers or codes of a feature."""
     if column.kind == ("nominal" if feature.categories is None else "numeric"):
         where = sheet.declaration(column)
@@ -204,7 +175,7 @@ def numbers_of(sheet: Sheet, column: Column, feature: Feature) -> Numbers:
     if column.words is not None:
         form = _date_format(sheet, column, feature.time)
         words = column.words
-        meanings, faults = read_times(words, form) if form else read_numbers(words, sheet.decimal_comma)
+        meanings, faults = read_times(words, form) if form else read_numbers(words, sheet.point)
         way_out = "" if form or sheet.relation else ", or name the column in --categorical or --drop"
         sheet.check(column, {place: cause + way_out for place, cause in faults.items()})
         values = meanings[values]
@@ -213,10 +184,10 @@ def numbers_of(sheet: Sheet, column: Column, feature: Feature) -> Numbers:
     if len(values) and np.fmax.reduce(np.abs(values)) > _LARGEST:
         cause = "a number is infinite or too large for float32; scale it, or write ? for a missing value"
         raise sheet.fault(column, np.abs(values) > _LARGEST, cause)
-    return Numbers(values, column.rows)
+    return Column(feature.name, values, rows=column.rows)
 
 
-def _category_codes(sheet: Sheet, column: Column, categories: tuple[str, ...]) -> Numbers:
+def _category_codes(sheet: Sheet, column: Column, categories: tuple[str, ...]) -> Column:
     if column.words is None:
         codes, words = column.as_text(sheet.height)
         column = replace(column, values=codes, words=words, rows=None)
@@ -225,77 +196,55 @@ def _category_codes(sheet: Sheet, column: Column, categories: tuple[str, ...]) -
     new = np.isnan(meanings) & np.array([not is_missing(word) for word in words], bool)
     if new.any() and 5 * new[column.values].sum() > sheet.height:
         listed = first_few([repr(words[place]) for place in np.unique(column.values[new[column.values]])])
-        message = (
-            f"{sheet.path}: values of {column.name!r} that training lacked are read as missing: {listed}"
-        )
-        warnings.warn(message, stacklevel=2)
-    return Numbers(meanings[column.values], column.rows, float(meanings[0]))
+        cause = f"values of {column.name!r} that training lacked are read as missing"
+        warnings.warn(f"{sheet.path}: {cause}: {listed}", stacklevel=2)
+    # An omitted value is the file's first, whose code is not 0 if the files' orders differ.
+    column = column.dense(sheet.height) if meanings[0] else column
+    return Column(column.name, meanings[column.values], rows=column.rows)
 
 
-def refuse_totals(sheet: Sheet, columns: Sequence[Numbers], features: Sequence[Feature]) -> None:
+def refuse_totals(sheet: Sheet, columns: Sequence[Column], features: Sequence[Feature]) -> None:
     """Raise if a table's last row has a gap in its text, and holds the sums of the numbers above."""
-    if sheet.relation is not None or sheet.height < 3:
+    if sheet.relation is not None or sheet.height < 4:
         return
     if not any(c.words and c.words[c.values[-1]].casefold() in ("", "total") for c in sheet.columns):
         return
-    numbers = [
-        own.values for own, feature in zip(columns, features, strict=True) if feature[1:] == (None, None)
-    ]
+    numbers = [c.values for c, feature in zip(columns, features, strict=True) if feature == Feature(c.name)]
     sums = [(values[-1], np.nansum(values[:-1], dtype=float)) for values in numbers if abs(values[-1]) > 1]
     if sums and all(math.isclose(last, total, rel_tol=1e-6) for last, total in sums):
-        raise ValueError(
-            f"{sheet.where(sheet.height - 1)}: this row holds the totals of the others; delete it"
-        )
+        raise ValueError(f"{sheet.where(sheet.height - 1)}: this row holds the others' totals; delete it")
 
 
-def feature_matrix(parts: Sequence[Sequence[Numbers]], heights: Sequence[int], float64: bool) -> Tensor:
+def feature_matrix(parts: Sequence[Sequence[Column]], heights: Sequence[int], float64: bool) -> Tensor:
     """Stack each file's columns. The result is float32 unless that would blur a column, or `float64`."""
     float64 = float64 or any(needs_float64(column.values) for columns in parts for column in columns)
     dtype, shape = np.float64 if float64 else np.float32, (sum(heights), len(parts[0]))
-    starts = np.cumsum([0, *heights]).tolist()
-    if shape[1] > _WIDE and any(columns[0].rows is not None for columns in parts):
-        return _sparse_matrix(parts, starts, dtype)
-    X = np.empty(shape, dtype)
-    step = max(256, (1 << 18) // shape[1])
-
-    def fill(block: tuple[NDArray[Any], list[NDArray[Any]], int]) -> None:
-        target, columns, start = block
-        target[start : start + step] = np.array([values[start : start + step] for values in columns], dtype).T
-
-    for columns, start, height in zip(parts, starts, heights, strict=False):
-        dense = [_dense(column, height) for column in columns]
-        parallel_map(fill, [(X[start : start + height], dense, row) for row in range(0, height, step)])
+    if shape[1] > _WIDE and any(column.rows is not None for columns in parts for column in columns):
+        return _sparse_matrix(parts, heights, dtype)
+    X, step = np.empty(shape, dtype), max(256, (1 << 18) // shape[1])
+    for columns, part in zip(parts, np.split(X, np.cumsum(heights)[:-1]), strict=True):
+        dense = [column.dense(len(part)).values for column in columns]
+        parallel_map(partial(_fill, part, dense), [slice(n, n + step) for n in range(0, len(part), step)])
     return torch.from_numpy(X)
 
 
-def _dense(column: Numbers, height: int) -> NDArray[Any]:
-    if column.rows is None:
-        return column.values
-    values = np.full(height, column.omitted, column.values.dtype)
-    values[column.rows] = column.values
-    return values
+def _fill(X: NDArray[Any], columns: Sequence[NDArray[Any]], rows: slice) -> None:
+    X[rows] = np.array([values[rows] for values in columns], X.dtype).T
 
 
-def _sparse_matrix(parts: Sequence[Sequence[Numbers]], starts: Sequence[int], dtype: Any) -> Tensor:
+def _sparse_matrix(parts: Sequence[Sequence[Column]], heights: Sequence[int], dtype: Any) -> Tensor:
     from scipy import sparse
 
     blocks = []
-    for columns, height in zip(parts, np.diff(starts).tolist(), strict=True):
-        # An omitted nominal value is the file's first, whose code is not 0 if the files' orders differ.
-        own = [
-            Numbers(_dense(column, height), np.arange(height))
-            if column.rows is None or column.omitted
-            else column
-            for column in columns
-        ]
-        values, rows, _ = zip(*own, strict=True)
-        entries = np.concatenate(values, dtype=dtype), np.concatenate(rows), np.cumsum([0, *map(len, rows)])
-        blocks.append(sparse.csc_array(entries, (height, len(own))).tocsr())
+    for columns, height in zip(parts, heights, strict=True):
+        rows = [np.arange(height) if column.rows is None else column.rows for column in columns]
+        values = np.concatenate([column.values for column in columns], dtype=dtype)
+        entries = values, np.concatenate(rows), np.cumsum([0, *map(len, rows)])
+        blocks.append(sparse.csc_array(entries, (height, len(columns))).tocsr())
     X = sparse.vstack(blocks, "csr")
     X.eliminate_zeros()
-    offsets, indices, cells = map(
-        torch.from_numpy, (X.indptr.astype(np.int64), X.indices.astype(np.int64), X.data)
-    )
+    arrays = X.indptr.astype(np.int64), X.indices.astype(np.int64), X.data
+    offsets, indices, cells = map(torch.from_numpy, arrays)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
         return torch.sparse_csr_tensor(offsets, indices, cells, X.shape, check_invariants=False)

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -17,18 +17,13 @@ from ..hierarchy.hierarchy import Hierarchy
 from ..hierarchy.labels import indicators
 from ..hierarchy.paths import separator_of, split_path
 from .arff import targets
-from .columns import Column, Sheet, Target
+from .columns import MISSING, Column, Sheet, Target
 from .features import fold
 
 Label = Any  # a name or path as it is written, or a tuple of levels
+_Found = tuple[Column, NDArray[Any], list[Any]]
 
-
-class Labels(NamedTuple):
-    """(N, L) indicators, what their columns are, and (N,) whether a row's labels are known."""
-
-    Y: NDArray[np.bool_]
-    hierarchy: Hierarchy
-    labelled: NDArray[np.bool_]
+_NO_FLAG = (*MISSING, "NA", "NaN", "nan")
 
 
 class _Cells(NamedTuple):
@@ -50,11 +45,12 @@ class _Cells(NamedTuple):
 
 def are_flags(sheet: Sheet, names: Sequence[str]) -> bool:
     """Tell whether columns say yes or no to their own names. A lone one must do so by 0 and 1."""
-    columns = [column for column in sheet.columns if column.name in names]
-    words = [set(column.as_text(sheet.height)[1]) - {"?"} for column in columns]
-    if len(columns) == 1:
-        return words[0] <= {"", "0", "1", "0.0", "1.0"}
-    return any(own != {""} and None not in map(flag, own) for own in words)
+    words = [set(c.as_text(sheet.height)[1]).difference(_NO_FLAG) for c in sheet.columns if c.name in names]
+    if len(words) == 1:
+        return words[0] <= {"0", "1", "0.0", "1.0"}
+    # Two words that fill several columns are a yes and a no, even if `flag` knows neither.
+    two = len(set().union(*words)) == 2 == min(map(len, words))
+    return two or any(own and None not in map(flag, own) for own in words)
 
 
 def read_labels(
@@ -63,8 +59,8 @@ def read_labels(
     hierarchy: Hierarchy | None,
     separator: str | None,
     lenient: bool,
-) -> Labels:
-    """Read the labels of several files, one below the other.
+) -> tuple[NDArray[np.bool_], Hierarchy, NDArray[np.bool_]]:
+    """Return the (N, L) indicators of several files, their hierarchy, and whether each row's are known.
 
     Args:
         own_targets: Each file's label columns, or None if it has none.
@@ -83,8 +79,7 @@ def read_labels(
             labels = [own if own and count else () for own, count in zip(labels, used, strict=True)]
             parts.append(_Cells(sheet, sum(map(len, labelled)), column, codes, labels))
         labelled.append(known)
-    first = own_targets[0]
-    given, hierarchy = hierarchy, hierarchy or _own_hierarchy(parts, first, separator)
+    given, hierarchy = hierarchy, hierarchy or _own_hierarchy(parts, own_targets[0], separator)
     keys = [np.empty(0, np.int64)]
     for part in parts:
         own = _declared_hierarchy([part]) if given and part.column.kind == "labels" else None
@@ -93,52 +88,63 @@ def read_labels(
     known = np.concatenate(labelled)
     Y = indicators(hierarchy, np.concatenate(keys), len(known))
     Y[~known] = False
-    return Labels(Y, hierarchy, known)
+    return Y, hierarchy, known
 
 
 def _columns(
     sheet: Sheet, target: Target, separator: str | None, hierarchy: Hierarchy | None
-) -> list[tuple[Column, NDArray[Any], list[Any]]]:
+) -> list[_Found]:
     """Return each label column, its rows' places among its cells, and each cell's labels or None for "?"."""
     by_name = {column.name: column for column in sheet.columns}
     columns = [by_name[name] for name in target.columns]
     if target.form == "levels":
         return [(columns[0], *_levels(sheet, columns))]
-    found = []
+    if target.form == "flags":
+        return _flags(sheet, columns)
+    found, apart = [], len(columns) > 1 and _are_targets(sheet, columns, hierarchy)
     for column in columns:
+        if not (hierarchy and "." in "".join(hierarchy.names)):
+            column = targets.with_slashes(column)
         codes, words = column.as_text(sheet.height)
-        labels: list[Any]
-        if target.form == "flags":
-            wrong = {n: word for n, word in enumerate(words) if flag(word) is None and word != "?"}
-            faults = {
-                n: f"{word[:60]!r} is not 0 or 1, as a label's own column must be"
-                for n, word in wrong.items()
-            }
-            sheet.check(Column(column.name, codes), faults)
-            labels = [[column.name] if flag(word) else [] for word in words]
-        elif len(columns) > 1 and (column.kind == "nominal" or all(map(str.isdigit, filter(None, words)))):
+        if apart:
             labels = [[f"{column.name}={word}"] if word else [] for word in words]
         elif sheet.relation is None:
-            source = f"{sheet.path}, column {column.name!r}"
-            labels = split_tags(words, separator, source, hierarchy or ())
+            labels = split_tags(words, separator, f"{sheet.path}, column {column.name!r}", hierarchy or ())
         else:
-            text = _as_paths(column, hierarchy)
-            labels = [
-                list(filter(None, map(str.strip, text(word).split(separator or "@")))) for word in words
-            ]
+            labels = [list(filter(None, map(str.strip, word.split(separator or "@")))) for word in words]
         # Where each row has one class, a row without one is not known to have none.
-        classes = target.form == "names" and len(columns) == 1 and max(map(len, labels), default=0) == 1
-        classes = classes and sheet.relation is None and len(set(words) - {"", "?"}) > 1
-        blank = "" if classes or column.kind == "numeric" else "?"
-        labels = [None if word in ("?", blank) else own for word, own in zip(words, labels, strict=True)]
-        found.append((column, codes, labels))
+        classes = sheet.relation is None and len(columns) == 1 == max(map(len, labels))
+        blank = column.kind == "numeric" or (classes and len(set(words) - set(MISSING)) > 1)
+        unknown = MISSING if blank else ("?",)
+        cells = [None if word in unknown else own for word, own in zip(words, labels, strict=True)]
+        found.append((column, codes, cells))
     return found
 
 
-def _as_paths(column: Column, hierarchy: Hierarchy | None) -> Callable[[str], str]:
-    """Return what turns an ARFF attribute's dots into slashes, unless they are parts of names."""
-    dotted = targets.has_dotted_paths(column) and not (hierarchy and "." in "".join(hierarchy.names))
-    return targets.undotted if dotted else str
+def _are_targets(sheet: Sheet, columns: Sequence[Column], hierarchy: Hierarchy | None) -> bool:
+    """Tell whether a value means something else in each of these columns, as "2" or "low" does."""
+    if hierarchy is not None:
+        return any(name.startswith(f"{columns[0].name}=") for name in hierarchy.names)
+    texts = [column.as_text(sheet.height) for column in columns]
+    first, second = (np.array(words, object)[codes] for codes, words in texts[:2])
+    agree = 20 * ((first == second) & ~np.isin(first, MISSING)).sum() > sheet.height
+    numbered = any("".join(words).replace("?", "").replace(".0", "").isdigit() for _, words in texts)
+    return agree or numbered or any(column.kind == "nominal" for column in columns)
+
+
+def _flags(sheet: Sheet, columns: Sequence[Column]) -> list[_Found]:
+    """Do as `_columns` for a column per label. Where 0 is written, a row of empty cells is unknown."""
+    found, empty, zeros = [], np.ones(sheet.height, bool), False
+    for column in columns:
+        codes, words = column.as_text(sheet.height)
+        says = [None if column.kind == "numeric" and not word else flag(word) for word in words]
+        wrong = {n: word for n, word in enumerate(words) if says[n] is None and word not in _NO_FLAG}
+        cause = "is not 0 or 1, as a label's own column must be"
+        sheet.check(Column(column.name, codes), {n: f"{word[:60]!r} {cause}" for n, word in wrong.items()})
+        empty &= np.array([not word for word in words], bool)[codes]
+        zeros = zeros or any(word and flag(word) is False for word in words)
+        found.append((column, codes, [None if yes is None else [column.name] * yes for yes in says]))
+    return [*found, (columns[0], (empty & zeros).astype(int), [[], None])]
 
 
 def _levels(sheet: Sheet, columns: Sequence[Column]) -> tuple[NDArray[Any], list[Any]]:
@@ -146,14 +152,15 @@ def _levels(sheet: Sheet, columns: Sequence[Column]) -> tuple[NDArray[Any], list
     combined = np.zeros(sheet.height, np.int64)
     for codes, words in texts:
         _, rows, combined = np.unique(combined * len(words) + codes, return_index=True, return_inverse=True)
+    distinct = {row: tuple(words[codes[row]] for codes, words in texts) for row in rows.tolist()}
+    # NA is a name where it has one place in the tree, and otherwise R's missing value.
+    places = {cells[:n] for cells in distinct.values() for n, cell in enumerate(cells) if cell == "NA"}
+    gaps = (*MISSING, "NA") if len(places) > 1 else MISSING
     labels: list[Any] = []
-    for row in rows.tolist():
-        cells = [words[codes[row]] for codes, words in texts]
-        path = tuple(cell for cell in cells if cell not in ("", "?"))
-        if path and path[0] != cells[0]:
-            raise ValueError(
-                f"{sheet.where(row)}: the top level, {columns[0].name!r}, is missing; fill it in"
-            )
+    for row, cells in distinct.items():
+        path = tuple(cell for cell in cells if cell not in gaps)
+        if path and cells[0] in gaps:
+            raise ValueError(f"{sheet.where(row)}: fill in the top level, {columns[0].name!r}")
         labels.append([path] if path else None)
     return combined, labels
 
@@ -176,12 +183,12 @@ def _own_hierarchy(parts: Sequence[_Cells], target: Target | None, separator: st
     def where(place: int) -> str:
         return owners[labels[place]].where(labels[place])
 
+    rows = [[label] for label in labels]
     if target.form == "levels":
-        hierarchy = labels_from_levels([[label] for label in labels], where=where)[0]
-    elif len(labels) > 20 and 2 * sum(bool(re.fullmatch(r"-?\d*\.\d+", n)) for n in labels) > sheet.height:
+        hierarchy = labels_from_levels(rows, where=where)[0]
+    elif len(labels) > 20 and 2 * sum(bool(re.fullmatch(r"-?\d*[.,]\d+", n)) for n in labels) > sheet.height:
         raise ValueError(f"{sheet.path}: {target.columns[0]!r} holds measurements, not labels; see --labels")
     else:
-        rows = [[label] for label in labels]
         hierarchy = labels_from_paths(rows, split_by_user=separator is not None, where=where)[0]
     spellings: dict[str, str] = {}
     for name, short in zip(hierarchy.names, hierarchy.short_names, strict=True):
@@ -196,13 +203,9 @@ def _own_hierarchy(parts: Sequence[_Cells], target: Target | None, separator: st
 def _declared_hierarchy(parts: Sequence[_Cells]) -> Hierarchy:
     """Return the union of what ARFF attributes list."""
     used = dict.fromkeys(chain.from_iterable(part.distinct() for part in parts))
-    entries = []
-    for part in parts:
-        dotted = any(targets.undotted(entry) != entry and entry in used for entry in part.column.declared)
-        listed = map(str if dotted else _as_paths(part.column, None), part.column.declared)
-        entries += [entry.strip() for value in listed for entry in value.split("@")]
+    listed = "@".join(value for part in parts for value in part.column.declared)
     try:
-        return targets.declared_hierarchy(entries, used)
+        return targets.declared_hierarchy([n.strip() for n in listed.split("@") if listed], used)
     except ValueError as error:
         raise ValueError(f"{parts[0].sheet.declaration(parts[0].column)}: {error}") from None
 

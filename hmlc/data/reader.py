@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 
 from pcanet_torch._core.progress import first_few
-from pcanet_torch._io import tables
 from pcanet_torch._io.files import PathLike
+from pcanet_torch._io.tables import header_key
 
 from ..hierarchy.hierarchy import Hierarchy
 from . import features, roles
-from .columns import MISSING, Column, Sheet, Target
+from .columns import MISSING, Column, Sheet
 from .formats import open_sheet
 from .labels import read_labels
 from .roles import Options, Plan
@@ -199,9 +199,10 @@ def read_files(
     Y, hierarchy, labelled = read_labels(sheets, targets, given, separator, lenient)
 
     names = [feature.name for feature in plan.features]
-    columns = [_feature_columns(sheet, names, target) for sheet, target in zip(sheets, targets, strict=True)]
+    columns = [features.match(sheet, names, target) for sheet, target in zip(sheets, targets, strict=True)]
     if like is None:
-        _refuse_extra(sheets, plan)
+        for sheet in sheets[1:]:
+            _refuse_extra(first, sheet)
         plan.features = [
             feature if feature.categories is None else features.with_categories(feature, sheets, own)
             for feature, *own in zip(plan.features, *columns, strict=True)
@@ -215,21 +216,20 @@ def read_files(
     X = features.feature_matrix(parts, heights, plan.float64)
 
     key = plan.id if like is None else roles.find_id(first, options, plan)
-    group = options.group and roles.named_columns(first, [options.group], "--group")[0]
+    grouping = [roles.named_columns(sheet, [options.group], "--group") for sheet in sheets if options.group]
     worded = [c.name for c in first.columns if c.kind in ("key", "text") or plan.unused.get(c.name) == "text"]
     weights = [np.ones(s.height, np.float32) if s.weights is None else s.weights for s in sheets]
+    weighted = any(sheet.weights is not None for sheet in sheets)
     return TableData(
         X=X,
-        Y=torch.from_numpy(Y & with_labels if like is None and not with_labels else Y),
+        Y=torch.from_numpy(Y if with_labels else np.zeros(Y.shape, bool)),
         hierarchy=hierarchy,
         feature_names=tuple(names),
         categories=tuple(feature.categories for feature in plan.features),
         times=tuple(feature.time is not None for feature in plan.features),
         labelled=torch.from_numpy(labelled & with_labels),
-        sample_weight=None
-        if all(s.weights is None for s in sheets)
-        else torch.from_numpy(np.concatenate(weights)),
-        groups=_groups(_texts(sheets, group, "--group")) if group else None,
+        sample_weight=torch.from_numpy(np.concatenate(weights)) if weighted else None,
+        groups=_groups(_texts(sheets, grouping[0][0])) if grouping else None,
         texts={name: _texts(sheets, name) for name in dict.fromkeys([*worded, key]) if name},
         key=key,
         unused=plan.unused,
@@ -237,34 +237,21 @@ def read_files(
     )
 
 
-def _feature_columns(sheet: Sheet, names: Sequence[str], target: Target | None) -> list[Column]:
-    labels = set(target.columns if target else ()) - set(names)
-    usable = [c for c in sheet.columns if c.name not in labels and c.kind not in ("key", "labels")]
-    if len(set(names)) < len(names):  # namesakes are told apart by their order
-        usable = [column for column in usable if column.name in set(names)]
-    return features.match(sheet, usable, names)
-
-
-def _refuse_extra(sheets: Sequence[Sheet], plan: Plan) -> None:
+def _refuse_extra(first: Sheet, sheet: Sheet) -> None:
     """Raise if a later training file has a column that the first lacks, which would be lost."""
-    known = set(map(tables.header_key, sheets[0].header))
-    for sheet in sheets[1:]:
-        for column in sheet.columns:
-            if tables.header_key(column.name) not in known and column.kind not in ("key", "text", "labels"):
-                raise ValueError(
-                    f"{sheet.declaration(column)}: the first file has no {sheet.noun} {column.name!r}"
-                )
+    known = set(map(header_key, first.header))
+    for column in sheet.columns:
+        if header_key(column.name) not in known and column.kind not in ("key", "text", "labels"):
+            raise ValueError(
+                f"{sheet.declaration(column)}: the first file has no {sheet.noun} {column.name!r}"
+            )
 
 
-def _texts(sheets: Sequence[Sheet], name: str, option: str | None = None) -> list[str]:
-    """Return a column of all the files as text. A file may lack it, unless an `option` names it."""
+def _texts(sheets: Sequence[Sheet], name: str) -> list[str]:
+    """Return a column of all the files as text, with "" where a file lacks it."""
     texts = []
     for sheet in sheets:
-        if option is None and tables.header_key(name) not in map(tables.header_key, sheet.header):
-            texts += [""] * sheet.height
-            continue
-        column = sheet.columns[tables.require_column(sheet.path, sheet.header, name, option or "")]
-        codes, words = column.as_text(sheet.height)
+        codes, words = (sheet.find(name) or Column(name, np.full(sheet.height, np.nan))).as_text(sheet.height)
         texts += np.array(["" if word in MISSING else word for word in words], object)[codes].tolist()
     return texts
 

@@ -1,6 +1,6 @@
 """What each column is for: labels, id, feature or nothing. Options come first, then what training knew."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from ..hierarchy.hierarchy import Hierarchy
 from . import delimited, features
 from .arff.targets import own_target
 from .columns import Sheet, Target
-from .features import Feature
+from .features import Feature, is_id_name
 from .labels import are_flags
 
 _LABEL_NAMES = ("labels", "label", "tags", "classes", "class", "target")
@@ -46,13 +46,7 @@ class Plan:
     def roles(self) -> dict[str, Any]:
         form, labels, _ = self.target or (None, (), None)
         dates = {feature.name: feature.time for feature in self.features if feature.time is not None}
-        return {
-            "form": form,
-            "labels": list(labels),
-            "id": self.id,
-            "separator": self.separator,
-            "dates": dates,
-        }
+        return dict(form=form, labels=list(labels), id=self.id, separator=self.separator, dates=dates)
 
 
 def plan_of(like: Any) -> Plan:
@@ -83,17 +77,19 @@ def wanted(options: Options, plan: Plan) -> delimited.Wanted:
 
     def as_text(name: str) -> bool:
         named = tables.header_key(name) in keys or any(fnmatchcase(name, own) for own in patterns)
-        return named or (features.is_id_name(name) and name not in numeric)
+        return named or (is_id_name(name) and name not in numeric)
 
     return delimited.Wanted([*texts, *numeric], as_text, plan.float64)
 
 
 def named_columns(sheet: Sheet, names: Sequence[str], option: str) -> list[str]:
     """Return the header's own spelling of the names and patterns of an option."""
-    header, found = sheet.header, []
+    found = []
     for name in names:
-        fitting = [own for own in header if "*" in name and name not in header and fnmatchcase(own, name)]
-        found += fitting or [header[tables.require_column(sheet.path, header, name, option)]]
+        column = sheet.find(name)
+        if not (fitting := [column.name] if column else [n for n in sheet.header if fnmatchcase(n, name)]):
+            raise tables.no_column(sheet.path, sheet.header, name, option)
+        found += fitting
     return list(dict.fromkeys(found))
 
 
@@ -105,17 +101,8 @@ def find_target(sheet: Sheet, options: Options, plan: Plan, like: Any) -> Target
         names = named_columns(sheet, options.labels, "--labels")
         generic = len(names) == 1 and tables.header_key(names[0]) in _LABEL_NAMES
         return Target("flags" if not generic and are_flags(sheet, names) else "names", names)
-    spellings = {tables.header_key(name): name for name in sheet.header} | {
-        name: name for name in sheet.header
-    }
-    if plan.target is not None:
-        names = [
-            spellings.get(name) or spellings.get(tables.header_key(name), "") for name in plan.target.columns
-        ]
-        if all(names):
-            return plan.target._replace(columns=names)
-        if any(names):
-            named_columns(sheet, plan.target.columns, "the training data's --labels")
+    if plan.target is not None and any(map(sheet.find, plan.target.columns)):
+        return plan.target._replace(columns=named_columns(sheet, plan.target.columns, "the model's --labels"))
     taken = {tables.header_key(feature.name) for feature in plan.features}
     rest = replace(sheet, columns=[c for c in sheet.columns if tables.header_key(c.name) not in taken])
     if like is not None and len(rest.columns) > 1:
@@ -123,8 +110,7 @@ def find_target(sheet: Sheet, options: Options, plan: Plan, like: Any) -> Target
         if len(flags) > 1 and are_flags(sheet, flags):
             return Target("flags", flags)
     if sheet.relation is None:
-        place = tables.find_column(sheet.path, rest.header, *_LABEL_NAMES)
-        return None if place is None else Target("names", [rest.header[place]])
+        return next((Target("names", [c.name]) for c in map(rest.find, _LABEL_NAMES) if c), None)
     target = own_target(sheet) if rest.columns else None
     return target if target and taken.isdisjoint(map(tables.header_key, target.columns)) else None
 
@@ -146,24 +132,17 @@ def plan_for(sheet: Sheet, options: Options, hierarchy: Hierarchy | None) -> Pla
     if both := sorted(labels.intersection(asked)):
         raise ValueError(f"{sheet.path}: {both[0]!r} holds labels, so {asked[both[0]]} cannot name it")
     rest = [column for column in sheet.columns if column.name not in labels]
-    ids = []
     for column in rest:
         sought = options.id is None and len(rest) > 1 and column.name not in categorical
-        if column.name in asked or (
-            (column.kind == "key" or sought) and features.is_id(column, sheet.height)
-        ):
-            declared = {"key": "key", "text": "string"}.get(column.kind or "", "id")
-            plan.unused[column.name] = asked.get(column.name, declared)
-            ids += [column] * (column.name not in asked)
+        if column.name in asked:
+            plan.unused[column.name] = asked[column.name]
+        elif (column.kind == "key" or sought) and features.is_id(column, sheet.height):
+            plan.unused[column.name] = {"key": "key", "text": "string"}.get(column.kind or "", "id")
         elif isinstance(kind := features.describe(sheet, column, column.name in categorical), str):
             plan.unused[column.name] = kind
         else:
             plan.features.append(kind)
-    # An id that somebody chose comes before the numbers that pandas adds.
-    ids.sort(
-        key=lambda c: (c.kind != "key", c.name.startswith(("Unnamed", "__")), not features.is_id_name(c.name))
-    )
-    plan.id = next((name for name, option in asked.items() if option == "--id"), ids[0].name if ids else None)
+    plan.id = find_id(sheet, options, plan, asked)
     if not plan.features:
         listed = first_few([f"{name!r} ({why})" for name, why in plan.unused.items()]) or "nothing else"
         raise ValueError(
@@ -173,14 +152,14 @@ def plan_for(sheet: Sheet, options: Options, hierarchy: Hierarchy | None) -> Pla
     return plan
 
 
-def find_id(sheet: Sheet, options: Options, plan: Plan) -> str | None:
-    """Return the id column of rows that are read like the training data."""
-    if options.id is not None:
-        return named_columns(sheet, [options.id], "--id")[0] if options.id else None
-    if plan.id and (place := tables.find_column(sheet.path, sheet.header, plan.id)) is not None:
-        return sheet.header[place]
-    used = {feature.name for feature in plan.features}
-    named = (
-        c for c in sheet.columns if c.kind == "key" or (features.is_id_name(c.name) and c.name not in used)
-    )
-    return next((column.name for column in named if features.is_id(column, sheet.height)), None)
+def find_id(sheet: Sheet, options: Options, plan: Plan, others: Iterable[str] = ()) -> str | None:
+    """Return the id column: the option's, the training data's, or one that is no feature nor in `others`."""
+    if options.id:
+        return named_columns(sheet, [options.id], "--id")[0]
+    if options.id is None and plan.id and (column := sheet.find(plan.id)):
+        return column.name
+    used = {*others, *(feature.name for feature in plan.features), *(plan.target or Target("", ())).columns}
+    rest = [c for c in sheet.columns if c.name not in used and (options.id is None or c.kind == "key")]
+    # An id that somebody chose comes before the numbers that pandas adds.
+    rest.sort(key=lambda c: (c.kind != "key", c.name.startswith(("Unnamed", "__")), not is_id_name(c.name)))
+    return next((column.name for column in rest if features.is_id(column, sheet.height)), None)

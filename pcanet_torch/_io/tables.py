@@ -15,7 +15,7 @@ import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Self
@@ -207,24 +207,10 @@ def find_header(path: PathLike, rows: Sequence[Row], known: Collection[str] = ()
     return start
 
 
-def find_column(path: PathLike, header: Sequence[str], *names: str) -> int | None:
-    """Return the place of the first of these names that the header has, in any case or spacing."""
-    keys = [header_key(name) for name in header]
-    for name in names:
-        if keys.count(key := header_key(name)) > 1:
-            raise ValueError(f"{path}: two columns are called {name!r}; rename one")
-        if key in keys:
-            return keys.index(key)
-    return None
-
-
-def require_column(path: PathLike, header: Sequence[str], name: str, option: str) -> int:
-    """Return the place of the column that an option names."""
-    place = header.index(name) if header.count(name) == 1 else find_column(path, header, name)
-    if place is None:
-        hint = suggestion(name, header) or f" among {first_few(list(map(repr, header)))}"
-        raise ValueError(f"{path}: {option} names {name!r}, but there is no such column{hint}")
-    return place
+def no_column(path: PathLike, header: Sequence[str], name: str, option: str) -> ValueError:
+    """Return the error for an option that names a column which the header lacks."""
+    hint = suggestion(name, header) or f" among {first_few(list(map(repr, header)))}"
+    return ValueError(f"{path}: {option} names {name!r}, but there is no such column{hint}")
 
 
 def even_rows(path: PathLike, header: list[str], rows: Iterable[Row]) -> Iterator[Row]:
@@ -243,39 +229,41 @@ def even_rows(path: PathLike, header: list[str], rows: Iterable[Row]) -> Iterato
 
 @dataclass
 class Table:
-    """A header and the rows below it, each with as many cells as the header, and any title above."""
+    """A header and the rows below it, each with as many cells as the header."""
 
     path: Path
     header: list[str]
     rows: list[Row]
-    title: list[Row] = field(default_factory=list)
 
     @classmethod
     def from_rows(cls, path: PathLike, rows: list[Row], start: int) -> Self:
         """Build the table whose header is `rows[start]`."""
         header = [clean_name(cell) for cell in rows[start].cells]
         body = list(even_rows(path, header, rows[start + 1 :]))
-        table = cls(Path(path), header, body, rows[:start])
+        table = cls(Path(path), header, body)
         if not body:
             raise ValueError(f"{table.where(rows[start])}: there are no rows below the header")
         return table
 
     def column(self, *names: str) -> int | None:
         """Return the place of the first of these columns that the table has, in any case or spacing."""
-        return find_column(self.path, self.header, *names)
+        keys = list(map(header_key, self.header))
+        for name in names:
+            if keys.count(key := header_key(name)) > 1:
+                raise ValueError(f"{self.path}: two columns are called {name!r}; rename one")
+            if key in keys:
+                return keys.index(key)
+        return None
 
     def require(self, name: str, option: str) -> int:
         """Return the place of the column that an option names."""
-        return require_column(self.path, self.header, name, option)
+        place = self.header.index(name) if self.header.count(name) == 1 else self.column(name)
+        if place is None:
+            raise no_column(self.path, self.header, name, option)
+        return place
 
     def where(self, row: Row) -> str:
         """Return the start of a message about a row: "file, line n"."""
         if is_parquet(self.path):
             return f"{self.path}, row {row.line - 1}"
         return f"{self.path}, line {row.line}"
-
-
-def open_table(path: PathLike, known: Collection[str] = ()) -> Table:
-    """Read a CSV, TSV or Parquet file as text. `known` names of columns help to tell header from title."""
-    rows = read_rows(path)
-    return Table.from_rows(path, rows, 0 if is_parquet(path) else find_header(path, rows, known))

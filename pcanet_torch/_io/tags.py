@@ -8,7 +8,8 @@ from collections.abc import Collection, Container, Sequence
 
 from .tables import clean_name
 
-_FLAGS = dict.fromkeys(["1", "true", "yes", "x"], True) | dict.fromkeys(["0", "false", "no", ""], False)
+_YES, _NO = ("1", "true", "yes", "t", "y", "x"), ("0", "false", "no", "f", "n", "")
+_FLAGS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 _LIST = re.compile(r"""\[\s*(['"{\[\d].*)?\]|\{\s*['"].*\}|\(\s*['"].*\)""", re.DOTALL)
 
 

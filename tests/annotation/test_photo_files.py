@@ -105,7 +105,7 @@ def test_options_and_headers_say_where_the_tags_are(tmp_path, text, options, exp
     assert tags(table(tmp_path, text, **options)) == expected
 
 
-@pytest.mark.parametrize(("yes", "no"), [("1", "-1"), ("Y", "N")])
+@pytest.mark.parametrize(("yes", "no"), [("1", "-1"), ("ja", "nein")])
 def test_other_words_for_yes_and_no_do_not_become_tags(tmp_path, yes, no):
     with pytest.raises(ValueError, match="not 0 or 1"):
         table(tmp_path, f"image,oak,elm\na.jpg,{yes},{no}\nb.jpg,{no},{yes}", labels="oak,elm")

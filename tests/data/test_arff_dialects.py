@@ -54,7 +54,7 @@ def test_mekas_targets_of_several_values_keep_their_names(write):
         ("'n: -C 2 -weka.filters.unsupervised.attribute.Remove-R1-2'", None, "filters have moved"),
         ("'n: -C 9'", None, "more than its attributes"),
         ("notes", '<label name="oak"/><label name="elm"/>', "no attributes: elm"),
-        ("notes", '<label name="oak">', "notes.xml: mismatched tag"),
+        ("notes", '<label name="oak">', "notes.xml: .*mismatched tag"),
     ],
 )
 def test_labels_that_cannot_be_told_are_refused_until_they_are_named(write, relation, xml, message):
@@ -125,11 +125,10 @@ def test_long_numbers_keep_their_digits(write, row):
         ("weka/weather.numeric", (14, 4), 2, 1),
     ],
 )
-def test_files_of_other_tools(shared_data, recwarn, name, shape, labels, depth):
+def test_files_of_other_tools(shared_data, name, shape, labels, depth):
     path = shared_data / f"outside-files/{name}.arff"
     data = read_arff(path)
     assert (data.X.shape, len(data.hierarchy), max(data.hierarchy.depths)) == (shape, labels, depth)
-    assert any("01/05/06" in str(warning.message) for warning in recwarn) == (depth > 1)
     assert data.labelled.all() and data.Y.any(1).float().mean() > 0.99
     if "meka" in name or "emotions" in name or "hierarchical" in name:
         table = np.genfromtxt(path.read_text().partition("@data")[2].split(), delimiter=",", dtype=np.float32)

@@ -1,6 +1,7 @@
 import math
 import subprocess
 import sys
+from decimal import Decimal
 
 import numpy as np
 import pandas
@@ -115,6 +116,61 @@ def test_levels_and_flags(write):
         assert torch.equal(read_table(path, like=data).Y, data.Y)
 
 
+@pytest.mark.parametrize(
+    ("yes", "no", "gap"), [("TRUE", "FALSE", "NA"), ("Y", "N", "?"), ("1.0", "0.0", ""), ("x", "", "?")]
+)
+def test_flags_with_a_row_of_gaps(write, yes, no, gap):
+    data = read_table(write(f"x,a,b\n1,{yes},{no}\n2,{gap},{gap}\n3,{no},{yes}\n"), labels="a,b")
+    assert (data.hierarchy.decode(data.Y), data.labelled.tolist()) == ([["a"], [], ["b"]], [1, 0, 1])
+
+
+def test_columns_of_names_are_pooled_unless_their_values_are_their_own(write):
+    tags = read_table(write("x,a,b\n1,oak,bark\n2,bark,\n"), labels="a,b")
+    assert tags.hierarchy.decode(tags.Y) == [["bark", "oak"], ["bark"]]
+    grades = read_table(write("x,a,b\n1,low,mid\n2,high,high\n"), labels="a,b")
+    later = read_table(write("x,a,b\n1,low,high\n"), like=grades)
+    assert later.hierarchy.decode(later.Y) == [["a=low", "b=high"]]
+    with pytest.raises(ValueError, match="line 2, column 'a': 'WAHR' is not 0 or 1"):
+        read_table(write("x;a;b\n1;WAHR;FALSCH\n2;FALSCH;WAHR\n"), labels="a,b")
+
+
+def test_rs_missing_value_is_no_label(write):
+    text = '"","x","top","low"\n"1",1.5,"A","p"\n"2",NA,"B",NA\n"4",2,"A",NA\n'
+    assert read_table(write(text), labels="low").labelled.tolist() == [True, False, False]
+    assert read_table(write(text.replace(",NA\n", ',"NA"\n')), labels="low").hierarchy.names == ("NA", "p")
+    for own in text, text.replace('"', ""):
+        assert read_table(write(own), levels="top,low").hierarchy.names == ("A", "A/p", "B")
+    assert "NA/US" in read_table(write("x,top,low\n1,NA,US\n2,EU,FR\n"), levels="top,low").hierarchy
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "x;n;day;class\n1,5;1.234;31.01.24;a\n2;987;n/a;b\n",
+        'x,n,day,class\n1.5,"1,234",2024-01-31,a\n2,987,,b\n',
+    ],
+)
+def test_other_columns_settle_a_thousands_mark(write, text):
+    np.testing.assert_array_equal(read_table(write(text)).X, [[1.5, 1234, JANUARY_31], [2, 987, math.nan]])
+
+
+def test_row_numbers_of_joined_and_resaved_frames_are_no_features(tmp_path):
+    frame = pandas.DataFrame({"x": [0.5, 1.5], "class": ["a", "b"]})
+    joined = pandas.concat([frame] * 3).assign(sample_id=[7, 7, 19, 30, 41, 52])
+    joined.to_csv(path := tmp_path / "t.csv")
+    pandas.read_csv(path).to_csv(path)
+    data = read_table(path)
+    assert (data.feature_names, data.key) == (("x",), "sample_id")
+
+
+def test_parquets_decimals_durations_and_zones(tmp_path):
+    times = pandas.to_datetime([JANUARY_31] * 2, unit="s", utc=True).tz_convert("Asia/Tokyo")
+    columns = {"d": [Decimal("1.25"), None], "wait": pandas.to_timedelta([90, 5], "s"), "at": times}
+    pandas.DataFrame(columns | {"class": ["a", "b"]}).to_parquet(tmp_path / "t.parquet")
+    data = read_table(tmp_path / "t.parquet")
+    np.testing.assert_array_equal(data.X, [[1.25, 90, JANUARY_31], [math.nan, 5, JANUARY_31]])
+
+
 def test_booleans_are_numbers_and_mixed_codes_are_text(write):
     rows = "".join(f"{n % 2 == 0},{'A/' * (n % 3 == 0)}{n // 2},{n % 2},{n % 3 == 0}\n" for n in range(90))
     data = read_table(write("wet,ticket,a,b\n" + rows), labels="a, b")
@@ -132,6 +188,11 @@ def test_several_files_pool_their_categories_and_labels(write):
         [0, 1, 0],
         ("01", "02"),
     )
+
+
+def test_every_file_needs_the_group_column(write):
+    with pytest.raises(ValueError, match=r"t\.csv: --group names 'ward'"):
+        read_table([write("x,ward,class\n1,p,a\n", "a.csv"), write("x,class\n2,b\n")], group="ward")
 
 
 def test_ids_and_text_are_left_out_but_times_and_codes_are_kept_exactly(tmp_path):
@@ -175,6 +236,8 @@ def test_a_large_file_is_float32_unless_a_late_row_needs_more(write, monkeypatch
         ("x,class\n5%,a\n7%,b\n", "line 2, column 'x': '5%' .*--categorical"),
         (CLEAN.replace("0.25", "inf"), "line 5, column 'length': .*infinite"),
         ('x,class\n"1,234",a\n', "line 2, .*thousands or decimals"),
+        ("x;class\n1.234;a\n987;b\n", "line 2, .*thousands or decimals"),
+        ("x;class\n1.234,50 €;a\n9,00 €;b\n", "line 2, .*not a number"),
         ("x,class\n1/2/2024,a\n", "line 2, .*the day or the month"),
         (CLEAN.replace("02-02", "02-30"), "line 5, column 'seen': .*not a date"),
         (CLEAN.replace("tree/elm", '"tree/elm'), "line 3: a quote is not closed"),

@@ -1,7 +1,7 @@
 import pandas
 import pytest
 
-from pcanet_torch._io.tables import open_table, read_rows, suggestion
+from pcanet_torch._io.tables import Table, find_header, read_rows, suggestion
 
 CLEAN = "image,species\na.jpg,Érable\nb.jpg,01\nc.jpg,NA\n"
 CELLS = [["a.jpg", "Érable"], ["b.jpg", "01"], ["c.jpg", "NA"]]
@@ -21,6 +21,11 @@ UNTIDY = {
 }
 
 
+def open_table(path, known=()):
+    rows = read_rows(path)
+    return Table.from_rows(path, rows, find_header(path, rows, known))
+
+
 def write(tmp_path, text, encoding="utf-8"):
     (tmp_path / "t.csv").write_bytes(text.encode(encoding))
     return tmp_path / "t.csv"
@@ -38,7 +43,7 @@ def test_untidy_files_give_the_clean_result(tmp_path, kind):
 def test_a_title_is_passed_over_with_a_warning(tmp_path, title):
     with pytest.warns(UserWarning, match="the header is on line [23]; passed over"):
         table = open_table(write(tmp_path, f"{title}a,b,c\n1,2,3\n4,5,6\n"))
-    assert (table.header, len(table.rows), len(table.title)) == (["a", "b", "c"], 2, 1)
+    assert (table.header, len(table.rows)) == (["a", "b", "c"], 2)
 
 
 def test_a_row_that_looks_like_a_header_stays_a_row(tmp_path):

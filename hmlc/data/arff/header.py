@@ -4,10 +4,12 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import numpy as np
+
 from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.tables import clean_name, decode
 
-from ..columns import Kind
+from ..columns import Column, Kind
 
 # An open quote runs to the end of the line. Were it no match, each later quote would search that far again.
 QUOTED = r"""'(?:[^'\\\n]|\\.)*+'?+|"(?:[^"\\\n]|\\.)*+"?+"""
@@ -30,20 +32,11 @@ _KINDS: dict[str, Kind] = {
 }
 
 
-class Attribute(NamedTuple):
-    """One column. `values` are a nominal column's values, or the paths or edges of the labels."""
-
-    name: str
-    kind: Kind
-    values: tuple[str, ...]
-    line: int
-
-
 class Header(NamedTuple):
-    """A file's relation and attributes. `end` is the byte at which its `@data` line, number `lines`, ends."""
+    """A file's relation and columns, still empty. Its `@data` line, number `lines`, ends at byte `end`."""
 
     relation: str
-    attributes: list[Attribute]
+    attributes: list[Column]
     end: int
     lines: int
 
@@ -93,19 +86,20 @@ def _statements(header: str) -> Iterator[tuple[int, str]]:
         yield start, " ".join(parts)
 
 
-def _attribute(statement: str, line: int) -> Attribute:
+def _attribute(statement: str, line: int) -> Column:
     parts = _ATTRIBUTE.fullmatch(statement.rstrip(",; \t"))
     if parts is None:
         raise ValueError(f"expected '@attribute NAME TYPE' or '@data', got {statement[:60]!r}")
     name, declared, rest = clean_name(unquote(parts[1])), parts[2].lower(), parts[3]
     if not declared and rest.startswith("{"):
-        return Attribute(name, "nominal", _values(rest), line)
+        return Column(name, np.empty(0), kind="nominal", declared=_values(rest), line=line)
     if declared not in _KINDS:
         raise ValueError(
             f"the attribute {name[:60]!r} has the type {(parts[2] or rest)[:60]!r}; use {', '.join(_KINDS)} "
             "or {a list}, and put quotes round a name that holds spaces"
         )
-    return Attribute(name, _KINDS[declared], _values(rest) if declared == "hierarchical" else (), line)
+    values = _values(rest) if declared == "hierarchical" else ()
+    return Column(name, np.empty(0), kind=_KINDS[declared], declared=values, line=line)
 
 
 def _values(text: str) -> tuple[str, ...]:
@@ -113,10 +107,7 @@ def _values(text: str) -> tuple[str, ...]:
         if not text.endswith("}"):
             raise ValueError("the list of values does not end with '}'")
         text = text[1:-1]
-    bare = re.sub(QUOTED, "", text) if "'" in text or '"' in text else text
+    bare = re.sub(QUOTED, "", text)
     separator = next((candidate for candidate in ",;\t" if candidate in bare), ",")
-    if bare == text:
-        items = clean_name(text.replace(separator, "\0")).split("\0")
-        return tuple(dict.fromkeys(filter(None, map(str.strip, items))))
     items = re.findall(rf"(\s*+(?:{QUOTED})(?=\s*+(?:{separator}|$))|[^{separator}]++)", text)
     return tuple(dict.fromkeys(clean_name(unquote(item)) for item in items if item.strip()))

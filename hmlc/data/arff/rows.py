@@ -3,11 +3,9 @@
 Plain dense rows go straight to pyarrow. Others first lose their comments, quotes and weights, line by line.
 """
 
-import io
 import re
 from dataclasses import replace
 from itertools import count, pairwise
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,9 +14,11 @@ from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.tables import clean_name, decode, suggestion
 
 from ..columns import MISSING, Column, Sheet
-from ..delimited import Body, join_lines, line_of, parse_even, parse_plain
-from ..values import has_decimal_comma, needs_float64, read_number, read_numbers
-from .header import QUOTED, Attribute, Header, read_header, unquote
+from ..delimited import Body, parse_even, parse_plain
+from ..values import decimal_mark, needs_float64, read_number, read_numbers, usual_mark
+from .header import QUOTED, Header, read_header, unquote
+
+Ints = NDArray[np.int64]
 
 _FIRST_ROW = re.compile(rb"[\r\n][ \t,;]*+[^\s%,;][^\r\n]*")
 _ENTRY = re.compile(r"\s*+(\d++)[ \t:]\s*+(.*)")
@@ -31,11 +31,21 @@ _HIDE, _SHOW = str.maketrans(_SPECIAL, _MASKS), str.maketrans(_MASKS, _SPECIAL)
 def read_sheet(path: PathLike, contents: bytes) -> Sheet:
     """Read an ARFF file. A nominal column's words are its declared values, and last "?"."""
     header = read_header(path, contents)
-    separator = _separator(contents, header)
-    sheet = _plain_sheet(path, contents, header, separator)
-    if sheet is not None:
+    names, numeric = [c.name for c in header.attributes], [c.kind == "numeric" for c in header.attributes]
+    marks = "".join(mark for mark in "'\"{%\\" if contents.find(mark.encode(), header.end) >= 0)
+    body = Body(path, contents, header.end, names, numeric, _separator(contents, header), marks)
+    if marks in ("", "'", '"') and (sheet := parse_plain(body)):
         return _declared(sheet, header)
-    return _untidy_sheet(path, decode(path, contents), header, separator)
+    lines, weights = _tidied(body, decode(path, contents), header.lines)
+    body, rows = body.rewritten(lines, body.separator), list(filter(None, lines))
+    if not rows or any(row[0] == "{" for row in rows):
+        sheet = _sparse_sheet(body, rows, header)
+    else:
+        sheet = parse_even(body)
+        for column in sheet.columns:
+            column.words = column.words and [word.translate(_SHOW) for word in column.words]
+        sheet = _declared(sheet, header)
+    return replace(sheet, weights=None if set(weights) <= {1} else np.array(weights, np.float32))
 
 
 def _separator(contents: bytes, header: Header) -> str:
@@ -48,52 +58,21 @@ def _separator(contents: bytes, header: Header) -> str:
     return next(fitting, max(",;\t", key=row.count))
 
 
-def _layout(header: Header) -> tuple[list[str], list[bool], bool]:
-    """Return the arguments of `parse_plain` and `parse_even` that follow the body."""
-    return (
-        [own.name for own in header.attributes],
-        [own.kind == "numeric" for own in header.attributes],
-        False,
-    )
-
-
-def _plain_sheet(path: PathLike, contents: bytes, header: Header, separator: str) -> Sheet | None:
-    marks = [mark for mark in "'\"{%\\" if contents.find(mark.encode(), header.end) >= 0]
-    if marks not in ([], ["'"], ['"']):
-        return None
-    columns = parse_plain(Body(contents, header.end, separator, "".join(marks)), *_layout(header))
-    if columns is None:
-        return None
-
-    def where(row: int) -> str:
-        lines = io.StringIO(decode(path, contents))
-        return f"{path}, line {line_of(lines, header.lines + 1, row)}"
-
-    return Sheet(path, columns, len(columns[0].values), where, relation=header.relation)
-
-
-def _untidy_sheet(path: PathLike, text: str, header: Header, separator: str) -> Sheet:
-    width, rows, numbers, weights = len(header.attributes), [], [], []
+def _tidied(body: Body, text: str, above: int) -> tuple[list[str], list[float]]:
+    """Return the lines without comments, quotes and weights, "" where one is no row, and the weights."""
+    lines, weights, separator = [""] * above, [], body.separator
     quoted = re.compile(rf"((?:^|[{separator}@{{]) *+(?:\d++[ \t:]\s*+)?+)({QUOTED})|(?<!\S)%.*")
-    for number, line in enumerate(text.split("\n")[header.lines :], header.lines + 1):
+    for line in text.split("\n")[above:]:
         try:
             if "'" in line or '"' in line or "%" in line:
                 line = quoted.sub(_unquoted, line.strip(" "))
-            if line.strip(" \t" + separator):
-                row, weight = _row_and_weight(line, separator, width)
-                rows.append(row)
+            if row := line.strip(" \t" + separator):
+                row, weight = _row_and_weight(line, separator, len(body.names))
                 weights.append(weight)
-                numbers.append(number)
         except ValueError as error:
-            raise ValueError(f"{path}, line {number}: {error}") from None
-    sheet = Sheet(path, [], len(rows), lambda row: f"{path}, line {numbers[row]}", relation=header.relation)
-    sheet.weights = None if set(weights) <= {1} else np.array(weights, np.float32)
-    if not rows or any(row[0] == "{" for row in rows):
-        return _sparse_sheet(sheet, rows, header, separator)
-    sheet.columns = parse_even(path, Body(join_lines(rows), 0, separator), *_layout(header))
-    for column in sheet.columns:
-        column.words = column.words and [word.translate(_SHOW) for word in column.words]
-    return _declared(sheet, header)
+            raise ValueError(f"{body.path}, line {len(lines) + 1}: {error}") from None
+        lines.append(row)
+    return lines, weights
 
 
 def _unquoted(found: re.Match[str]) -> str:
@@ -124,41 +103,38 @@ def _row_and_weight(line: str, separator: str, width: int) -> tuple[str, float]:
     return line or " ", 1 if weight is None else weight
 
 
-def _sparse_sheet(sheet: Sheet, rows: list[str], header: Header, separator: str) -> Sheet:
-    """Give the sheet a sparse column for each attribute.
+def _sparse_sheet(body: Body, rows: list[str], header: Header) -> Sheet:
+    """Return a sheet with a sparse column for each attribute.
 
     Weka counts columns from 0 and Clus from 1, and neither says so. The right count makes every cell
     valid, and finds Clus's labels in every row.
     """
-    indices, codes, words, owners = _entries(sheet, rows, separator)
+    sheet = Sheet(body.path, [], len(rows), body.where)
+    indices, codes, words, owners = _entries(body, rows)
     sparse = np.array([row[0] == "{" for row in rows], bool)[owners]
-    clus = any(own.kind in ("labels", "key") for own in header.attributes)
+    clus = sparse.any() and any(own.kind in ("labels", "key") for own in header.attributes)
     valid, faults = [], []
-    for base in (1, 0) if len(header.attributes) in indices and 0 not in indices else (0, 1):
+    for base in (1, 0) if len(body.names) in indices and 0 not in indices else (0, 1):
         try:
             valid.append(_from_entries(sheet, header, owners, indices - base * sparse, codes, words))
         except ValueError as error:
             faults.append(error)
-        if valid and not (clus and sparse.any()):
+        if valid and not clus:
             break
-    if len(valid) > 1:
-        valid = [
-            own
-            for own in valid
-            if any(c.kind == "labels" and len(c.values) == len(rows) for c in own.columns)
-        ]
-        if len(valid) != 1:
-            raise ValueError(
-                f"{sheet.where(0)}: the sparse rows may count columns from 0 (Weka) or from 1 (Clus); "
-                f"give one row an entry with the index 0 or {len(header.attributes)} to settle it"
-            )
     if not valid:
         raise faults[0]
+    full = [own for own in valid for c in own.columns if c.kind == "labels" and len(c.values) == len(rows)]
+    if len(valid) > 1 and len(valid := full) != 1:
+        raise ValueError(
+            f"{sheet.where(0)}: the sparse rows may count columns from 0 (Weka) or from 1 (Clus); "
+            f"give one row an entry with the index 0 or {len(body.names)} to settle it"
+        )
     return valid[0]
 
 
-def _entries(sheet: Sheet, rows: list[str], separator: str) -> tuple[Any, Any, list[str], Any]:
+def _entries(body: Body, rows: list[str]) -> tuple[Ints, Ints, list[str], Ints]:
     """Return each entry's index and its place among the distinct words, those words, and each entry's row."""
+    separator = body.separator
     lines = [
         row[1:].strip(" \t" + separator)
         if row[0] == "{"
@@ -169,28 +145,22 @@ def _entries(sheet: Sheet, rows: list[str], separator: str) -> tuple[Any, Any, l
     text = "\n".join(filter(None, lines)).replace(separator, "\n").replace("\n ", "\n")
     if not text:
         return owners, owners, [], owners
-    layout = ["index", "value"], [True, False], False
-    columns = parse_plain(Body(text.encode(), 0, " "), *layout)
-    if columns is None or columns[0].words is not None or len(columns[0].values) != len(owners):
+    pairs = Body(body.path, text.encode(), 0, ["index", "value"], [True, False], " ")
+    sheet = parse_plain(pairs)
+    if sheet is None or sheet.columns[0].words is not None or sheet.height != len(owners):
         entries = [_ENTRY.fullmatch(entry) for entry in text.split("\n")]
         if None in entries:
-            raise ValueError(f"{sheet.where(owners[entries.index(None)])}: {_SPARSE_FORM}")
-        evened = (f"{entry[1]}{separator}{entry[2]}" for entry in entries if entry)
-        columns = parse_even(sheet.path, Body(join_lines(evened), 0, separator), *layout)
-    indices, values = columns
+            raise ValueError(f"{body.where(owners[entries.index(None)])}: {_SPARSE_FORM}")
+        sheet = parse_even(pairs.rewritten([separator.join(e.groups()) for e in entries if e], separator))
+    indices, values = sheet.columns
     if (wrong := ~(np.abs(indices.values) < 2**62) | (indices.values != indices.values.round())).any():
-        raise ValueError(f"{sheet.where(owners[wrong.argmax()])}: {_SPARSE_FORM}")
+        raise ValueError(f"{body.where(owners[wrong.argmax()])}: {_SPARSE_FORM}")
     words = [word.translate(_SHOW) for word in values.words or ()]
     return indices.values.astype(np.int64), values.values, words, owners
 
 
 def _from_entries(
-    sheet: Sheet,
-    header: Header,
-    rows: NDArray[Any],
-    columns: NDArray[Any],
-    codes: NDArray[Any],
-    words: list[str],
+    sheet: Sheet, header: Header, rows: Ints, columns: Ints, codes: Ints, words: list[str]
 ) -> Sheet:
     """Return the sheet whose cell at each of `rows` and `columns` is the word of that code."""
     width = len(header.attributes)
@@ -201,7 +171,7 @@ def _from_entries(
     rows, columns, codes = rows[order], columns[order], codes[order]
     if (twice := (np.diff(rows) == 0) & (np.diff(columns) == 0)).any():
         raise ValueError(f"{sheet.where(rows[twice.argmax()])}: a sparse row has the same index twice")
-    numbers, faults = read_numbers(words, any(map(has_decimal_comma, words)))
+    numbers, faults = read_numbers(words, decimal_mark(words, usual_mark(words)))
     if not needs_float64(numbers) and not (np.abs(numbers) > 1e38).any():
         numbers = numbers.astype(np.float32)
     values, worded = numbers[codes], set(columns[np.isin(codes, list(faults))].tolist())
@@ -219,31 +189,30 @@ def _from_entries(
 
 def _declared(sheet: Sheet, header: Header) -> Sheet:
     """Make each column what its attribute says, or raise at the first cell that cannot be."""
-    texts = [
-        c.words for c, own in zip(sheet.columns, header.attributes, strict=True) if own.kind == "numeric"
-    ]
-    comma = any(has_decimal_comma(word) for words in texts for word in words or ())
-    for column, own in zip(sheet.columns, header.attributes, strict=True):
+    pairs = list(zip(sheet.columns, header.attributes, strict=True))
+    words = [word for column, own in pairs if own.kind == "numeric" for word in column.words or ()]
+    point, sheet.relation = decimal_mark(words, usual_mark(words)), header.relation
+    for column, own in pairs:
         if own.kind == "numeric" and column.kind == "time":
             raise sheet.fault(column, ~column.missing(), "a date is not a number")
-        column.kind, column.declared, column.line = own.kind, own.values, own.line
+        column.kind, column.declared, column.line = own.kind, own.declared, own.line
         if column.words is None or own.kind not in ("numeric", "nominal"):
             continue
-        meanings, faults = read_numbers(column.words, comma) if own.kind == "numeric" else _codes(column, own)
+        meanings, faults = _codes(column) if own.kind == "nominal" else read_numbers(column.words, point)
         sheet.check(column, faults)
         column.values = meanings[column.values]
-        column.words = None if own.kind == "numeric" else [*own.values, "?"]
+        column.words = None if own.kind == "numeric" else [*own.declared, "?"]
     return sheet
 
 
-def _codes(column: Column, own: Attribute) -> tuple[NDArray[np.int32], dict[int, str]]:
+def _codes(column: Column) -> tuple[NDArray[np.int32], dict[int, str]]:
     """Do as `read_numbers` for the places of a nominal column's words among its declared values."""
-    known = dict.fromkeys(MISSING, len(own.values)) | dict(zip(own.values, count()))
+    known = dict.fromkeys(MISSING, len(column.declared)) | dict(zip(column.declared, count()))
     words = column.words or []
     codes = [known[word] if word in known else known.get(clean_name(word), -1) for word in words]
     faults = {}
     if -1 in codes:
         place = int(column.values[(np.array(codes)[column.values] < 0).argmax()])
-        hint = suggestion(words[place][:200], own.values)
+        hint = suggestion(words[place][:200], column.declared)
         faults[place] = f"{words[place][:60]!r} is not among its declared values{hint}"
     return np.array(codes, np.int32), faults

@@ -1,14 +1,14 @@
 """Which attributes of an ARFF file are its labels, and the hierarchy that they declare."""
 
 import re
-import warnings
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
-from xml.etree import ElementTree
 
 from pcanet_torch._core.progress import first_few
-from pcanet_torch._io.tables import clean_name
+from pcanet_torch._io.tables import read_text
 
+from ...hierarchy.files.nested import read_xml
 from ...hierarchy.hierarchy import Hierarchy
 from ..columns import Column, Sheet, Target
 
@@ -28,55 +28,39 @@ def own_target(sheet: Sheet) -> Target | None:
 def _mulan_target(sheet: Sheet) -> Target | None:
     """Return the labels of the XML file in the same folder that lists some of these attributes."""
     path, header = Path(sheet.path), set(sheet.header)
-    fitting = []
     # Training and test files share one XML file, whose name starts theirs.
-    for xml in sorted(path.parent.glob("*.[xX][mM][lL]"), key=lambda xml: (-len(xml.stem), xml)):
+    files = sorted(path.parent.glob("*.[xX][mM][lL]"), key=lambda xml: -len(xml.stem))
+    fitting: list[Hierarchy] = []
+    for xml in filter(Path.is_file, files):
         namesake = path.stem.lower().startswith(xml.stem.lower())
-        edges = _mulan_edges(xml, namesake)
-        names = {name for _, name in edges}
-        if namesake and names & header and (absent := sorted(names - header)):
+        if not (listed := _mulan_labels(xml, namesake)) or header.isdisjoint(listed.names):
+            continue
+        absent = [name for name in listed.names if name not in header]
+        if namesake and absent:
             raise ValueError(f"{path}: {xml.name} lists labels that are no attributes: {first_few(absent)}")
-        if names and names <= header:
-            fitting.append((not namesake, edges))
+        if namesake:
+            fitting = [listed]
+            break
+        fitting += [] if absent else [listed]
     if not fitting:
         return None
-    stranger, edges = min(fitting, key=lambda found: found[0])
-    if stranger and any(set(other) != set(edges) for _, other in fitting):
+    if any(other != fitting[0] for other in fitting):
         raise ValueError(f"{path}: several XML files list its attributes; call the right one {path.stem}.xml")
-    names = {name for _, name in edges}
-    columns = [name for name in sheet.header if name in names]
-    among = sheet.columns[sheet.header.index(columns[0]) : sheet.header.index(columns[-1])]
-    if (
-        0
-        < 10 * len(unlisted := [c.name for c in among if c.name not in names and _is_binary(c)])
-        < len(names)
-    ):
-        message = f"{path}: these stand among the labels, but are features as the XML file does not list them"
-        warnings.warn(f"{message}: {first_few(unlisted)}; see --drop", stacklevel=2)
-    if not any(parent for parent, _ in edges):
-        return Target("flags", columns)
-    if all(name.rpartition("/")[0] == (parent or "") for parent, name in edges):
-        return Target("flags", columns, Hierarchy.from_paths([name for _, name in edges], "/"))
-    return Target("flags", columns, Hierarchy.from_edges(edges))
+    names, nested = set(fitting[0].names), fitting[0] if fitting[0].edges else None
+    return Target("flags", [name for name in sheet.header if name in names], nested)
 
 
-def _mulan_edges(xml: Path, namesake: bool) -> list[tuple[str | None, str]]:
-    def below(element: ElementTree.Element, parent: str | None) -> Iterator[tuple[str | None, str]]:
-        for label in element.findall("{*}label"):
-            yield parent, (name := clean_name(label.get("name", "")))
-            yield from below(label, name)
-
-    if not xml.is_file():
-        return []
+def _mulan_labels(xml: Path, namesake: bool) -> Hierarchy | None:
+    """Return the labels of an XML file, if it is Mulan's. Only a `namesake` of the data must be readable."""
     with xml.open("rb") as file:
         if not re.search(rb"<(\w+:)?labels\b", file.read(4096).replace(b"\0", b"")):
-            return []
+            return None
     try:
-        return list(below(ElementTree.parse(xml).getroot(), None))
-    except (ElementTree.ParseError, RecursionError) as error:
+        return Hierarchy(*read_xml(read_text(xml)))
+    except ValueError as error:
         if namesake:
             raise ValueError(f"{xml}: {error}") from None
-        return []
+        return None
 
 
 def _meka_target(sheet: Sheet) -> Target | None:
@@ -110,14 +94,12 @@ def _is_binary(column: Column) -> bool:
     return sorted(column.declared) == ["0", "1"]
 
 
-def has_dotted_paths(column: Column) -> bool:
-    """Tell whether a hierarchical attribute has Clus's default separator, the dot, between its levels."""
-    text = "\n".join(column.declared or column.words or ())
-    return column.kind == "labels" and "/" not in text and bool(_DOT.search(text))
-
-
-def undotted(name: str) -> str:
-    return _DOT.sub("/", name)
+def with_slashes(column: Column) -> Column:
+    """Return a hierarchical attribute with "/" between its levels, if it has only Clus's default, the dot."""
+    if column.kind != "labels" or any("/" in word for word in column.declared or column.words or ()):
+        return column
+    words = [_DOT.sub("/", word) for word in column.words or ()]
+    return replace(column, words=words, declared=tuple(_DOT.sub("/", entry) for entry in column.declared))
 
 
 def declared_hierarchy(entries: Sequence[str], used: Collection[str]) -> Hierarchy:
