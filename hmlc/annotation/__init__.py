@@ -1,10 +1,11 @@
-"""Photo annotation: descriptors, a forest for each, and their fusion."""
+"""Photo annotation: descriptor sets, the members that score them, and their fusion."""
 
 from typing import TYPE_CHECKING
 
 from pcanet_torch._core.lazy import lazy_exports
 
 if TYPE_CHECKING:
+    from .annotator import HeldOut as HeldOut
     from .annotator import ImageAnnotator as ImageAnnotator
     from .cache import default_cache as default_cache
     from .evaluation import evaluate_photos as evaluate_photos
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from .xmp import write_xmp as write_xmp
 
 _HOMES = {
+    "HeldOut": ".annotator",
     "ImageAnnotator": ".annotator",
     "TaggedPhotos": ".tagged",
     "default_cache": ".cache",

@@ -1,55 +1,99 @@
 """The photo annotator as a torch module."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, Self
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import torch
 from torch import Tensor, nn
 
 from pcanet_torch._core import ranks
-from pcanet_torch._core.backend import exact_float32
+from pcanet_torch._core.arrays import ArrayLike
+from pcanet_torch._core.backbone import Backbone, BackboneLike
 from pcanet_torch._core.model import all_or_nothing
-from pcanet_torch._core.progress import track
+from pcanet_torch._core.precision import exact_float32
 from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.images import Failure, ImageSource, list_images, read_ahead, unreadable
 
-from ..decisions import LabelRules, decide, top_labels
+from ..decisions import decide, top_labels
 from ..descriptors.arguments import checked_seed, positive
 from ..descriptors.descriptor import Assembly
-from ..descriptors.networks import ModuleDescriptor
+from ..descriptors.networks import BackboneDescriptor, ModuleDescriptor
 from ..forest import HMLCForest
 from ..hierarchy.hierarchy import Hierarchy
+from ..hierarchy.labels import LabelsLike
+from ..hierarchy.matrices import as_scores, check_width, in_order
+from ..hierarchy.rules import LabelRules
+from ..metrics.sets import scored_labels
 from . import recipes
+from .budget import Budget
 from .cache import Cache
-from .exif import Tags, read_exif
+from .copies import copy_groups
+from .exif import read_exif
 from .extraction import Extractor, describe_photos, fit_codebooks
 from .features import training_features
-from .fusion import Fusion, skill
-from .intake import require_one_list, training_photos
-from .members import ExifMember, PixelMember
-from .ridge import KernelRidge
+from .fusion import Evidence, Fusion
+from .intake import CheckedPhoto, require_one_list, training_photos
+from .kernel_member import KernelMember
+from .members import ExifMember, PixelMember, grow_forests
+from .weights import has_learnt, learnt_weights, testable_labels
+
+Photos: TypeAlias = "ImageSource | Iterable[ImageSource]"
+
+
+class HeldOut(NamedTuple):
+    """Training photos' scores from fits that saw neither the photo nor a copy of it.
+
+    Attributes:
+        rows: The positions, in the list given to `cross_fit`, of the n photos that could be read.
+        scores: (n, L).
+        members: The (n, L) scores of each member that has its own, by name.
+    """
+
+    rows: list[int]
+    scores: Tensor
+    members: dict[str, Tensor]
 
 
 class ImageAnnotator(Assembly):
-    """Labels for photos: a forest for each descriptor set, and a fusion of their scores.
+    """Tags for photos, from descriptor sets, a kernel member on all of them and a forest for each.
 
     Photos are paths, folders, PIL images or tensors, of any sizes. The defaults are the default recipe.
 
     Args:
+        hierarchy: The labels.
         descriptors: A list, or a dict by name, of set names such as "gist", modules of
             `hmlc.descriptors`, `PCANet`s, and other modules from images to vectors. They are copied.
+        backbone: A pretrained network as one more set: "dinov2", any timm name, a folder that holds a timm
+            model, or a module from (N, 3, 224, 224) floats in [0, 1] to vectors.
         n_estimators: The trees in each forest.
         forest: Further arguments of each `HMLCForest`.
         n_components: How many principal components of each set are kept, or None for the raw values.
         kernel: Whether to add a member that sees all the sets at once: kernel ridge regression.
-        weights: "learn" for each concept's own, found out of bag; "equal"; or a number for each member.
-        balance: Whether leaves are scored by how unusual a photo is for them, so that rare ones are
-            named too. Otherwise scores are probabilities.
+        weights: "learn" drops the members that add nothing on held-out photos, weights the others for each
+            label, and calibrates the result. "equal", or a number for each member, takes a plain average.
+        balance: Score leaves by how unusual a photo is for them, in place of probabilities.
+        precision: The share of the tags given that should be right. By default thresholds aim for F1.
         longest: Larger photos are shrunk until no side has more pixels than this.
         codebook_photos: The most photos that codebooks are learnt from.
         rules: Exclusive and "none of these" labels.
         cache: A folder in which `fit` keeps descriptors. It is not saved with the model.
+        memory: The budget of `fit` in GB, by default three quarters of the machine's. It is not saved.
+        random_state: The seed of codebooks, principal components and forests.
+
+    Attributes:
+        thresholds_: (L,) the scores from which labels are given.
+        held_out_: The figures that `hmlc train` printed, or None after `fit`.
+        member_names: The sets, and then "kernel" if there is one. Once fitted, only those in use.
+
+    Example:
+        >>> from hmlc import Hierarchy, ImageAnnotator
+        >>> photos = torch.rand(12, 3, 32, 32) * torch.tensor([1, 0.3]).repeat(6).view(12, 1, 1, 1)
+        >>> annotator = ImageAnnotator(Hierarchy.flat(["day", "night"]), ["rgb"])
+        >>> annotator.fit(photos, [["day"], ["night"]] * 6).annotate(photos[1:2], top=1)[0][0][0]
+        'night'
     """
 
     def __init__(
@@ -57,125 +101,152 @@ class ImageAnnotator(Assembly):
         hierarchy: Hierarchy,
         descriptors: recipes.Choices = recipes.DEFAULT_SETS,
         *,
+        backbone: BackboneLike | None = None,
         n_estimators: int = 100,
         forest: Mapping[str, Any] | None = None,
         n_components: int | None = 320,
         kernel: bool = True,
         weights: str | Sequence[float] = "learn",
-        balance: bool = True,
+        balance: bool = False,
+        precision: float | None = None,
         longest: int = 256,
         codebook_photos: int = 1000,
         rules: LabelRules | None = None,
         cache: PathLike | None = None,
+        memory: float | None = None,
         random_state: int = 0,
     ) -> None:
         super().__init__()
+        if kernel and n_components is None:
+            raise ValueError("kernel=True works on principal components: set n_components, or kernel=False")
+        if precision is not None and not 0 < precision <= 1:
+            raise ValueError(f"precision must be above 0 and at most 1, got {precision!r}")
+        if memory is not None and not memory > 0:
+            raise ValueError(f"memory must be a positive number of GB, got {memory!r}")
+        if rules is not None:
+            rules.check(hierarchy)
         self.hierarchy = hierarchy
-        self.descriptors = recipes.build_sets(descriptors, random_state)
         self.n_estimators = n_estimators
         self.forest = recipes.DEFAULT_FOREST | dict(forest or {})
         self.n_components = None if n_components is None else positive("n_components", n_components, 4096)
         self.kernel = bool(kernel)
         self.weights = weights if isinstance(weights, str) else [float(weight) for weight in weights]
         self.balance = bool(balance)
+        self.precision = precision
         self.longest = positive("longest", longest, 8192)
         self.codebook_photos = positive("codebook_photos", codebook_photos, 1 << 30)
         self.rules = rules
         self.cache = cache
+        self.memory = memory
         self.random_state = checked_seed(random_state)
+        self.descriptors = recipes.build_sets(descriptors, backbone, random_state)
 
-        members: list[nn.Module] = []
-        for position, descriptor in enumerate(self.descriptors.values()):
-            own: dict[str, Any] = {
-                "n_estimators": n_estimators,
-                "oob": True,
-                "random_state": random_state + position,
-            }
-            trees = HMLCForest(hierarchy, **own | self.forest)
-            members.append(
-                ExifMember(trees) if descriptor is None else PixelMember(descriptor, trees, self.n_components)
+        self.members: Any = nn.ModuleList()
+        for place, descriptor in enumerate(self.descriptors.values()):
+            own = {"n_estimators": n_estimators, "random_state": self.random_state + place}
+            trees = partial(HMLCForest, hierarchy, **own | self.forest)
+            self.members.append(
+                ExifMember(trees) if descriptor is None else PixelMember(trees, descriptor, self.n_components)
             )
-        self.members: Any = nn.ModuleList(members)
-        if kernel and n_components is None:
-            raise ValueError("kernel=True works on principal components: set n_components, or kernel=False")
-        self.ridge = KernelRidge() if kernel and self._pixel_members() else None
+        self.ridge = KernelMember() if kernel and self._pixel_members() else None
         self.fusion = Fusion(hierarchy)
+        self.held_out_: dict[str, float] | None = None
         self._given_weights()
-        if rules is not None:
-            rules.check(hierarchy)
         self.to(self.device)  # descriptors may arrive on several devices
 
     @classmethod
     def preset(cls, name: str, hierarchy: Hierarchy, **overrides: Any) -> Self:
-        """The "default" annotator or that of the "paper". Any parameter can be overridden."""
+        """Return the annotator of a recipe.
+
+        Args:
+            name: "default" or "paper".
+            hierarchy: The labels.
+            **overrides: Any parameter of the constructor.
+        """
         if name not in recipes.PRESETS:
             raise ValueError(f"unknown preset {name!r}: choose {' or '.join(map(repr, recipes.PRESETS))}")
         return cls(hierarchy, **recipes.PRESETS[name] | overrides)
 
     @property
+    def backbone(self) -> Backbone | None:
+        """The pretrained network, if there is one."""
+        return next(
+            (d.backbone for d in self.descriptors.values() if isinstance(d, BackboneDescriptor)), None
+        )
+
+    @property
     def member_names(self) -> list[str]:
-        """The descriptor sets, and then "kernel" if there is one."""
-        return [*self.descriptors, *(["kernel"] if self.ridge else [])]
+        """The descriptor sets, and then "kernel" if there is one. Once fitted, only those in use."""
+        return [name for name, used in zip(self._all_names(), self._in_use(), strict=True) if used]
 
     @property
     def thresholds_(self) -> Tensor:
-        """(L,) the score from which labels are given by default: the best for F1 out of bag."""
+        """(L,) the scores from which labels are given by default, chosen on held-out photos."""
         return self.fusion.thresholds
 
-    @all_or_nothing
-    def fit(self, images: Any, labels: Any, *, skip_unreadable: bool = False) -> Self:
-        """Learn from photos and their labels, which are anything that `Hierarchy.encode` takes.
+    def fit(self, images: Photos, labels: LabelsLike, *, skip_unreadable: bool = False) -> Self:
+        """Learn from tagged photos. If this fails or is interrupted, an earlier fit stays.
 
-        Photos that cannot be read are all listed in one error, or with `skip_unreadable` in a warning.
         Inside `across_ranks` every rank passes all the photos, and works on its share.
+
+        Args:
+            images: N photos.
+            labels: Each photo's labels, as anything that `Hierarchy.encode` takes.
+            skip_unreadable: List the photos that cannot be read in a warning, and not in an error.
+
+        Returns:
+            This annotator.
+        """
+        self.cross_fit(images, labels, skip_unreadable=skip_unreadable)
+        return self
+
+    @all_or_nothing
+    def cross_fit(self, images: Photos, labels: LabelsLike, *, skip_unreadable: bool = False) -> HeldOut:
+        """Do what `fit` does, and return the photos' held-out scores, which cost nothing more.
+
+        Args:
+            images, labels, skip_unreadable: As for `fit`.
         """
         if isinstance(images, Tensor):
             self._follow(images)
-        cache = Cache(self.cache)
-        pixel_members, exif = self._pixel_members(), None in self.descriptors.values()
-        truth = self.hierarchy.encode(labels).to(self.device)
-        photos = training_photos(list_images(images), truth, self.longest, exif, skip_unreadable, cache)
-        truth = truth[[photo.row for photo in photos]]
+        cache, pixel_members = Cache(self.cache), self._pixel_members()
+        sources, truth = list_images(images), self.hierarchy.encode(labels).to(self.device)
+        width = sum(member.projection.n_components for member in pixel_members if member.projection)
+        budget = Budget(self.memory, len(sources), width, len(self.hierarchy), self.device)
+        exif = None in self.descriptors.values()
+        photos = training_photos(sources, truth, self.longest, exif, skip_unreadable, cache)
         if not pixel_members and not any(photo.exif for photo in photos):
             raise ValueError("no photo has EXIF, so there is nothing to learn from: add another descriptor")
         learners = [member.descriptor for member in pixel_members if member.learns_codebook]
         fit_codebooks(learners, photos, self.codebook_photos, self.longest, cache)
-
-        share = ranks.share(len(photos))
-        own, own_truth = photos[share.start : share.stop], truth[share.start : share.stop]
-        extractor = Extractor([m.descriptor for m in pixel_members], self.longest, cache, self.device)
-        features = training_features(pixel_members, photos, extractor)
+        extractor = Extractor(
+            [member.descriptor for member in pixel_members], self.longest, cache, self.device
+        )
+        features = training_features(pixel_members, photos, extractor, budget)
         cache.trim()
-        scores, projected, skills = [], [], []
         with exact_float32(self.device):
-            for member in track(self.members, "Growing forests"):
-                if isinstance(member, ExifMember):
-                    scores.append(member.fit([photo.exif for photo in own], own_truth))
-                    continue
-                components = features.pop(0)
-                left_out = member.fit(components, own_truth)
-                scores.append(left_out)
-                if self.ridge:
-                    projected.append(ranks.gather_rows(components))
-                    skills.append(skill(left_out, truth))
-            if self.ridge:
-                scores.append(self.ridge.fit(projected, torch.stack(skills), truth))
-            fusion = Fusion(self.hierarchy).to(self.device)
-            self.fusion = fusion.fit(torch.stack(scores), truth, self._given_weights(), self.balance)
-        return self
+            return self._learn(photos, features, truth[[photo.row for photo in photos]], budget)
 
-    def forward(self, images: Any) -> Tensor:
-        """(N, L) scores in [0, 1], in the order of `hierarchy.names`. No child scores above its parent."""
+    def forward(self, images: Photos) -> Tensor:
+        """Return (N, L) probabilities in the order of `hierarchy.names`. No child scores above its parent.
+
+        Args:
+            images: N photos. Those that cannot be read are all listed in one `ValueError`.
+        """
         scores, failures = self._scores(list_images(images), members=False)
         if failures:
             raise unreadable(failures, "score_readable answers for the others")
         return scores[:, 0].to(self.dtype)
 
-    def score_readable(self, images: Any, *, members: bool = False) -> tuple[Tensor, dict[int, str]]:
-        """Like calling the module, but a photo that cannot be read gets a row of NaN and a message.
+    def score_readable(self, images: Photos, *, members: bool = False) -> tuple[Tensor, dict[int, str]]:
+        """Return the scores, with a row of NaN for each photo that cannot be read, and its message by row.
 
-        With `members` the scores are (N, 1 + members, L): the fused ones, then each of `member_names`.
         Inside `across_ranks` every rank passes all the photos, and gets all the scores.
+
+        Args:
+            images: N photos.
+            members: Give (N, 1 + members, L) scores: the fused ones, then those of each of `member_names`.
+                A set that serves only the kernel has NaN.
         """
         sources = list_images(images)
         require_one_list(sources)
@@ -185,28 +256,61 @@ class ImageAnnotator(Assembly):
         scores = ranks.gather_rows(scores if members else scores[:, 0]).to(self.dtype)
         return scores, dict(sorted(pair for part in messages for pair in part))
 
-    def decide(self, scores: Tensor, threshold: Any = None, top: int | None = None) -> Tensor:
-        """(N, L) bool from scores, obeying the hierarchy and the rules.
+    def decide(
+        self,
+        scores: Tensor,
+        threshold: float | ArrayLike | None = None,
+        top: int | None = None,
+        *,
+        leaves: bool = False,
+    ) -> Tensor:
+        """Return, as (N, L) bool, the labels that scores call for, with their ancestors and by the rules.
 
-        It takes the labels that reach `threshold`, by default `thresholds_`, or else the
-        `top` best of those that were the most specific label of some training photo. Ancestors follow.
+        Unless a `threshold` is given, a photo unlike any in training gets none.
+
+        Args:
+            scores: (N, L), from this annotator.
+            threshold: A number, or (L,), in place of `thresholds_`.
+            top: Take this many of the tags that training photos had, whatever the threshold. Among tags
+                that are not likely, rare ones are favoured.
+            leaves: Have `top` pick only from labels without children.
         """
         self._require_fitted(len(self.fusion.thresholds))
+        scores = as_scores(in_order(scores, self.hierarchy))
+        check_width(scores, self.hierarchy)
+        device, scores = scores.device, scores.float().to(self.device)
+        if threshold is None:
+            scores = scores.masked_fill(self.fusion.unknown(scores)[:, None], torch.nan)
+        among = None
+        if top is not None:
+            among = self.fusion.tags
+            if leaves:
+                among = among & scored_labels(self.hierarchy, leaves=True).to(self.device)
+            picked = top_labels(self.fusion.merits(scores), top, among)[1]
+            scores = scores.scatter(1, picked, scores.gather(1, picked) + 2)  # the rules still go by score
         threshold = self.thresholds_ if threshold is None else threshold
-        return decide(
-            scores, self.hierarchy, threshold, top, self.rules, None if top is None else self.fusion.tags
-        )
+        return decide(scores, self.hierarchy, threshold, top, self.rules, among).to(device)
 
-    def predict(self, images: Any, threshold: Any = None, *, top: int | None = None) -> Tensor:
-        """(N, L) bool: `decide` on the photos' scores."""
+    def predict(
+        self, images: Photos, threshold: float | ArrayLike | None = None, *, top: int | None = None
+    ) -> Tensor:
+        """Return each photo's labels as (N, L) bool.
+
+        Args:
+            images: N photos.
+            threshold, top: As for `decide`.
+        """
         return self.decide(self(images), threshold, top)
 
     def annotate(
-        self, images: Any, top: int | None = 5, threshold: Any = None
+        self, images: Photos, top: int | None = 5, threshold: float | ArrayLike | None = None
     ) -> list[list[tuple[str, float]]]:
-        """For each photo its (label, score) pairs, best first, without labels that are only ever implied.
+        """Return each photo's (label, score) pairs, best first, without labels that are only ever implied.
 
-        There are `top` at most. With a `threshold`, or with `top=None`, they must also pass `decide`.
+        Args:
+            images: N photos.
+            top: The most pairs for a photo. With None, they are those that reach `thresholds_`.
+            threshold: A score, or (L,) scores, that the pairs must reach.
         """
         top = None if top is None else positive("top", top, 1 << 30)
         scores = self(images)
@@ -218,19 +322,125 @@ class ImageAnnotator(Assembly):
         ]
 
     def attach(self, *modules: nn.Module) -> Self:
-        """After loading, pass your own modules again, in their order. They get the saved weights."""
-        waiting = [d for d in self.descriptors.values() if isinstance(d, ModuleDescriptor)]
+        """Give a loaded annotator your own modules again. Copies of them get the saved weights.
+
+        Args:
+            *modules: Those among the descriptors in their order, then the backbone if it was a module.
+
+        Returns:
+            This annotator.
+        """
+        waiting = self._own_modules()
         if len(modules) != len(waiting):
             raise ValueError(f"this annotator has {len(waiting)} module(s) of your own, got {len(modules)}")
-        for descriptor, module in zip(waiting, modules, strict=True):
-            descriptor.attach(module)
+        for holder, module in zip(waiting, modules, strict=True):
+            holder.attach(module)
         return self
+
+    def _learn(
+        self, photos: list[CheckedPhoto], features: list[Any], truth: Tensor, budget: Budget
+    ) -> HeldOut:
+        """Fit the kernel member, the forests and the fusion. `features` are of this rank's photos."""
+        components = [] if self.n_components is None else [ranks.gather_rows(own) for own in features]
+        groups = copy_groups(photos, components, self.device)
+        testable, given = testable_labels(truth, groups), self._given_weights()
+        kernel = distances = None
+        if self.ridge and (given is None or given[-1]):
+            kernel, distances = self.ridge.fit(components, truth, groups, budget.landmarks())
+
+        exif, own = [photos[row].exif for row in ranks.share(len(photos))], iter(features)
+        inputs = [exif if isinstance(member, ExifMember) else next(own) for member in self.members]
+        wanted = None if given is None else [place for place in range(len(inputs)) if given[place]]
+        held = grow_forests(self.members, inputs, truth, groups if testable.any() else None, kernel, wanted)
+        held |= {} if kernel is None else {len(inputs): kernel}
+
+        places, members = list(held), torch.stack(list(held.values()))
+        weights = members.new_zeros(len(self._all_names()), truth.shape[1])
+        if given is None:
+            weights[places] = learnt_weights(members, truth, testable)
+        else:
+            weights[places] = members.new_tensor(given)[places, None] / sum(given)
+        if not has_learnt(members, truth, testable):
+            testable = torch.zeros_like(testable)  # calibrating on chance could turn the ranking over
+            warnings.warn(
+                f"nothing was learnt that holds for new photos: held out, these {len(photos):,} score no "
+                "better than by guessing. Give more, and different, photos of each tag",
+                stacklevel=4,
+            )
+        self.fusion, self.held_out_ = Fusion(self.hierarchy).to(self.device), None
+        evidence = Evidence(members, distances, truth, groups, testable if given is None else None)
+        scores = self.fusion.fit(evidence, weights, self.balance, self.precision)
+        for member, used in zip(self.members, self._in_use(), strict=False):
+            if isinstance(member, PixelMember) and not used:
+                member.drop_projection()
+        by_name = {
+            self._all_names()[place]: each.clamp_(0, 1) for place, each in zip(places, members, strict=True)
+        }
+        return HeldOut([photo.row for photo in photos], scores, by_name)
+
+    def _scores(self, sources: Sequence[ImageSource], members: bool) -> tuple[Tensor, list[Failure]]:
+        """Return (N, 1, L) scores, or with `members` theirs too, and the photos that could not be read."""
+        self._require_fitted(len(self.fusion.thresholds))
+        used, weighted = self._in_use(), self.fusion.weights.any(1).tolist()
+        shape = len(sources), 1 + members * sum(used), len(self.hierarchy)
+        columns = [0] + [1 + sum(used[:place]) for place, on in enumerate(weighted) if on and members]
+        scores = torch.full(shape, torch.nan, dtype=torch.float32, device=self.device)
+        forests = [member for member, on in zip(self.members, weighted, strict=False) if on]
+        described = [
+            m for m, on in zip(self.members, used, strict=False) if on and isinstance(m, PixelMember)
+        ]
+        failures: list[Failure] = []
+        uses_exif = any(isinstance(member, ExifMember) and member.forest.n_features_in_ for member in forests)
+        exif = dict(read_ahead(read_exif, sources, failures)) if uses_exif else {}
+
+        descriptors = [member.descriptor for member in described]
+        for rows, values in describe_photos(descriptors, sources, self.longest, self.device, failures):
+            with exact_float32(self.device):
+                features = {
+                    member: member.features(own) for member, own in zip(described, values, strict=True)
+                }
+                each = [
+                    member(features.get(member, [exif.get(row, {}) for row in rows])) for member in forests
+                ]
+                distances = None
+                if self.ridge and weighted[-1]:
+                    kernel, distances = self.ridge([features.get(member) for member in self._pixel_members()])
+                    each.append(kernel)
+                answers = [self.fusion(torch.stack(each), distances), *(own.clamp(0, 1) for own in each)]
+            for column, answer in zip(columns, answers, strict=False):
+                scores[rows, column] = answer
+        if failures:
+            scores[[failure.row for failure in failures]] = torch.nan
+        return scores, [Failure(*pair) for pair in dict(failures).items()]
+
+    def _all_names(self) -> list[str]:
+        return [*self.descriptors, *(["kernel"] if self.ridge else [])]
 
     def _pixel_members(self) -> list[PixelMember]:
         return [member for member in self.members if isinstance(member, PixelMember)]
 
+    def _kernel_shares(self) -> list[float]:
+        """Return each member's share of the fitted kernel's distances, in the order of `_all_names`."""
+        shares = dict.fromkeys(self.members, 0.0)
+        if self.ridge and self.fusion.weights[-1].any():
+            squares = self.ridge.gains.square()
+            shares.update(zip(self._pixel_members(), (squares / squares.sum()).tolist(), strict=True))
+        return [*shares.values(), *([0.0] if self.ridge else [])]
+
+    def _in_use(self) -> list[bool]:
+        """Return, for each of `_all_names`, whether it has a weight or a share of the kernel."""
+        if not len(self.fusion.weights):
+            return [True] * len(self._all_names())
+        weighted = self.fusion.weights.any(1).tolist()
+        return [own or share > 0 for own, share in zip(weighted, self._kernel_shares(), strict=True)]
+
+    def _own_modules(self) -> list[ModuleDescriptor | Backbone]:
+        """Return what holds a module whose code a file cannot keep."""
+        holders: list[Any] = [d for d in self.descriptors.values() if isinstance(d, ModuleDescriptor)]
+        return holders + ([self.backbone] if self.backbone and self.backbone._blueprint is None else [])
+
     def _given_weights(self) -> list[float] | None:
-        names = self.member_names
+        names = self._all_names()
         if self.weights in ("learn", "equal"):
             return None if self.weights == "learn" else [1.0] * len(names)
         given = [] if isinstance(self.weights, str) else list(self.weights)
@@ -241,41 +451,14 @@ class ImageAnnotator(Assembly):
             )
         return given
 
-    def _scores(self, sources: Sequence[ImageSource], members: bool) -> tuple[Tensor, list[Failure]]:
-        self._require_fitted(len(self.fusion.thresholds))
-        shape = len(sources), 1 + members * len(self.member_names), len(self.hierarchy)
-        scores = torch.full(shape, torch.nan, dtype=torch.float32, device=self.device)
-        failures: list[Failure] = []
-        uses_exif = any(isinstance(member, ExifMember) and member.fitted for member in self.members)
-        tags = dict(read_ahead(read_exif, sources, failures)) if uses_exif else {}
-        descriptors = [member.descriptor for member in self._pixel_members()]
-        for rows, values in describe_photos(descriptors, sources, self.longest, self.device, failures):
-            with exact_float32(self.device):
-                each = self._member_scores(values, [tags.get(row, {}) for row in rows])
-                fused = self.fusion(each)[None]
-            scores[rows] = (torch.cat([fused, each]) if members else fused).transpose(0, 1)
-        if failures:
-            scores[[failure.row for failure in failures]] = torch.nan
-        return scores, [Failure(*pair) for pair in dict(failures).items()]
-
-    def _member_scores(self, values: list[Tensor], tags: list[Tags]) -> Tensor:
-        """(members, N, L) from the values of each set that is made from pixels, and the photos' EXIF."""
-        each: list[Tensor] = []
-        projected: list[Tensor] = []
-        for member in self.members:
-            if isinstance(member, ExifMember):
-                each.append(member(tags))
-            else:
-                projected.append(member.features(values[len(projected)]))
-                each.append(member(projected[-1]))
-        return torch.stack([*each, self.ridge(projected)] if self.ridge else each)
-
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {
             "hierarchy": self.hierarchy.to_dict(),
             "descriptors": {name: recipes.to_settings(d) for name, d in self.descriptors.items()},
+            "backbone": None,  # it is among the descriptors
             "rules": None if self.rules is None else self.rules.to_dict(),
             "cache": None,
+            "memory": None,
         }
 
     @classmethod
@@ -283,10 +466,17 @@ class ImageAnnotator(Assembly):
         rebuilt: dict[str, Any] = {
             "hierarchy": Hierarchy.from_dict(settings["hierarchy"]),
             "descriptors": {name: recipes.from_settings(d) for name, d in settings["descriptors"].items()},
+            "backbone": None,  # a file must not start a download, or name a folder to write to
             "rules": None if settings["rules"] is None else LabelRules.from_dict(settings["rules"]),
             "cache": None,
         }
         return cls(**settings | rebuilt)
+
+    def _facts(self) -> dict[str, Any]:
+        return {} if self.held_out_ is None else {"held_out": self.held_out_}
+
+    def _restore(self, facts: dict[str, Any]) -> None:
+        self.held_out_ = facts["held_out"]
 
     def extra_repr(self) -> str:
         return f"{self.hierarchy}, members={self.member_names}"

@@ -8,11 +8,10 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from safetensors.torch import load, save
 from torch import Tensor
 
 from pcanet_torch._core import ranks
-from pcanet_torch._core.modelfile import from_json_tensor, json_tensor, json_value
+from pcanet_torch._core.modelfile import json_value
 from pcanet_torch._core.precision import exact_float32
 from pcanet_torch._core.progress import notice, track
 from pcanet_torch._io.images import Failure, ImageSource, image_name, load_image, read_ahead
@@ -22,12 +21,12 @@ from ..descriptors.photo_batch import PhotoBatch, in_batches
 from ..kernel_ridge import spread_evenly
 from .cache import Cache, digest
 from .intake import CheckedPhoto
+from .reuse import FittedStore, state_bytes
 
 T = TypeVar("T")
 
 _MOST_DECODED_BYTES = 1 << 28
-_CODEBOOKS_TRIED = 8
-_LEAST_OVERLAP = 0.8  # the share of a cached codebook's photos that must still be training photos
+_CODEBOOK_GROWTH = 2  # a cached codebook serves until there are this many times as many photos
 _SPARSE_ENTRY = np.dtype([("column", "<i4"), ("value", "<f4")])
 
 
@@ -36,20 +35,15 @@ def fit_codebooks(
 ) -> None:
     """Fit the descriptors to at most `most` photos, in one pass. Every rank passes all the photos.
 
-    A cached codebook is taken if it was learnt for much the same photos, and at least half as many. What
-    was described with it then stays valid.
+    Where a cached codebook serves again, what was described with it stays valid.
     """
-    keys = {photo.key for photo in photos}
-    sections = {}
+    store, sections = FittedStore(cache, photos, _CODEBOOK_GROWTH), {}
     for descriptor in descriptors:
         with exact_float32(descriptor.device):
             answer = descriptor._sample(_test_picture(descriptor.device))[0]
         section = _section(descriptor, longest, answer, f"codebook from {most} photos".encode())
-        state = _cached_codebook(section, keys, cache)
-        if state is None:
+        if not store.restore(descriptor, section):
             sections[descriptor] = section
-        else:
-            descriptor.load_state_dict(state)
     if not sections:
         return
     chosen = [photos[row] for row in spread_evenly(len(photos), max(most, ranks.size())).tolist()]
@@ -64,12 +58,11 @@ def fit_codebooks(
     decoded = read_ahead(lambda source: load_image(source, longest=longest), own)
     for block in _blocks(track(decoded, "Sampling points", len(own)), longest, device):
         _by_size(sample, block, device)
-    origin = json_tensor({"photos": [photo.key for photo in chosen], "total": len(keys)})
     for descriptor, section in track(sections.items(), "Learning codebooks"):
         found = samples.pop(descriptor)
         with exact_float32(device):
             descriptor._learn(torch.cat([found.pop(row) for row in range(len(own))]))
-        cache.put(section, digest(*sorted(keys)), save(_state(descriptor) | {"origin": origin}))
+        store.keep(descriptor, section, chosen)
 
 
 class Extractor:
@@ -77,6 +70,7 @@ class Extractor:
 
     Attributes:
         widths: The number of values that each descriptor gives a photo.
+        sections: Where the cache keeps each one's values.
     """
 
     def __init__(
@@ -87,8 +81,8 @@ class Extractor:
         with exact_float32(device):
             answers = [descriptor._describe(picture) for descriptor in descriptors]
         self.widths = [answer.shape[1] for answer in answers]
-        self._sections = [
-            _section(descriptor, longest, answer, save(_state(descriptor)))
+        self.sections = [
+            _section(descriptor, longest, answer, state_bytes(descriptor))
             for descriptor, answer in zip(descriptors, answers, strict=True)
         ]
 
@@ -96,7 +90,7 @@ class Extractor:
         """Yield each descriptor's (n, width) values for consecutive runs of `photos`."""
 
         def read(photo: CheckedPhoto) -> tuple[list[bytes | None], Tensor | None]:
-            entries = [self.cache.get(section, photo.key) for section in self._sections]
+            entries = [self.cache.get(section, photo.key) for section in self.sections]
             return entries, load_image(photo.source, longest=self.longest) if None in entries else None
 
         cached = 0
@@ -133,7 +127,7 @@ class Extractor:
                     )
                 values[place][rows] = found
                 for row, own in zip(rows, found.cpu().numpy(), strict=True) if self.cache.writable else ():
-                    self.cache.put(self._sections[place], photos[row].key, _packed(own, descriptor._sparse))
+                    self.cache.put(self.sections[place], photos[row].key, _packed(own, descriptor._sparse))
 
         _by_size(describe, {row: each for row, each in enumerate(pixels) if each is not None}, self.device)
         return values
@@ -192,20 +186,6 @@ def _by_size(
         visit(rows)
 
 
-def _cached_codebook(section: str, keys: set[str], cache: Cache) -> dict[str, Tensor] | None:
-    """Return the state of a codebook that suits the photos of `keys`, if every rank finds the same."""
-    name, state = None, None
-    for candidate in digest(*sorted(keys)), *cache.newest(section, _CODEBOOKS_TRIED):
-        if entry := cache.get(section, candidate):
-            tensors = load(entry)
-            origin = from_json_tensor(tensors.pop("origin"))
-            overlap = sum(key in keys for key in origin["photos"]) / len(origin["photos"])
-            if overlap >= _LEAST_OVERLAP and 2 * origin["total"] >= len(keys):
-                name, state = candidate, tensors
-                break
-    return state if len(set(ranks.gather(name))) == 1 else None
-
-
 def _packed(values: np.ndarray, sparse: bool) -> bytes:
     """Return one photo's values as the cache keeps them: all, or those that are not 0 with their columns."""
     if not sparse:
@@ -235,9 +215,3 @@ def _section(descriptor: Descriptor, longest: int, answer: Tensor, detail: bytes
     """Return the name of the cache's section for a descriptor that gave `answer` for the test picture."""
     settings = json.dumps([type(descriptor).__name__, descriptor._settings(), longest], default=json_value)
     return digest(settings, answer.cpu().numpy().tobytes(), detail)
-
-
-def _state(descriptor: Descriptor) -> dict[str, Tensor]:
-    return {
-        name: tensor.to("cpu", copy=True).contiguous() for name, tensor in descriptor.state_dict().items()
-    }

@@ -15,79 +15,94 @@ from pcanet_torch._core import ranks
 from pcanet_torch._core.precision import exact_float32
 
 from ..kernel_ridge import spread_evenly
+from .budget import Budget
+from .cache import digest
 from .extraction import Extractor
 from .intake import CheckedPhoto
 from .members import PixelMember
+from .reuse import FittedStore
 
-MOST_SAMPLED_PHOTOS = 5000
 _MOST_SAMPLED_VALUES = 1 << 26  # of one set
+_PROJECTION_GROWTH = 1.1  # cached components serve until there are this many times as many photos
 
 
 def training_features(
-    members: Sequence[PixelMember],
-    photos: Sequence[CheckedPhoto],
-    extractor: Extractor,
-    sampled: int = MOST_SAMPLED_PHOTOS,
+    members: Sequence[PixelMember], photos: Sequence[CheckedPhoto], extractor: Extractor, budget: Budget
 ) -> list[Any]:
-    """Fit the members' projections on `sampled` photos, and return each one's features of this rank's photos.
+    """Fit the members' projections, and return each one's features of this rank's photos.
 
     They are (n, features) tensors, or SciPy's CSR for the raw values of a bag of words.
     """
     if not members:
         return []
-    share = ranks.share(len(photos))
+    share, device = ranks.share(len(photos)), extractor.device
     if members[0].projection is None:
-        return [_joined(blocks) for blocks in _raw_blocks(photos[share.start : share.stop], extractor)]
-    chosen = set(spread_evenly(len(photos), sampled).tolist())
-    first, rest = [row for row in share if row in chosen], [row for row in share if row not in chosen]
-    device = extractor.device
-    first_places = torch.tensor(first, dtype=torch.int64, device=device) - share.start
-    counts = ranks.gather(len(first))
-    features = []
-    raw = _raw_blocks([photos[row] for row in first], extractor)
-    for member, width in zip(members, extractor.widths, strict=True):
-        blocks, projection = raw.pop(0), member.projection
-        assert projection is not None
-        step = math.ceil(sum(counts) / max(_MOST_SAMPLED_VALUES // width, projection.n_components))
-        start = -sum(counts[: ranks.rank()]) % step
-        with exact_float32(device):
-            sample = _dense(_joined(blocks)[start::step], device) if blocks else torch.empty(0, width)
-            projection.fit(ranks.gather_rows(sample.to(device)))
-            features.append(projection.axes.new_empty(len(share), projection.axes.shape[1]))
-            if blocks:
-                features[-1][first_places] = torch.cat([projection(_dense(b, device)) for b in blocks])
+        raw = _raw_blocks(photos[share.start : share.stop], extractor, budget)
+        return [_joined(raw.pop(0)) for _ in members]
+    widths = zip(extractor.widths, extractor.descriptors, strict=True)
+    sampled = budget.sampled_photos(sum(width // 4 if d._sparse else width for width, d in widths))
+    projections: list[Any] = [member.projection for member in members]
+    sections = [digest(s, f"{p} of {sampled}") for s, p in zip(extractor.sections, projections, strict=True)]
+    store = FittedStore(extractor.cache, photos, _PROJECTION_GROWTH)
+    known = all(map(store.restore, projections, sections))
 
-    done = 0
+    chosen = [] if known else spread_evenly(len(photos), sampled).tolist()
+    first, rest = [row for row in chosen if row in share], sorted(set(share) - set(chosen))
+    raw = _raw_blocks([photos[row] for row in first], extractor, None)
+    features = []
+    with exact_float32(device):
+        for member, projection, section, width in zip(
+            members, projections, sections, extractor.widths, strict=True
+        ):
+            blocks = raw.pop(0) or [torch.empty(0, width, dtype=torch.float32)]
+            if not known:
+                member.fit_projection(_sample(_joined(blocks), device))
+                store.keep(projection, section, [photos[row] for row in chosen])
+            components = torch.cat([projection(_dense(block, device)) for block in blocks])
+            features.append(components.new_empty(len(share), components.shape[1]))
+            features[-1][[row - share.start for row in first]] = components
+
+    places = [row - share.start for row in rest]
     for values in extractor.blocks([photos[row] for row in rest]):
-        places = [row - share.start for row in rest[done : done + len(values[0])]]
-        done += len(places)
+        count = len(values[0])
         with exact_float32(device):
-            for member, own, block in zip(members, features, values, strict=True):
-                own[places] = member.features(block)
+            for projection, own, block in zip(projections, features, values, strict=True):
+                own[places[:count]] = projection(block)
+        del places[:count]
     return features
 
 
-def _raw_blocks(photos: Sequence[CheckedPhoto], extractor: Extractor) -> list[list[Any]]:
-    """Return each descriptor's values as a list of blocks in main memory, sparse ones as CSR."""
+def _raw_blocks(
+    photos: Sequence[CheckedPhoto], extractor: Extractor, budget: Budget | None
+) -> list[list[Any]]:
+    """Return each descriptor's values as blocks in main memory. The first shows if all fit the `budget`."""
     held: list[list[Any]] = [[] for _ in extractor.descriptors]
     for values in extractor.blocks(photos):
         for blocks, descriptor, block in zip(held, extractor.descriptors, values, strict=True):
-            blocks.append(
-                _sparse_module().csr_array(block.cpu().numpy()) if descriptor._sparse else block.cpu()
-            )
+            blocks.append(_scipy().csr_array(block.cpu().numpy()) if descriptor._sparse else block.cpu())
+        if budget is not None and len(held[0]) == 1:
+            size = sum(block.nbytes if isinstance(block, Tensor) else 8 * block.nnz for [block] in held)
+            budget.require(1.5 * size / len(values[0]) * len(photos))
     return held
 
 
+def _sample(rows: Any, device: torch.device) -> Tensor:
+    """Return all ranks' `rows`, at even steps if they are many and wide."""
+    counts = ranks.gather(rows.shape[0])
+    step = math.ceil(sum(counts) / max(_MOST_SAMPLED_VALUES // rows.shape[1], 500))
+    return ranks.gather_rows(_dense(rows[-sum(counts[: ranks.rank()]) % step :: step], device).contiguous())
+
+
 def _joined(blocks: list[Any]) -> Any:
-    return torch.cat(blocks) if isinstance(blocks[0], Tensor) else _sparse_module().vstack(blocks, "csr")
+    return torch.cat(blocks) if isinstance(blocks[0], Tensor) else _scipy().vstack(blocks, "csr")
 
 
 def _dense(block: Any, device: torch.device) -> Tensor:
     return (block if isinstance(block, Tensor) else torch.from_numpy(block.toarray())).to(device)
 
 
-def _sparse_module() -> Any:
-    """Import SciPy, which takes a while, only for a recipe with bags of words."""
+def _scipy() -> Any:
+    """Import SciPy's sparse arrays, which takes a while, only for a recipe with bags of words."""
     from scipy import sparse
 
     return sparse

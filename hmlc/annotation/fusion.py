@@ -1,8 +1,7 @@
-"""Joining the members' scores into one, with everything chosen on their out-of-bag scores."""
+"""From the members' scores to the annotator's, and the thresholds on them, all chosen on held-out scores."""
 
 import itertools
-from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,85 +9,183 @@ from torch.nn import functional
 
 from pcanet_torch._core.model import Model
 
-from ..decisions import cap_by_parents, choose_thresholds
+from ..decisions import cap_by_parents, choose_thresholds, raise_to_children
+from ..decisions.ancestry import sum_of_children
 from ..hierarchy.hierarchy import Hierarchy
+from ..kernel_ridge import spread_evenly
+from .calibration import Calibration
 
-# A concept's weights are half its own and half the common ones when it has this many photos.
-_POSITIVES_FOR_OWN_WEIGHTS = 100
-_FEW = 5
+_LIKELY = 0.5
+_LOWEST_THRESHOLD = 0.2
+_LENIENCE = 0.8  # on the break-even point, in picking a fixed number of tags
+_MOST_JUDGED_PHOTOS = 10_000
 _LEAST_MIDPOINT = 0.2  # of a leaf's clearest cases; with few photos the best F1 can lie at 0
+_STRANGEST = 0.01  # the share of training photos that would count as unknown
+_ALWAYS_KNOWN = 0.5  # a squared distance; that of two training photos is 1.4 on average
+_ENOUGH_TO_KNOW_STRANGERS = 30
+# An unknown photo's scores are cut to the first share of each label's frequency. It is told by the second.
+_UNKNOWN_CEILING, _UNKNOWN_BELOW = 0.4, 0.5
+
+
+class Evidence(NamedTuple):
+    """What is known of the N training photos from holding each out with its copies.
+
+    Attributes:
+        members: (members in use, N, L) scores.
+        distances: (N,) each photo's squared distance to the nearest other, if the kernel member is in use.
+        labels: (N, L) bool.
+        groups: (N,) integers, equal for copies.
+        testable: (L,) bool, the labels to calibrate on, or None to leave the weighted sum as it is.
+    """
+
+    members: Tensor
+    distances: Tensor | None
+    labels: Tensor
+    groups: Tensor
+    testable: Tensor | None
 
 
 class Fusion(Model):
-    """(members, N, L) probabilities to (N, L) scores in [0, 1], no child above its parent.
+    """(members in use, N, L) scores to (N, L) in [0, 1], no child above its parent.
 
     A member's NaN, such as that of EXIF for a photo without any, counts as the label's frequency.
 
     Attributes:
-        weights: (members, L).
-        scales: (L,) what a leaf's rise above its baseline is measured in. Empty without balancing.
+        weights: (members, L). A member that is not in use has only zeros.
         tags: (L,) bool: the labels that are the most specific ones of some training photo.
+        thresholds: (L,) the scores from which labels are given.
+        break_even: (L,) the probability from which giving a label raises its F1. Empty without calibration.
+        farthest: (1,) the squared distance from the training photos beyond which one is unknown, or empty.
+        scales: (L,) what a leaf's rise above its baseline is measured in. Empty without balancing.
     """
 
     frequencies: Tensor
     weights: Tensor
+    tags: Tensor
+    thresholds: Tensor
+    break_even: Tensor
+    farthest: Tensor
     scales: Tensor
     midpoint: Tensor
-    thresholds: Tensor
-    tags: Tensor
 
     def __init__(self, hierarchy: Hierarchy) -> None:
         super().__init__()
         self.hierarchy = hierarchy
-        for name in "frequencies", "weights", "scales", "midpoint", "thresholds", "tags":
+        for name in Fusion.__annotations__:
             self.register_buffer(name, torch.empty(0))
+        self.calibration = Calibration(hierarchy)
 
-    def fit(self, members: Tensor, labels: Tensor, weights: Sequence[float] | None, balance: bool) -> Self:
-        """Without `weights`, each concept gets its own."""
-        self.frequencies, self.tags = labels.float().mean(0), _most_specific(labels, self.hierarchy).any(0)
-        if weights is None:
-            self.weights = _least_squares(self._rises(members), labels)
+    def fit(self, evidence: Evidence, weights: Tensor, balance: bool, precision: float | None) -> Tensor:
+        """Fit with (members, L) `weights`, and return the annotator's held-out scores."""
+        members, distances, labels, groups, testable = evidence
+        self.weights, self.frequencies = weights, labels.float().mean(0)
+        self.tags = (labels & (sum_of_children(labels.float(), self.hierarchy) == 0)).any(0)
+        if testable is None:
+            scores = self._averaged(members)
         else:
-            self.weights = (members.new_tensor(weights) / sum(weights))[:, None].repeat(1, labels.shape[1])
-        self.scales = self.midpoint = members.new_empty(0)
+            chances = self.calibration.fit(self._summed(members), labels, groups, self.tags, testable)
+            scores = raise_to_children(chances, self.hierarchy)
+            if distances is not None and len(groups.unique()) >= _ENOUGH_TO_KNOW_STRANGERS:
+                self.farthest = _farthest(distances)
         if balance:
-            self._balance(self._above_baseline(self._fused(members)), labels)
-        self.thresholds = choose_thresholds(labels, self(members)).float()
-        return self
+            self._fit_balance(self._above_baseline(scores), labels)
+        scores = self._finished(scores, distances)
+        judged = spread_evenly(len(labels), _MOST_JUDGED_PHOTOS, labels.device)
+        if testable is not None and not balance:
+            self.break_even = _break_even(scores[judged])
+        self.thresholds = self._thresholds(scores[judged], labels[judged], precision).float()
+        return scores
 
-    def forward(self, members: Tensor) -> Tensor:
-        fused = self._fused(members)
-        probabilities = fused.clamp(0, 1)
-        if not len(self.scales):
-            return probabilities
-        odds = (self._strengths(self._above_baseline(fused)) / self.midpoint).square_()
-        leaves = list(self.hierarchy.leaves)
-        probabilities[:, leaves] = (odds / (1 + odds))[:, leaves]
-        return _lift_parents(probabilities, self.hierarchy)
+    def forward(self, members: Tensor, distances: Tensor | None = None) -> Tensor:
+        if not len(self.calibration.weights):
+            return self._finished(self._averaged(members), distances)
+        chances = self.calibration(self._summed(members), self.frequencies)
+        return self._finished(raise_to_children(chances, self.hierarchy), distances)
 
-    def _fused(self, members: Tensor) -> Tensor:
-        """Not yet clipped to [0, 1]: values below 0 still rank the photos."""
-        rises = (self._rises(members) * self.weights[:, None]).sum(0)
-        return cap_by_parents(rises + self.frequencies, self.hierarchy)
+    def merits(self, scores: Tensor) -> Tensor:
+        """Return (N, L) values by which a photo's best few tags are picked.
 
-    def _rises(self, members: Tensor) -> Tensor:
-        return (members - self.frequencies).nan_to_num_(0)
+        Likely tags come first. The others follow by how much each would raise its own F1, which lets a
+        rare tag pass a common one of the same probability.
+        """
+        if not len(self.break_even):
+            return scores
+        gains = (scores - _LENIENCE * self.break_even) / self.frequencies.clamp(min=1e-9).sqrt()
+        return torch.where(scores >= _LIKELY, 1 + scores, gains / (1 + gains.abs()))
+
+    def unknown(self, scores: Tensor) -> Tensor:
+        """Return (N,) bool: the photos for which nothing speaks for any label."""
+        low = (scores <= _UNKNOWN_BELOW * self.frequencies).all(1)
+        return low & bool(len(self.farthest))
+
+    def _summed(self, members: Tensor) -> Tensor:
+        """Return the weighted sum, not clipped to [0, 1]: values below 0 still rank the photos."""
+        weights = self.weights[self.weights.any(1)]
+        return ((members - self.frequencies).nan_to_num_(0) * weights[:, None]).sum(0) + self.frequencies
+
+    def _averaged(self, members: Tensor) -> Tensor:
+        return cap_by_parents(self._summed(members.clamp(0, 1)), self.hierarchy)
+
+    def _finished(self, fused: Tensor, distances: Tensor | None) -> Tensor:
+        scores = self._balanced(fused) if len(self.scales) else fused.clamp(0, 1)
+        if distances is None or not len(self.farthest):
+            return scores
+        cut = torch.minimum(scores, _UNKNOWN_CEILING * self.frequencies)
+        return torch.where((distances > self.farthest)[:, None], cut, scores)
+
+    def _thresholds(self, scores: Tensor, labels: Tensor, precision: float | None) -> Tensor:
+        """Return the thresholds. With probabilities, a mere group must be more likely than not."""
+        if precision is not None:
+            of_tags = choose_thresholds(labels, scores, precision=precision, among=self.tags)
+            groups = ~self.tags & (self.frequencies > 0)
+            if not groups.any():
+                return of_tags
+            of_groups = choose_thresholds(labels, scores, precision=precision, among=groups)
+            return torch.where(self.tags, of_tags, of_groups.clamp(min=_LIKELY))
+        if not len(self.break_even):
+            best = choose_thresholds(labels, scores)
+            return torch.where(best > 0, best, _LIKELY)
+        # Below twice its frequency, a tag would be given to photos of which nothing is known.
+        own = torch.maximum(self.break_even, 2 * self.frequencies).clamp(_LOWEST_THRESHOLD, _LIKELY)
+        return torch.where(self.tags, own, _LIKELY)
 
     def _above_baseline(self, fused: Tensor) -> Tensor:
-        """The baseline is how often a label is present or, if rarer, absent. Usual labels start ahead."""
+        """Subtract how often a label is present or, if rarer, absent. Usual labels start ahead."""
         return fused - torch.minimum(self.frequencies, 1 - self.frequencies)
 
-    def _balance(self, rises: Tensor, labels: Tensor) -> None:
+    def _fit_balance(self, rises: Tensor, labels: Tensor) -> None:
         """Measure each label against its own clearest cases: as many photos as half its positives."""
         counts = labels.sum(0) // 2 + 1
         highest = rises.topk(int(counts.max()), dim=0).values.cumsum(0)
         self.scales = (highest.gather(0, counts[None] - 1)[0] / counts).clamp_(min=1e-3)
+        self.scales = torch.maximum(self.scales, self.frequencies * (1 - self.frequencies) / 2)
         leaves = list(self.hierarchy.leaves)
         best = choose_thresholds(labels[:, leaves], self._strengths(rises)[:, leaves])
         self.midpoint = best[:1].clamp(min=_LEAST_MIDPOINT)
 
     def _strengths(self, rises: Tensor) -> Tensor:
         return functional.softplus(rises / self.scales, beta=10) * (self.frequencies > 0)
+
+    def _balanced(self, fused: Tensor) -> Tensor:
+        """Score leaves by their strength. A parent gets the chance that it or its best child is right."""
+        odds = (self._strengths(self._above_baseline(fused)) / self.midpoint).square_()
+        scores, leaves = fused.clamp(0, 1), list(self.hierarchy.leaves)
+        scores[:, leaves] = (odds / (1 + odds))[:, leaves]
+
+        def height(edge: tuple[int, int]) -> int:
+            return -self.hierarchy.depths[edge[0]]
+
+        for _, edges in itertools.groupby(sorted(self.hierarchy.edges, key=height), height):
+            parents, children = torch.tensor(list(edges), device=scores.device).unbind(1)
+            best = torch.zeros_like(scores)
+            best.scatter_reduce_(1, parents.expand(len(scores), -1), scores[:, children], "amax")
+            scores = (best + (1 - best) * scores).clamp_(max=1)
+        return scores
+
+    def _migrate(self, state: dict[str, Any], prefix: str) -> None:
+        if prefix + "weights" in state and prefix + "farthest" not in state:  # format 1
+            for name in "break_even", "farthest", *self.calibration.state_dict(prefix="calibration."):
+                state[prefix + name] = torch.empty(0)
 
     def _check(self) -> None:
         if len(self.frequencies) not in (0, len(self.hierarchy)):
@@ -98,58 +195,13 @@ class Fusion(Model):
         return ""
 
 
-def skill(scores: Tensor, labels: Tensor) -> Tensor:
-    """The share of the labels' variance that a member's out-of-bag scores can explain."""
-    centred = labels.float() - labels.float().mean(0)
-    rises = (scores - labels.float().mean(0)).nan_to_num_(0)
-    return functional.cosine_similarity(rises.flatten(), centred.flatten(), dim=0).clamp(min=0.01).square()
+def _break_even(chances: Tensor) -> Tensor:
+    """Return half of the best F1 that each label can expect, which is the threshold that reaches it."""
+    right = chances.T.sort(descending=True).values.cumsum(1)
+    given = torch.arange(1, len(chances) + 1, device=chances.device)
+    return (right / (given + right[:, -1:])).amax(1)
 
 
-def _least_squares(rises: Tensor, labels: Tensor) -> Tensor:
-    """Non-negative weights (members, L) that predict each label best, drawn towards those best for all."""
-    by_label, positives = rises.permute(2, 0, 1), labels.sum(0).double().cpu()
-    centred = (labels.float() - labels.float().mean(0)).T[..., None]
-    grams, sums = (by_label @ by_label.mT).double().cpu(), (by_label @ centred)[..., 0].double().cpu()
-    # Per positive photo, so that rare labels have a say in the common weights.
-    shares = 1 / (positives + _FEW) / (positives / (positives + _FEW)).sum().clamp(min=1e-9)
-    typical = (grams * shares[:, None, None]).sum(0)
-    # Without a ridge, a member that hardly varies out of bag could get any weight at all.
-    typical.diagonal().add_(0.01 * typical.diagonal().mean() + 1e-9)
-    common = _non_negative(typical[None], (sums * shares[:, None]).sum(0)[None])
-    pull = _POSITIVES_FOR_OWN_WEIGHTS * typical
-    own = _non_negative(grams + pull, sums + common @ pull)
-    # A little of every member breaks ties, and keeps a handful of photos from giving all-zero weights.
-    return (own + 0.25 / len(rises)).T.to(rises.device, torch.float32).contiguous()
-
-
-def _non_negative(grams: Tensor, sums: Tensor) -> Tensor:
-    """Minimise ½wᵀGw − sᵀw over w ≥ 0 for a batch of problems, a coordinate at a time."""
-    weights = torch.zeros_like(sums)
-    for _, member in itertools.product(range(50), range(sums.shape[1])):
-        slope = sums[:, member] - (grams[:, member] * weights).sum(1)
-        weights[:, member] = (weights[:, member] + slope / grams[:, member, member]).clamp(min=0)
-    return weights
-
-
-def _edges(pairs: Any, device: torch.device) -> tuple[Tensor, ...]:
-    return torch.tensor(list(pairs), dtype=torch.int64, device=device).view(-1, 2).unbind(1)
-
-
-def _most_specific(labels: Tensor, hierarchy: Hierarchy) -> Tensor:
-    parents, children = _edges(hierarchy.edges, labels.device)
-    below = torch.zeros_like(labels, dtype=torch.float32).index_add_(1, parents, labels[:, children].float())
-    return labels & (below == 0)
-
-
-def _lift_parents(scores: Tensor, hierarchy: Hierarchy) -> Tensor:
-    """From the bottom up, a parent gets the chance that it or its best child is right."""
-
-    def depth(edge: tuple[int, int]) -> int:
-        return -hierarchy.depths[edge[0]]
-
-    for _, edges in itertools.groupby(sorted(hierarchy.edges, key=depth), depth):
-        parents, children = _edges(edges, scores.device)
-        best = torch.zeros_like(scores)
-        best.scatter_reduce_(1, parents.expand(len(scores), -1), scores[:, children], "amax")
-        scores = (best + (1 - best) * scores).clamp_(max=1)
-    return scores
+def _farthest(distances: Tensor) -> Tensor:
+    """Return the distance that all but the strangest training photos stay within."""
+    return distances[distances.isfinite()].quantile(1 - _STRANGEST).clamp(min=_ALWAYS_KNOWN)[None]

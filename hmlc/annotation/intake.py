@@ -14,7 +14,7 @@ from pcanet_torch._io.labelled import all_failures, content_digest, decode_rows,
 from .cache import Cache, digest
 from .exif import Tags, read_exif
 
-THUMBNAIL_SIDE = 12
+THUMBNAIL_SIDE = 8
 _KEY_LENGTH = len(digest())
 
 

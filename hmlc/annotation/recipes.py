@@ -6,16 +6,19 @@ from typing import Any
 
 from torch import nn
 
+from pcanet_torch._core.backbone import Backbone, BackboneLike
 from pcanet_torch._io.tables import suggestion
 from pcanet_torch.pcanet.network import PCANet
 
 from .. import descriptors as library
 from ..descriptors.descriptor import Descriptor
 from ..descriptors.keypoints import SAMPLINGS
+from ..descriptors.networks import BackboneDescriptor
 from ..descriptors.patches import LOCALS
 from ..descriptors.sift import COLORS
 
 EXIF = "exif"
+BACKBONE = "backbone"
 
 Choices = Sequence[str | nn.Module] | Mapping[str, str | nn.Module]
 
@@ -40,16 +43,15 @@ PRESETS: dict[str, dict[str, Any]] = {
         "n_components": None,
         "kernel": False,
         "weights": "equal",
-        "balance": False,
         "longest": 500,
         "codebook_photos": 8000,
     },
 }
 
 
-def build_sets(choices: Choices, seed: int) -> dict[str, Descriptor | None]:
+def build_sets(choices: Choices, backbone: BackboneLike | None, seed: int) -> dict[str, Descriptor | None]:
     """Give each choice a name and a descriptor of its own. EXIF, which needs no pixels, has None."""
-    if isinstance(choices, str | nn.Module) or not choices:
+    if isinstance(choices, str | nn.Module) or (not choices and backbone is None):
         raise ValueError(f"descriptors must be a list or dict of names and modules, got {choices!r:.60}")
     if isinstance(choices, Mapping):
         named = dict(choices)
@@ -60,7 +62,10 @@ def build_sets(choices: Choices, seed: int) -> dict[str, Descriptor | None]:
         for position, choice in enumerate(choices, 1):
             name = choice if isinstance(choice, str) else type(choice).__name__
             named[f"{name}_{position}" if name in named else name] = choice
-    return {name: _build(choice, seed) for name, choice in named.items()}
+    if backbone is not None and BACKBONE in named:
+        raise ValueError(f"with a backbone, no descriptor may be called {BACKBONE!r}")
+    sets = {name: _build(choice, seed) for name, choice in named.items()}
+    return sets if backbone is None else sets | {BACKBONE: BackboneDescriptor(Backbone(backbone))}
 
 
 def to_settings(descriptor: Descriptor | None) -> Any:
@@ -73,6 +78,8 @@ def from_settings(saved: Any) -> str | Descriptor:
     if saved == EXIF:
         return EXIF
     name, settings = saved
+    if name == BackboneDescriptor.__name__:
+        return BackboneDescriptor._from_settings(settings)
     kind = getattr(library, name) if name in library.__all__ else None
     if not (isinstance(kind, type) and issubclass(kind, Descriptor)):
         raise ValueError(f"it uses the descriptor {name!r}, which this release does not have")

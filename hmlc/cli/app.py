@@ -64,6 +64,16 @@ def train(
     rules: Annotated[
         Path | None, Option(metavar="FILE", help="Exclusive and none-of labels, as JSON.")
     ] = None,
+    precision: Annotated[
+        float | None, Option(metavar="P", min=0, max=1, help="Set thresholds so that this share is right.")
+    ] = None,
+    backbone: Annotated[
+        str | None, Option(metavar="NAME", help="Photos: dinov2, another timm name, or a folder.")
+    ] = None,
+    memory: Annotated[
+        float | None,
+        Option(metavar="GB", help="Photos: the memory budget.", show_default="3/4 of the machine's"),
+    ] = None,
     descriptors: Annotated[str | None, Option(help="Photos: descriptor names, joined by commas.")] = None,
     cache: Annotated[Path | None, Option(metavar="DIR", help="Photos: where descriptors are kept.")] = None,
     no_cache: Annotated[bool, Option("--no-cache", help="Photos: keep no descriptors.")] = False,
@@ -81,9 +91,11 @@ def train(
     columns = Columns(
         _names(labels), _names(levels), _names(drop), _names(categorical), id, group, separator, root
     )
-    photos = PhotoOptions(descriptors, cache, no_cache, skip_unreadable)
+    photos = PhotoOptions(descriptors, cache, no_cache, skip_unreadable, backbone, memory)
     with job(device) as chosen:
-        training = command.prepare(output, hierarchy, recipe.value, trees, rules, seed, report, chosen)
+        training = command.prepare(
+            output, hierarchy, recipe.value, trees, rules, precision, seed, report, chosen
+        )
         command.train(data, output, columns, training, photos, as_json)
 
 

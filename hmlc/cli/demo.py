@@ -28,7 +28,7 @@ def demo(device: torch.device) -> None:
     if ranks.rank() == 0:
         names = [f"a {digit}" for digit in digits.target[held_out.numpy()][:3]]
         listing.print_labels(
-            listing.Answers("image", names, scores[:3], predicted[:3], hierarchy, {}), "table"
+            [listing.Answers("image", names, scores[:3], predicted[:3], hierarchy, {})], "table"
         )
         print()
         listing.print_figures(evaluation.evaluate(Y[held_out], scores, hierarchy, predicted), as_json=False)

@@ -2,7 +2,9 @@
 
 import io
 import json
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +14,6 @@ import torch
 from torch import Tensor
 
 from pcanet_torch._core.memory import in_pieces
-from pcanet_torch._core.progress import notice
 from pcanet_torch._io.files import atomic_write, check_output
 from pcanet_torch._io.terminal import print_table, write_csv
 
@@ -21,7 +22,7 @@ from ..hierarchy.hierarchy import Hierarchy
 from ..metrics import evaluation
 
 _DECIMALS = 7
-# Only `write_scores` has this header and gives every cell seven decimals, or leaves a whole line empty.
+# Only `score_file` has this header and gives every cell seven decimals, or leaves a whole line empty.
 _NAME = rb'(?:"(?:[^"]|"")*+"|[^,\n]*+)'
 _SCORE_LINE, _EMPTY_LINE = _NAME + rb"(?:,[01]\.\d{7})++\n", _NAME + rb",++\n"
 _SCORE_FILE = rb"(?:row|image),[^\n]*+\n(?:%b)*+(?:%b(?:%b)*+)++[^\n]*+\Z" % (
@@ -54,8 +55,19 @@ def listable(hierarchy: Hierarchy, leaves: bool) -> Tensor:
     )
 
 
-def print_labels(answers: Answers, style: str) -> None:
-    """Print each input's labels, best first, as a "table", "csv" or "json". One with none keeps its line."""
+def print_labels(blocks: Iterable[Answers], style: str) -> None:
+    """Print each input's labels, best first, as a "table", "csv" or "json", each block as it comes."""
+    first = True
+    for answers in blocks:
+        _print_block(answers, style, first)
+        sys.stdout.flush()
+        first = False
+    if style == "json" and not first:
+        print("]")
+
+
+def _print_block(answers: Answers, style: str, first: bool) -> None:
+    """Print the lines of one block. An input without labels keeps its line."""
     rows, columns = answers.listed.nonzero().unbind(1)
     scores, by_score = answers.scores[rows, columns].sort(descending=True, stable=True)
     by_row = rows[by_score].argsort(stable=True)
@@ -72,9 +84,9 @@ def print_labels(answers: Answers, style: str) -> None:
                 yield name, at - start + 1, names[labels[at]], values[at]
 
     if style == "table":
-        print_table(header, lines(answers.names, names))
+        print_table(header, lines(answers.names, names), titled=first)
     elif style == "csv":
-        write_csv(header, [])
+        write_csv(header if first else None, [])
         escaped = lines(_csv_cells(answers.names), _csv_cells(names))
         print("".join([f"{name},{rank},{label},{score}\n" for name, rank, label, score in escaped]), end="")
     else:
@@ -85,7 +97,8 @@ def print_labels(answers: Answers, style: str) -> None:
         ]
         for row, message in answers.failures.items():
             entries[row]["error"] = message
-        print(json.dumps(entries).replace(f', {{"{answers.kind}": ', f',\n {{"{answers.kind}": '))
+        text = json.dumps(entries)[1:-1].replace(f', {{"{answers.kind}": ', f',\n {{"{answers.kind}": ')
+        print("[" if first else ",\n ", text, sep="", end="")
 
 
 def _csv_cells(names: Sequence[str | int]) -> list[str]:
@@ -101,34 +114,40 @@ def check_scores_output(path: Path) -> None:
     check_output(path, "a table of scores", _SCORE_FILE)
 
 
-def write_scores(answers: Answers, path: Path) -> None:
-    """Write a line for each input and a column for each label. A failure's cells are empty."""
-    header = ",".join(_csv_cells([answers.kind, *answers.hierarchy.short_names]))
-    names, width = [name.encode() for name in _csv_cells(answers.names)], answers.scores.shape[1]
+@contextmanager
+def score_file(path: Path, kind: str, hierarchy: Hierarchy) -> Iterator[Callable[[Answers], None]]:
+    """Yield a function that adds a line for each input, with a column for each label, or empty cells."""
     # Formatting millions of numbers one by one takes longer than predicting them: each half is looked up.
     starts = np.array([b",%.3f" % (n / 1000) for n in range(1001)])
     ends = np.array([b"%04d" % n for n in range(10_000)])
 
-    def write(rows: slice) -> None:
-        digits = answers.scores[rows].cpu().nan_to_num().clamp_(0, 1).double().mul_(10**_DECIMALS).round_()
-        high, low = np.divmod(digits.int().numpy(), 10_000)
-        cells = np.empty(digits.shape, "S6,S4")
-        cells["f0"], cells["f1"] = starts.take(high), ends.take(low)
-        lines = cells.view(f"S{cells.itemsize * width}")[:, 0].tolist()
-        for row in answers.failures.keys() & range(rows.start, rows.stop):
-            lines[row - rows.start] = b"," * width
-        file.write(b"\n".join([*map(bytes.__add__, names[rows], lines), b""]))
+    def add(answers: Answers) -> None:
+        names, width = [name.encode() for name in _csv_cells(answers.names)], len(hierarchy)
 
-    with atomic_write(path) as temporary, temporary.open("wb") as file:
-        file.write(f"{header}\n".encode())
+        def write(rows: slice) -> None:
+            digits = (
+                answers.scores[rows].cpu().nan_to_num().clamp_(0, 1).double().mul_(10**_DECIMALS).round_()
+            )
+            high, low = np.divmod(digits.int().numpy(), 10_000)
+            cells = np.empty(digits.shape, "S6,S4")
+            cells["f0"], cells["f1"] = starts.take(high), ends.take(low)
+            lines = cells.view(f"S{cells.itemsize * width}")[:, 0].tolist()
+            for row in answers.failures.keys() & range(rows.start, rows.stop):
+                lines[row - rows.start] = b"," * width
+            file.write(b"\n".join([*map(bytes.__add__, names[rows], lines), b""]))
+
         in_pieces(write, len(names), 256 * width, torch.device("cpu"))
 
+    with atomic_write(path) as temporary, temporary.open("wb") as file:
+        file.write(",".join(_csv_cells([kind, *hierarchy.short_names])).encode() + b"\n")
+        yield add
 
-def write_sidecars(answers: Answers) -> list[str]:
-    """Add each photo's listed labels to its XMP sidecar, and return a message for each that cannot be."""
+
+def write_sidecars(answers: Answers, failures: list[str]) -> int:
+    """Add each photo's listed labels to its XMP sidecar. Return how many changed, and add to `failures`."""
     from ..annotation.xmp import write_xmp
 
-    changed, failures = 0, []
+    changed = 0
     for row, listed in enumerate(answers.listed.cpu()):
         labels = [answers.hierarchy.names[label] for label in listed.nonzero()[:, 0].tolist()]
         try:
@@ -138,8 +157,7 @@ def write_sidecars(answers: Answers) -> list[str]:
             failures.append(str(error))
         except OSError as error:
             failures.append(f"{error.filename}: {error.strerror}")
-    notice(f"Added tags to {changed:,} sidecar{'s' * (changed != 1)}")
-    return failures
+    return changed
 
 
 def print_figures(result: dict[str, Any], as_json: bool) -> None:
@@ -152,4 +170,5 @@ def print_figures(result: dict[str, Any], as_json: bool) -> None:
     print_table(["measure", "value"], [(title, "-" if value is None else value) for title, value in figures])
     if descriptors := result.get("descriptors"):
         print()
-        print_table(list(descriptors[0]), [list(descriptor.values()) for descriptor in descriptors])
+        cells = [["-" if value is None else value for value in each.values()] for each in descriptors]
+        print_table(list(descriptors[0]), cells)

@@ -40,6 +40,8 @@ class PhotoOptions(NamedTuple):
     cache: Path | None
     no_cache: bool
     skip_unreadable: bool
+    backbone: str | None
+    memory: float | None
 
 
 class Choice(NamedTuple):

@@ -1,21 +1,30 @@
 """What the commands do with photos and annotators, which are imported only once they are needed."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import hmlc
+from pcanet_torch._core import ranks
 from pcanet_torch._core.progress import notice
 from pcanet_torch._io.images import is_image_name, list_images
 from pcanet_torch._io.tables import TABLE_SUFFIXES
 
 from ..data.formats import is_arff
-from ..decisions import decide
 from ..hierarchy.hierarchy import Hierarchy
 from .listing import Answers, listable
 from .options import Choice, Columns, PhotoOptions, Training
 
 if TYPE_CHECKING:
     from ..annotation import ImageAnnotator, TaggedPhotos
+
+_PHOTOS_AT_ONCE = 100
+_HEADLINES = {
+    "macro_ap": "mAP",
+    "mean_auc": "mean AUC",
+    "hierarchical_precision": "precision",
+    "hierarchical_recall": "recall",
+}
 
 
 def are_photos(path: Path, columns: Columns) -> bool:
@@ -31,15 +40,13 @@ def are_photos(path: Path, columns: Columns) -> bool:
 
 def checked(model: object, path: Path) -> "ImageAnnotator":
     """Return a model from a file if it is an annotator that a command can run."""
-    from ..descriptors import ModuleDescriptor
-
     if not isinstance(model, hmlc.ImageAnnotator):
         raise ValueError(
             f"{path} holds a {type(model).__name__}: this command needs a forest or an annotator"
         )
     if not len(model.fusion.tags):
         raise ValueError(f"{path} holds an annotator that was never trained: make one with hmlc train")
-    if any(isinstance(descriptor, ModuleDescriptor) for descriptor in model.descriptors.values()):
+    if model._own_modules():
         raise ValueError(f"{path} needs a module of your own: in Python, call hmlc.load(path).attach(module)")
     return model
 
@@ -48,22 +55,32 @@ def train(
     paths: list[Path], columns: Columns, training: Training, options: PhotoOptions
 ) -> tuple["ImageAnnotator", dict[str, Any]]:
     """Return a fitted annotator, and what `--json` prints."""
-    from ..annotation import ImageAnnotator, default_cache
+    from ..annotation import ImageAnnotator, default_cache, evaluate_photos
 
-    if columns.group or columns.categorical or training.report:
-        raise ValueError("--group, --categorical and --report are for tables of features, not photos")
+    if columns.group or columns.categorical:
+        raise ValueError("--group and --categorical are for tables of features, not photos")
     photos, settings = _read(paths, columns, training.hierarchy), dict(training.settings)
     for line in photos.summary.lines():
         notice(line)
     if options.descriptors is not None:
-        settings["descriptors"] = [name.strip() for name in options.descriptors.split(",")]
+        settings["descriptors"] = [name.strip() for name in options.descriptors.split(",") if name.strip()]
     cache = None if options.no_cache else options.cache or default_cache()
-    annotator = ImageAnnotator.preset(training.recipe, photos.hierarchy, cache=cache, **settings)
-    annotator.to(training.device).fit(photos.paths, photos.Y, skip_unreadable=options.skip_unreadable)
-    return annotator, {"read": photos.summary.to_json(), "held_out": None}
+    settings |= {"backbone": options.backbone, "cache": cache, "memory": options.memory}
+    annotator = ImageAnnotator.preset(training.recipe, photos.hierarchy, **settings).to(training.device)
+    held_out = annotator.cross_fit(photos.paths, photos.Y, skip_unreadable=options.skip_unreadable)
+    notice(f"In use: {', '.join(annotator.member_names)}")
+    figures = evaluate_photos(annotator, photos, report=training.report, held_out=held_out)
+    annotator.held_out_ = {key: value for key, value in figures.items() if isinstance(value, float)}
+    shown = (f"{title} {figures[key]:.3f}" for key, title in _HEADLINES.items() if figures[key] is not None)
+    notice(f"Held out: {', '.join(shown)}")
+    read = photos.summary.to_json() | {"rows": len(held_out.rows)}
+    return annotator, {"read": read, "held_out": figures}
 
 
-def predict(annotator: "ImageAnnotator", paths: list[Path], columns: Columns, choice: Choice) -> Answers:
+def predict(
+    annotator: "ImageAnnotator", paths: list[Path], columns: Columns, choice: Choice
+) -> Iterator[Answers]:
+    """Yield the answers for a block of photos at a time."""
     from ..annotation.table import listed_photos
 
     _refuse_arff(paths)
@@ -72,14 +89,15 @@ def predict(annotator: "ImageAnnotator", paths: list[Path], columns: Columns, ch
         photos += (
             listed_photos(path, columns.root) if path.suffix.lower() in TABLE_SUFFIXES else list_images(path)
         )
-    scores, failures = annotator.score_readable(photos)
-    among = listable(annotator.hierarchy, choice.leaves).to(scores.device)
-    if choice.top is None:
-        listed = annotator.decide(scores, choice.threshold)
-    else:
+    among = listable(annotator.hierarchy, choice.leaves).to(annotator.device)
+    if choice.top is not None:
         among &= annotator.fusion.tags  # or the list would fill with broad groups, which outscore the rest
-        listed = decide(scores, annotator.hierarchy, top=choice.top, rules=annotator.rules, among=among)
-    return Answers("image", list(map(str, photos)), scores, listed & among, annotator.hierarchy, failures)
+    step = _PHOTOS_AT_ONCE * (1 if annotator.device.type == "cpu" else 20) * ranks.size()
+    for start in range(0, max(1, len(photos)), step):
+        block = photos[start : start + step]
+        scores, failures = annotator.score_readable(block)
+        listed = annotator.decide(scores, choice.threshold, choice.top, leaves=choice.leaves) & among
+        yield Answers("image", list(map(str, block)), scores, listed, annotator.hierarchy, failures)
 
 
 def evaluate(

@@ -26,6 +26,7 @@ def prepare(
     recipe: str,
     trees: int | None,
     rules: Path | None,
+    precision: float | None,
     seed: int,
     report: Path | None,
     device: torch.device,
@@ -37,6 +38,8 @@ def prepare(
     settings: dict[str, Any] = {"random_state": seed}
     if trees is not None:
         settings["n_estimators"] = trees
+    if precision is not None:
+        settings["precision"] = precision
     if rules is not None:
         settings["rules"] = _read_rules(rules)
     return Training(

@@ -162,10 +162,10 @@ def _inert(cell: Any) -> Any:
     return "'" * cell.lstrip().startswith(("=", "+", "-", "@")) + printable(cell)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], titled: bool = True) -> None:
     """Print aligned columns on standard output, with floats to four places. Nothing is wrapped or cut."""
     columns = map(_aligned, zip(header, *rows, strict=True))
-    print("\n".join([line.rstrip() for line in map("  ".join, zip(*columns, strict=True))]))
+    print("\n".join([line.rstrip() for line in map("  ".join, zip(*columns, strict=True))][not titled :]))
 
 
 def _aligned(column: Sequence[Any]) -> list[str]:

@@ -5,7 +5,6 @@ import pickle
 import shutil
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -19,6 +18,8 @@ from hmlc.annotation import evaluate_photos, extraction, read_photos
 from hmlc.annotation.tagged import TaggedPhotos
 from hmlc.descriptors import GIST, BagOfWords, FisherVector, ModuleDescriptor, PCANetDescriptor
 from pcanet_torch import PCANet
+
+pytestmark = pytest.mark.filterwarnings("ignore:nothing was learnt")
 
 SAVED = Path(__file__).parents[1] / "saved"
 
@@ -132,6 +133,72 @@ def test_own_modules_are_frozen_saved_and_attached_again(hierarchy, train, held_
     torch.testing.assert_close(loaded.attach(backbone())(held_out.paths), expected)
 
 
+def test_a_backbone_is_saved_with_the_model(hierarchy, train, held_out, tmp_path):
+    annotator = ImageAnnotator(hierarchy, [], backbone=backbone()).fit(train.paths, train.Y)
+    expected = annotator(held_out.paths)
+    assert annotator.member_names == ["backbone", "kernel"] and hmlc.metrics.auc(held_out.Y, expected) > 0.95
+    annotator.save(tmp_path / "model")
+    assert torch.equal(hmlc.load(tmp_path / "model").attach(backbone())(held_out.paths), expected)
+
+
+def test_a_set_that_earns_no_weight_is_never_computed_again(hierarchy, train, held_out):
+    calls = []
+
+    class Noise(nn.Module):
+        def forward(self, images):
+            calls.append(len(images))
+            return (images.flatten(1)[:, ::4999] * 1e5).sin()
+
+    annotator = small(hierarchy, ["rgb", "lbp", Noise()]).fit(train.paths, train.Y)
+    calls.clear()
+    assert torch.equal(annotator.predict(held_out.paths), held_out.Y)
+    assert annotator.member_names == ["rgb", "lbp", "kernel"] and not calls
+
+
+def test_a_photo_unlike_any_in_training_gets_no_tag(fitted, held_out):
+    noise = torch.rand(3, 40, 40, generator=torch.Generator().manual_seed(0))
+    strangers = [noise, Image.new("RGB", (40, 40), "white")]
+    assert not fitted.predict(strangers).any() and fitted.annotate(strangers) == [[], []]
+    assert fitted.predict(held_out.paths).any(1).all()
+
+
+def test_copies_are_held_out_together(tmp_path):
+    generator = torch.Generator().manual_seed(0)
+    pictures = nn.functional.interpolate(torch.rand(80, 3, 4, 4, generator=generator), 48, mode="bilinear")
+    labels = torch.rand(80, 4, generator=generator) < 0.3  # which no pixel tells
+    altered = [
+        (picture * 0.9).flip(2) for picture in nn.functional.interpolate(pictures[40:], 40, mode="area")
+    ]
+    annotator = ImageAnnotator(hmlc.Hierarchy.flat(list("abcd")), ["rgb", "hsv", "gist"])
+    with pytest.warns(UserWarning, match="nothing was learnt"):
+        held = annotator.cross_fit([*pictures, *pictures[:40], *altered], labels.repeat(2, 1))
+    assert hmlc.metrics.auc(labels.repeat(2, 1)[held.rows], held.scores) < 0.62
+
+
+def test_training_past_the_memory_budget_is_refused_before_any_photo_is_read(hierarchy):
+    with pytest.raises(MemoryError, match=r"20,000 photos needs 1\.3 GB and the budget is 1\.1 GB"):
+        small(hierarchy, memory=1.1).fit(["absent.png"] * 20_000, [["red"]] * 20_000)
+
+
+def test_photos_beyond_the_sample_and_the_landmarks_still_count(hierarchy, train, held_out, monkeypatch):
+    monkeypatch.setattr("hmlc.annotation.budget.MOST_SAMPLED_PHOTOS", 20)
+    monkeypatch.setattr("hmlc.annotation.budget.MOST_LANDMARKS", 24)
+    annotator = small(hierarchy).fit(train.paths, train.Y)
+    assert (
+        len(annotator.ridge.landmarks) == 24 and hmlc.metrics.auc(held_out.Y, annotator(held_out.paths)) == 1
+    )
+
+
+def test_the_report_on_training_photos_names_a_missing_tag(hierarchy, train, tmp_path):
+    labels = train.Y.clone()
+    labels[4] = hierarchy.encode([["green"]])[0]  # and not "plain"
+    annotator, photos = small(hierarchy, ["rgb", "lbp"]), TaggedPhotos(train.paths, labels, hierarchy)
+    evaluate_photos(annotator, photos, report=tmp_path, held_out=annotator.cross_fit(photos.paths, labels))
+    lacking, examples = (tmp_path / "index.html").read_text().split("seem to lack")[1].split("<h2>")[:2]
+    assert lacking.count("<tr>") == 2 and "/4.png</td><td>plain" in lacking
+    assert '"4.png' not in examples.split("The worst third")[0]
+
+
 def test_a_dtype_rounds_the_scores_and_nothing_else(hierarchy, train, held_out):
     sets = [ModuleDescriptor(backbone(), 16), PCANetDescriptor(size=12), "rgb"]
     annotator = small(hierarchy, sets).fit(train.paths, train.Y)
@@ -193,8 +260,7 @@ def test_the_cache_saves_work_and_survives_damage(fitted, hierarchy, train, tmp_
 
     assert decodes()[0] == 2 * 48
     assert decodes(n_estimators=3)[0] == 0
-    keys = Counter(path.name for path in tmp_path.glob("*/*")).most_common(3)
-    keys = [key for key, _ in keys]
+    keys = sorted(path.name for path in tmp_path.glob("*/*") if path.stat().st_size == 4 + 4 * 944)  # LBP's
     for path in tmp_path.glob(f"*/{keys[0]}"):
         path.write_bytes(path.read_bytes()[:-4])
     for path in tmp_path.glob(f"*/{keys[1]}"):
@@ -224,7 +290,9 @@ def test_the_cache_drops_the_least_recently_used_and_nothing_else(hierarchy, tra
     def entries_after(rows):
         for path in tmp_path.glob("*/*"):
             os.utime(path, (path.stat().st_mtime - 100,) * 2)
-        small(hierarchy, ["lbp"], cache=tmp_path).fit(train.paths[rows], train.Y[rows])
+        small(hierarchy, ["lbp"], n_components=None, kernel=False, cache=tmp_path).fit(
+            train.paths[rows], train.Y[rows]
+        )
         return set(tmp_path.glob("*/*"))
 
     (tmp_path / ("0" * 32)).mkdir()
@@ -252,13 +320,13 @@ def test_the_order_of_the_photos_does_not_matter(fitted, hierarchy, train, held_
     assert torch.equal(backwards(held_out.paths), fitted(held_out.paths))
 
 
-@pytest.mark.filterwarnings("ignore:nothing")
 @pytest.mark.parametrize("balance", [False, True])
 @pytest.mark.parametrize("count", [2, 6, 14])
 def test_one_photo_a_label_gives_finite_ranked_scores(train, count, balance):
     names, paths = [f"tag {n}" for n in range(count)], train.paths[:count]
     annotator = ImageAnnotator(hmlc.Hierarchy.flat(names), ["rgb", "lbp"], balance=balance)
-    scores = annotator.fit(paths, [[name] for name in names])(paths)
+    with pytest.warns(UserWarning, match="nothing was learnt"):
+        scores = annotator.fit(paths, [[name] for name in names])(paths)
     assert scores.isfinite().all() and scores.argmax(1).tolist() == list(range(count))
     assert (scores < 0.5).any(1).all()
 
@@ -269,7 +337,7 @@ def test_an_interrupted_second_fit_leaves_the_first(hierarchy, train, held_out, 
 
     annotator = small(hierarchy).fit(train.paths[:24], train.Y[:24])
     expected = annotator(held_out.paths)
-    monkeypatch.setattr(hmlc.HMLCForest, "fit", interrupt)
+    monkeypatch.setattr(hmlc.HMLCForest, "cross_fit", interrupt)
     with pytest.raises(KeyboardInterrupt):
         annotator.fit(train.paths[24:], train.Y[24:])
     annotator.save(tmp_path / "model")
@@ -324,9 +392,9 @@ def test_evaluation_and_report(fitted, held_out, tmp_path):
     photos = TaggedPhotos([path, *held_out.paths[1:]], held_out.Y, held_out.hierarchy)
     result = json.loads(json.dumps(evaluate_photos(fitted, photos, leaves=True, report=tmp_path)))
     assert result["mean_auc"] == result["ontology_score"] == 1 and len(result["concepts"]) == 5
-    assert [row["descriptor"] for row in result["descriptors"]] == ["rgb", "lbp", "BagOfWords", "kernel"]
+    assert [row["descriptor"] for row in result["descriptors"]] == fitted.member_names
     page = (tmp_path / "index.html").read_text()
-    assert "&lt;b&gt;&amp;.png" in page and "<b>" not in page and page.count("<img") == 14
+    assert "&lt;b&gt;&amp;.png" in page and "<b>" not in page and "Precision and recall of each tag" in page
 
 
 @pytest.mark.parametrize(

@@ -64,3 +64,27 @@ def test_tags_go_back_into_the_archive_past_a_damaged_sidecar(command):
     assert read_keywords("d/Land/Meadow/12.jpg") == [("Land", "Meadow")]
     assert read_keywords("d/Water/Sea/12.jpg") == [("Water", "Sea")]
     assert "0 sidecars" in command("predict m d/Water --top 1 --write-xmp").err
+
+
+def test_train_prints_held_out_figures_with_the_keys_of_evaluate(command):
+    output = command(f"train d -o m --precision 0.9 --memory 2 --report site {QUICK}")
+    held_out = json.loads(output.out)["held_out"]
+    assert held_out.keys() == json.loads(command("evaluate m d --json").out).keys()
+    assert f"Held out: mAP {held_out['macro_ap']:.3f}" in output.err and hmlc.load("m").precision == 0.9
+    assert "training photos seem to lack" in Path("site/index.html").read_text("utf-8")
+
+
+def test_predict_prints_each_block_before_it_reads_the_next(command, monkeypatch, capsys):
+    command(f"train d -o m {QUICK}")
+    whole = {style: command(f"predict m d --format {style}").out for style in ("csv", "json")}
+    monkeypatch.setattr("hmlc.cli.photos._PHOTOS_AT_ONCE", 20)
+    assert command("predict m d --format csv").out.count("\n") == whole["csv"].count("\n")
+    entries = json.loads(command("predict m d --format json --scores s.csv").out)
+    assert [entry["image"] for entry in entries] == [entry["image"] for entry in json.loads(whole["json"])]
+    assert len(Path("s.csv").read_text().splitlines()) == 49
+
+    printed, score = [], hmlc.ImageAnnotator.score_readable
+    spy = lambda *args: printed.append(capsys.readouterr().out.count(".jpg")) or score(*args)  # noqa: E731
+    monkeypatch.setattr(hmlc.ImageAnnotator, "score_readable", spy)
+    command("predict m d --top 1")
+    assert printed == [0, 20, 20]

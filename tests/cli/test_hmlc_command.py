@@ -91,7 +91,8 @@ def test_a_score_file_spells_every_number_as_python_does_and_may_be_replaced(tmp
     scores[:2] = torch.tensor([[torch.nan] * 3, [0, 1 - 1e-8, 1e-7]])
     hierarchy = hmlc.Hierarchy.flat(["a", "b", "c"])
     answers = listing.Answers("row", ["", "é,\n", *range(97)], scores, scores > 0, hierarchy, {0: "lost"})
-    listing.write_scores(answers, tmp_path / "s")
+    with listing.score_file(tmp_path / "s", "row", hierarchy) as add:
+        add(answers)
     _, *lines = (tmp_path / "s").read_text("utf-8").splitlines()
     assert lines[:2] == ['"",,,', '"é,\\n",0.0000000,1.0000000,0.0000001']
     assert lines[2:] == [f"{n},{a:.7f},{b:.7f},{c:.7f}" for n, (a, b, c) in enumerate(scores[2:].tolist())]

@@ -1,0 +1,114 @@
+"""The member that compares a photo with the training photos over all descriptor sets at once."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ..kernel_ridge import fit_on_landmarks, spread_evenly, squared_distances
+from .compact import Compact
+from .weights import non_negative
+
+_SHARPNESS = 0.7  # the kernel is exp(−this · squared distance), for sets that have a total variance of 1
+_RIDGE = 0.07
+_MOST_ALIGNED = 1200  # photos on which the sets' shares are chosen
+_ENOUGH_FOR_JOINT_SHARES = 300
+_LEAST_ALIGNMENT = 0.15  # of the best set's
+_LEAST_JOINT_SHARE = 0.02
+
+
+class KernelAnswer(NamedTuple):
+    """(N, L) scores, not clipped to [0, 1], and (N,) squared distances to the nearest landmark."""
+
+    scores: Tensor
+    distances: Tensor
+
+
+class KernelMember(Compact):
+    """Kernel ridge regression with exp(−‖x − y‖²) on the sets' components, laid side by side.
+
+    Attributes:
+        gains: (sets,) what each set is multiplied by. One with 0 is left out.
+        landmarks: (M, components) the training photos that new ones are compared with.
+    """
+
+    _halved = ("landmarks",)
+
+    gains: Tensor
+    landmarks: Tensor
+    coefficients: Tensor
+    prior: Tensor
+    _squares: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in "gains", "landmarks", "coefficients", "prior":
+            self.register_buffer(name, torch.empty(0))
+        self.register_buffer("_squares", torch.empty(0), persistent=False)
+
+    def fit(self, sets: Sequence[Tensor], labels: Tensor, groups: Tensor, landmarks: int) -> KernelAnswer:
+        """Fit to (N, L) labels, and return each row's answer from a fit without its group."""
+        self.gains = (_SHARPNESS * set_shares(sets, labels, groups)).sqrt()
+        rows = self._joined(sets).half().float()
+        chosen = spread_evenly(len(rows), landmarks, rows.device)
+        self.landmarks = rows[chosen]
+        self._squares = self.landmarks.square().sum(1)
+        self.prior = labels.float().mean(0)
+        nearest = rows.new_empty(len(rows))
+
+        def kernel(part: Tensor) -> Tensor:
+            distances = squared_distances(rows[part], self.landmarks, self._squares)
+            nearest[part] = distances.masked_fill(groups[part, None] == groups[chosen], torch.inf).amin(1)
+            return _similarities(distances)
+
+        fit = fit_on_landmarks(kernel, chosen, labels.float() - self.prior, _RIDGE, groups)
+        self.coefficients = fit.coefficients.contiguous()
+        return KernelAnswer(fit.left_out + self.prior, nearest)
+
+    def forward(self, sets: Sequence[Any]) -> KernelAnswer:
+        """Answer from each set's components. Those of a set that is left out are not looked at."""
+        distances = squared_distances(self._joined(sets), self.landmarks, self._squares)
+        nearest = distances.amin(1)
+        return KernelAnswer(torch.addmm(self.prior, _similarities(distances), self.coefficients), nearest)
+
+    def _joined(self, sets: Sequence[Tensor]) -> Tensor:
+        return torch.cat(
+            [rows * gain for rows, gain in zip(sets, self.gains.tolist(), strict=True) if gain], 1
+        )
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        super()._load_from_state_dict(*args)
+        self._squares = self.landmarks.square().sum(-1)
+
+
+def set_shares(sets: Sequence[Tensor], labels: Tensor, groups: Tensor) -> Tensor:
+    """Return (sets,) shares that sum to 1, from how well each set's similarities follow those of the labels.
+
+    That is centred kernel alignment. With enough photos, half of a share comes from fitting all sets
+    jointly, and a set that adds nothing to the others gets none at all.
+    """
+    rows = spread_evenly(len(labels), _MOST_ALIGNED, labels.device)
+    frequencies = labels.float().mean(0)
+    targets = (labels[rows].float() - frequencies) * (frequencies + 5 / len(labels)) ** -0.25
+    apart = groups[rows, None] != groups[rows]
+    parts = *(each[rows] for each in sets), targets
+    similarities = torch.stack([(part @ part.T * apart).flatten() for part in parts])
+    products = (similarities @ similarities.T).cpu().double()
+    lengths = products.diagonal().sqrt().clamp(min=1e-9)
+    cosines = products / lengths / lengths[:, None]
+    alignments, distinct = cosines[:-1, -1], len(groups[rows].unique())
+    if alignments.max() < 4 / distinct:  # no more than chance gives
+        return torch.full((len(sets),), 1 / len(sets), dtype=torch.float32, device=labels.device)
+    shares = alignments * (alignments >= _LEAST_ALIGNMENT * alignments.max())
+    if distinct >= _ENOUGH_FOR_JOINT_SHARES:
+        among = cosines[:-1, :-1] + 1e-3 * torch.eye(len(sets), device="cpu")
+        joint = non_negative(among[None], (alignments * (shares > 0))[None])[0] / lengths[:-1]
+        kept = joint >= _LEAST_JOINT_SHARE * joint.sum()
+        shares = kept * (joint.sqrt() / joint[kept].sqrt().sum() + shares / shares[kept].sum())
+    return (shares / shares.sum()).float().to(labels.device)
+
+
+def _similarities(distances: Tensor) -> Tensor:
+    """Turn squared distances into kernel values in place, stopping short of slow subnormal numbers."""
+    return distances.clamp_(max=30).neg_().exp_()
