@@ -11,6 +11,9 @@ from .objective import Problems, Solution
 from .primal import solve_primal
 from .products import WORTH_A_TWIN
 
+# Support vectors per column. Nearer to 1 their Gram matrix is all but singular, and full steps cycle.
+_MOST_SUPPORT = 0.75
+
 
 def solve(matrix: FeatureMatrix, problems: Problems) -> Solution:
     """Solve tall features for the weights, and wide ones through their Gram matrix.
@@ -21,7 +24,8 @@ def solve(matrix: FeatureMatrix, problems: Problems) -> Solution:
     """
     if is_tall(matrix.rows, matrix.width):
         if _has_small_classes(matrix.rows, matrix.width, len(problems.targets)):
-            brief = problems._replace(max_iter=min(problems.max_iter, FULL_STEPS), most_support=matrix.width)
+            most_support = _MOST_SUPPORT * matrix.width
+            brief = problems._replace(max_iter=min(problems.max_iter, FULL_STEPS), most_support=most_support)
             if (solution := solve_dual(matrix, brief, torch.float64)).gap <= problems.tol:
                 return solution
         matrix.lay_out(spare_bytes(matrix.device))
