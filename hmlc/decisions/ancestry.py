@@ -18,6 +18,8 @@ from ..hierarchy.matrices import label_matrix
 
 Steps = Sequence[Tensor] | None
 
+_FEW_CELLS = 1 << 13  # indicators that are sooner checked for a missing parent than climbed
+
 
 def cap_by_parents(scores: MatrixLike, hierarchy: Hierarchy, steps: Steps = None) -> Tensor:
     """Lower each score to the least of its ancestors'. Of indicators, drop labels that lack a parent.
@@ -100,9 +102,12 @@ def with_ancestors(chosen: MatrixLike, hierarchy: Hierarchy) -> Tensor:
         hierarchy: The labels.
     """
     matrix = label_matrix(chosen, hierarchy).bool()
-    if matrix.is_cpu and not is_traced(matrix):  # few are chosen, so climbing beats a pass over every edge
-        return hierarchy.encode(matrix)
-    return raise_to_children(matrix.float(), hierarchy) > 0
+    if not matrix.is_cpu or is_traced(matrix):
+        return raise_to_children(matrix.float(), hierarchy) > 0
+    cells, (_, parents, children) = matrix.numpy(), hierarchy._links
+    if cells.size <= _FEW_CELLS and not (cells.take(children, 1) > cells.take(parents, 1)).any():
+        return torch.from_numpy(cells.copy())
+    return hierarchy.encode(cells)  # few are chosen, so climbing beats a pass over every edge
 
 
 def sum_of_children(values: Tensor, hierarchy: Hierarchy) -> Tensor:

@@ -44,9 +44,9 @@ class Predictor(NamedTuple):
 
         Many rows go a block at a time, and so does `finish`, which changes scores row by row.
         """
-        if not torch.compiler.is_compiling():
+        if not torch.compiler.is_compiling() and features.height > 1:
             per_tree = 1 if compiler_for(self.trees.roots.device) else 16 + 8 * self.longest
-            per_row = len(self.trees.roots) * per_tree + 8 * self.width + 2 * self.projections.width
+            per_row = self.trees.roots.shape[0] * per_tree + 8 * self.width + 2 * self.projections.width
             most = max(piece_bytes(features.cells.device) // (8 * per_row), 1)
             if features.height > most:
                 scores = features.cells.new_empty(features.height, self.width, dtype=torch.float32)

@@ -54,8 +54,9 @@ def find_leaves(
     depth: int,
 ) -> Tensor:
     matrix = Matrix(cells, offsets, columns, width)
-    features, leaves = matrix_arrays(matrix), np.empty((matrix.height, len(roots)), np.int32)
-    tests = _Tests(*(part.contiguous().numpy() for part in (roots, splits.flatten(), thresholds, subsets)))
+    features, leaves = matrix_arrays(matrix), np.empty((matrix.height, roots.shape[0]), np.int32)
+    starts, fields, cuts, sets = (part.contiguous().numpy() for part in (roots, splits, thresholds, subsets))
+    tests = _Tests(starts, fields.ravel(), cuts, sets)
     most = _WALKS_AT_ONCE if offsets is None else min(_SPREAD_CELLS // width, _WALKS_AT_ONCE)
 
     def work(start: int, stop: int) -> None:
@@ -64,7 +65,7 @@ def find_leaves(
         walks = _Walks(*np.empty((3, _WALKS_AT_ONCE), np.int64))
         _find(features, tests, start, stop, block, leaves, spread, walks)
 
-    parallel_ranges(work, len(leaves), 1 + _WALKS_PER_PIECE // len(roots))
+    parallel_ranges(work, len(leaves), 1 + _WALKS_PER_PIECE // len(starts))
     return torch.from_numpy(leaves)
 
 
@@ -145,8 +146,8 @@ def _is_among(value: float, subset: Array) -> bool:
 def average_leaves(
     leaves: Tensor, offsets: Tensor, labels: Tensor, shares: Tensor, width: int, longest: int
 ) -> Tensor:
-    scores = np.empty((len(leaves), width), np.float32)
     reached, *stored = (part.contiguous().numpy() for part in (leaves, offsets, labels, shares))
+    scores = np.empty((len(reached), width), np.float32)
 
     def work(start: int, stop: int) -> None:
         sums = np.zeros((max(1, min(stop - start, _SUMMED_CELLS // width, _WALKS_AT_ONCE)), width), np.int64)
