@@ -23,6 +23,7 @@ class CodedData:
         codes: int32. A numeric value's rank in its column, counted from the value 0; a nominal value
             itself; or `MISSING`. Dense codes are stored column by column.
         values, zeros: Code c of numeric column j stands for the float32 or float64 `values[zeros[j] + c]`.
+        ranges: (columns, 2): the lowest and the highest code of each numeric column, counting 0 among them.
         gaps, varying, nominal: Whether each column has missing values, is not constant, and is nominal.
         categories: One more than the highest nominal value, or 0 without nominal columns.
         density: The share of cells that are not 0.
@@ -34,6 +35,7 @@ class CodedData:
     codes: Matrix
     values: Tensor
     zeros: Tensor
+    ranges: Tensor
     gaps: Tensor
     varying: Tensor
     nominal: Tensor
@@ -60,7 +62,7 @@ def code_data(
     density = int(features.cells.count_nonzero()) / (features.height * features.width)
     if density < _SPARSE_BELOW and not keep_dense:
         features = features.compressed()
-    cells, (values, zeros, gaps, varying) = rank_columns(features)
+    cells, (values, zeros, ranges, gaps, varying) = rank_columns(features)
     categories = 0
     if nominal.any():
         chosen = nominal if features.columns is None else nominal[features.columns]
@@ -71,6 +73,7 @@ def code_data(
         features._replace(cells=cells),
         values,
         zeros,
+        ranges,
         gaps,
         varying,
         nominal,

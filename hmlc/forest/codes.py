@@ -22,6 +22,7 @@ class Columns(NamedTuple):
 
     values: Tensor
     zeros: Tensor
+    ranges: Tensor
     gaps: Tensor
     varying: Tensor
 
@@ -90,8 +91,7 @@ def _rank(cells: Tensor, owners: Tensor, width: int, height: int) -> tuple[Tenso
     gaps = owners.expand(cells.shape)[missing].bincount(minlength=width)
     # Columns in which one value other than 0 fills every row.
     filled = (keys[counts.index_fill_(0, zeros, 0) == height] + (1 << 31)) >> 32
-    distinct = torch.searchsorted(
-        keys, (torch.arange(width + 1, device=keys.device) << 32) - (1 << 31)
-    ).diff()
-    varying = ((distinct > 1) | ((gaps > 0) & (gaps < height))).index_fill_(0, filled, False)
-    return codes, Columns(values, zeros, gaps > 0, varying)
+    starts = torch.searchsorted(keys, (torch.arange(width + 1, device=keys.device) << 32) - (1 << 31))
+    ranges = torch.stack([starts[:-1] - zeros, starts[1:] - 1 - zeros], 1)
+    varying = ((starts.diff() > 1) | ((gaps > 0) & (gaps < height))).index_fill_(0, filled, False)
+    return codes, Columns(values, zeros, ranges, gaps > 0, varying)

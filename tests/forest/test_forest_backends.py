@@ -65,6 +65,23 @@ def test_columns_of_few_values_and_every_number_of_labels_match_the_definition(l
     assert_same_forest(forest.fit(X.to_sparse() if sparse else X, Y), defined)
 
 
+@pytest.mark.parametrize("sparse", [False, True])
+def test_histograms_of_weighted_rows_match_the_definition(sparse):
+    """Codes on both sides of 0, missing values, and labels that all rows hold or one alone."""
+    generator = torch.Generator().manual_seed(0)
+    X = (torch.randn(600, 6, generator=generator) * torch.arange(1, 7) / 2).round()
+    X[:, 4:] *= torch.rand(600, 2, generator=generator) < 0.5
+    X = torch.cat([X, torch.zeros(600, 30 * sparse).index_fill_(0, torch.tensor(0), 1)], 1)
+    Y = torch.cat([X[:, :6] + torch.randn(600, 6, generator=generator) > 0, torch.eye(600, 9).bool()], 1)
+    X[:, ::2][X[:, ::2] == 1], Y[:, -1] = torch.nan, True
+    weights = torch.rand(600, generator=generator)
+    labels = Hierarchy.flat(map(str, range(15)))
+    forest = HMLCForest(labels, 1, max_features=None, min_samples_leaf=12, bootstrap=False)
+    with use_backend("torch"):
+        defined = deepcopy(forest.fit(X, Y, weights))
+    assert_same_forest(forest.fit(X, Y, weights), defined)
+
+
 @pytest.mark.parametrize("splitter", ["best", "random"])
 def test_large_nodes_and_many_labels_match_the_definition(splitter):
     """Several passes of the radix sort, prefetching, and sides whose counters are cleared one by one."""
@@ -86,6 +103,7 @@ def test_a_column_is_ranked_from_zero_in_either_precision():
         ranks, facts = codes.rank_columns(Matrix.dense(torch.tensor(columns, dtype=dtype).T))
         gap = codes.MISSING
         assert ranks.T.tolist() == [[0, 0, 0], [gap] * 3, [1, 1, 1], [1, gap, 1], [-1, -1, -2], [1, -1, 2]]
+        assert facts.ranges.tolist() == [[0, 0], [0, 0], [0, 1], [0, 1], [-2, 0], [-1, 2]]
         assert facts.varying.tolist() == [False, False, False, True, True, True]
 
 

@@ -2,6 +2,7 @@
 
 A search loads a node, builds up one side of a split sample by sample, and asks for its score. The side keeps
 a counter for each label of the node, except those that all samples have or one alone, which need none.
+Where many samples share each value of a column, they are first added up in a histogram, and join bin by bin.
 """
 
 from typing import NamedTuple
@@ -12,12 +13,18 @@ from pcanet_torch._core.arrays import Array
 from pcanet_torch._core.jit import compiled
 from pcanet_torch._core.simd import prefetch
 
+from ..codes import MISSING
 from .shared_numba import Data, at, row_of, row_range
 from .sorting_numba import code_of, entry_of, index_of
 
 # A sample's counters are read this many at a time, and padded with the first few, which weigh nothing.
 # The loop over them then ends after the same number of turns for most samples, as the processor expects.
 _BLOCK = 4
+
+# A bin of the histogram holds an entry of its samples' number and weight, their overlap, and their counts.
+_SIZE, _OVERLAP, _COUNTS = range(3)
+_HISTOGRAM_CELLS = 1 << 15
+_CELLS_PER_SAMPLE = 10  # that are read in the time that sorting one sample would take
 
 _LABEL = np.dtype([("count", "i8"), ("holders", "i4"), ("counter", "u4")])
 _SAMPLE = np.dtype([("weight", "i8"), ("squares", "i8"), ("overlap", "i8"), ("start", "u4"), ("stop", "u4")])
@@ -52,6 +59,8 @@ class Node(NamedTuple):
         seen: The labels of the node.
         samples: Each sample's `Sums`, and the range of its counters in `listed`.
         counters: A label's count S on the side being built, which is 0 between uses, and its weight w.
+        wholes: For each counter, its label's count T.
+        histogram: The bins of one column, end to end.
     """
 
     labels: Array
@@ -59,6 +68,8 @@ class Node(NamedTuple):
     samples: Array
     listed: Array
     counters: Array
+    wholes: Array
+    histogram: Array
 
 
 NO_SAMPLES = Sums(0, 0, 0, 0)
@@ -73,6 +84,8 @@ def new_node(data: Data) -> Node:
         np.empty(data.height, _SAMPLE),
         np.empty(padded, np.uint32),
         np.zeros(width + _BLOCK + 1, _COUNTER),
+        np.empty(width + _BLOCK + 1, np.int64),
+        np.empty(_HISTOGRAM_CELLS, np.int64),
     )
 
 
@@ -126,6 +139,56 @@ def add_sample(node: Node, totals: Totals, side: Sums, index: int) -> Sums:
 
 
 @compiled(inlined=True)
+def histogram_pays(totals: Totals, low: int, high: int, samples: int) -> bool:
+    """Return whether so many `samples`, with codes from `low` to `high`, should go into bins."""
+    cells = (high - low + 2) * (_COUNTS + totals.counters)
+    return cells <= min(_CELLS_PER_SAMPLE * samples, _HISTOGRAM_CELLS)
+
+
+@compiled(inlined=True)
+def fill_histogram(node: Node, totals: Totals, entries: Array, low: int, high: int) -> int:
+    """Replace entries of code and sample by entries of code and bin, and return how many those are.
+
+    The first bin is for missing values, and each code from `low` to `high` has one.
+    """
+    histogram, bins, length = node.histogram, high - low + 2, _COUNTS + totals.counters
+    for cell in range(bins * length):
+        histogram[cell] = 0
+    for entry in entries:
+        sample, first = node.samples[at(index_of(entry))], at(max(code_of(entry) - low + 1, 0) * length)
+        weight, place, stop = sample.weight, at(sample.start), at(sample.stop)
+        histogram[first + at(_SIZE)] += entry_of(1, 0) + weight
+        histogram[first + at(_OVERLAP)] += sample.overlap
+        while True:
+            for i in range(_BLOCK):
+                histogram[first + at(_COUNTS) + node.listed[place + at(i)]] += weight
+            place += at(_BLOCK)
+            if place >= stop:
+                break
+    filled = 0
+    for index in range(bins):
+        entries[at(filled)] = entry_of(low + index - 1 if index else MISSING, index)
+        filled += histogram[at(index * length + _SIZE)] > 0
+    return filled
+
+
+@compiled(inlined=True)
+def add_bin(node: Node, totals: Totals, side: Sums, index: int) -> Sums:
+    """Add a bin of the histogram to the counters, and return the larger side.
+
+    The overlap exceeds the squares by Σ w·S·(T - S), to which a label of one sample alone adds nothing.
+    """
+    cells = node.histogram[index * (_COUNTS + totals.counters) :]
+    weight, overlap = side.weight + index_of(cells[_SIZE]), side.overlap + cells[_OVERLAP]
+    excess = totals.common * weight * (totals.weight - weight)
+    for number in range(at(_BLOCK), at(totals.counters)):
+        counter = node.counters[number]
+        counter.count += cells[at(_COUNTS) + number]
+        excess += counter.weight * counter.count * (node.wholes[number] - counter.count)
+    return Sums(side.rows + code_of(cells[_SIZE]), weight, overlap - excess, overlap)
+
+
+@compiled(inlined=True)
 def prefetch_samples(node: Node, soon: int, later: int) -> None:
     """Start loading what `add_sample` will read for two samples. `soon` has been `later` before."""
     prefetch(node.samples, later)
@@ -133,9 +196,9 @@ def prefetch_samples(node: Node, soon: int, later: int) -> None:
 
 
 @compiled(inlined=True)
-def clear_side(node: Node, totals: Totals, entries: Array) -> None:
-    """Put the counters back to 0. The samples that were added are among those of `entries`."""
-    if totals.counters <= 32 * len(entries):
+def clear_side(node: Node, totals: Totals, entries: Array, binned: bool) -> None:
+    """Put the counters back to 0. The samples or bins that were added are among those of `entries`."""
+    if binned or totals.counters <= 32 * len(entries):
         for counter in range(totals.counters):
             node.counters[counter].count = 0
         return
@@ -217,6 +280,7 @@ def load_node(data: Data, slots: Array, node: Node) -> Totals:
         common += label_weight * (label.holders == len(slots))
         counted = (label.holders > 1) & (label.holders < len(slots))
         label.counter, node.counters[at(counters)].weight = counters * counted, label_weight
+        node.wholes[at(counters)] = label.count
         counters, listed = counters + counted, listed + label.holders * counted
     totals = Totals(len(slots), weight, squares, perfect, common, counters)
     if not is_pure(totals):

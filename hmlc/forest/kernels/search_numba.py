@@ -1,7 +1,8 @@
 """The twin of `search.best_thresholds`: one node and one column at a time, all in cache.
 
-For each column of a node's window: read its entries, sort them, and sweep. Columns, sweeps and prefixes come
-in the definition's order and only a higher score replaces the best, which is the whole rule for ties.
+For each column of a node's window: read its entries, sort them, and sweep. An entry stands for one sample
+or, in a column of few values, for the bin of all that share a value. Columns, sweeps and prefixes come in
+the definition's order and only a higher score replaces the best, which is the whole rule for ties.
 """
 
 from typing import Any, NamedTuple
@@ -32,8 +33,11 @@ from .criterion_numba import (
     NO_SAMPLES,
     Node,
     Totals,
+    add_bin,
     add_sample,
     clear_side,
+    fill_histogram,
+    histogram_pays,
     is_pure,
     large_enough,
     load_node,
@@ -120,11 +124,15 @@ def _search_window(
             done += 1
         if data.nominal[at(column)]:
             continue
+        low, high = data.ranges[at(column), 0], data.ranges[at(column), 1]
+        binned = histogram_pays(totals, low, high, listed) and not search.random
+        if binned:
+            listed = fill_histogram(room.node, totals, room.column[:listed], low, high)
         count, missing = _sift(room.column[:listed], room.sorter.entries)
         if search.random and count:
             has_zero, fraction = count + missing < totals.rows, derive(key, column + 2) / KEYS
             count = _cut_at_random(room.sorter.entries[:count], has_zero, values, zeros[column], fraction)
-        best = _search_column(room, totals, column, count, missing, search.min_leaf, best)
+        best = _search_column(room, totals, column, count, missing, binned, search.min_leaf, best)
     return best
 
 
@@ -145,10 +153,17 @@ def _sift(entries: Array, present: Array) -> tuple[int, int]:
 
 @compiled(inlined=True)
 def _search_column(
-    room: _Room, totals: Totals, column: int, count: int, missing: int, min_leaf: int, best: _Split
+    room: _Room,
+    totals: Totals,
+    column: int,
+    count: int,
+    missing: int,
+    binned: bool,
+    min_leaf: int,
+    best: _Split,
 ) -> _Split:
     """Improve on the `best` split with the four sweeps of a column that has been sifted."""
-    entries, spare = sort_entries(room.sorter, count)
+    entries, spare = sort_entries(room.sorter, 0 if binned else count)  # bins come in order
     negative = 0
     for i in range(count):
         negative += code_of(entries[i]) < 0
@@ -163,10 +178,10 @@ def _search_column(
     for sweep in range(0, 4, 1 if missing else 2):
         rising, with_missing = sweep < 2, sweep % 2 == 1
         length = (negative if rising else count - negative) + missing * with_missing
-        if length < min_leaf:
+        if length < (1 if binned else min_leaf):
             continue
         stretch = entries[zero - length : zero] if rising else entries[zero : zero + length]
-        score, code = _sweep(room.node, totals, stretch, rising, min_leaf, best.score)
+        score, code = _sweep(room.node, totals, stretch, binned, rising, min_leaf, best.score)
         if score > best.score:
             # A rising sweep builds the left side, and a falling one the right.
             best = _Split(score, column, code if rising else code - 1, with_missing == rising)
@@ -175,23 +190,26 @@ def _search_column(
 
 @compiled(inlined=True)
 def _sweep(
-    node: Node, totals: Totals, entries: Array, rising: bool, min_leaf: int, best: float
+    node: Node, totals: Totals, entries: Array, binned: bool, rising: bool, min_leaf: int, best: float
 ) -> tuple[float, int]:
     """Score each prefix of `entries`, or each suffix. Return any score above `best`, and its last code."""
     place, step = (0, 1) if rising else (len(entries) - 1, -1)
     side, chosen = NO_SAMPLES, 0
-    for _ in range(min(len(entries), totals.rows - min_leaf)):
-        if totals.rows > _CACHED_SAMPLES and side.rows + 2 * _AHEAD < len(entries):
+    for done in range(1, 1 + min(len(entries), totals.rows - min_leaf)):
+        if totals.rows > _CACHED_SAMPLES and done + 2 * _AHEAD <= len(entries):
             soon, later = entries[at(place + _AHEAD * step)], entries[at(place + 2 * _AHEAD * step)]
             prefetch_samples(node, index_of(soon), index_of(later))
         entry, place = entries[at(place)], place + step
-        side = add_sample(node, totals, side, index_of(entry))
-        if side.rows < len(entries) and code_of(entries[at(place)]) == code_of(entry):
+        if binned:
+            side = add_bin(node, totals, side, index_of(entry))
+        else:
+            side = add_sample(node, totals, side, index_of(entry))
+        if done < len(entries) and code_of(entries[at(place)]) == code_of(entry):
             continue  # no threshold parts equal values
         score = split_score(side, totals)
         if score > best and large_enough(side.rows, totals, min_leaf):
             best, chosen = score, code_of(entry)
-    clear_side(node, totals, entries)
+    clear_side(node, totals, entries, binned)
     return best, chosen
 
 

@@ -28,6 +28,7 @@ class Data(NamedTuple):
     labels: Any
     label_weights: Array
     nominal: Array
+    ranges: Array
     height: int
 
 
@@ -46,7 +47,8 @@ def data_arrays(data: CodedData) -> Data:
     """View the data as NumPy arrays."""
     codes = data.codes if data.codes.offsets is not None else data.codes._replace(cells=data.codes.cells.T)
     labels, weights = matrix_arrays(data.labels), data.label_weights.numpy()
-    return Data(matrix_arrays(codes), labels, weights, data.nominal.numpy(), data.codes.height)
+    nominal, ranges = data.nominal.numpy(), data.ranges.numpy()
+    return Data(matrix_arrays(codes), labels, weights, nominal, ranges, data.codes.height)
 
 
 def over_nodes(work: Callable[[slice], R], nodes: Array, steps_per_row: float) -> list[R]:
