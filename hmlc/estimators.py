@@ -67,9 +67,15 @@ class HMLCForestClassifier(ClassifierMixin, BaseEstimator):
         w0: A label weighs this times the `aggregate` of its parents' weights.
         aggregate: "mean", "sum", "min" or "max".
         projections: Whether trees may also split on linear projections that are fitted to the labels.
+        max_megabytes: The memory that the trees may take, or None for no limit. Fewer trees are grown to
+            stay near it, and where under 32 would fit their leaves are larger.
+        kernel: Whether kernel ridge regression is blended in, if it pays out of bag. The forest then keeps
+            its training rows, rounded, and so does its file.
         calibrate: Whether scores are corrected by a small model that is fitted out of bag.
         oob: Whether `fit` leaves `forest_.oob_scores_`.
         thresholds: "global" or "per_label" has `fit` choose those of `predict` out of bag. Otherwise 0.5.
+        precision: The share of predicted labels that should be right. Thresholds are then chosen for it,
+            and not for the best F1.
         rules: Exclusive and "none of these" labels, which `predict` settles for sets of labels.
         random_state: A seed, a `RandomState`, or None for NumPy's global one.
         nominal: A bool for each column of X: whether it holds codes. A DataFrame's types say so already.
@@ -107,9 +113,12 @@ class HMLCForestClassifier(ClassifierMixin, BaseEstimator):
         w0: float = 0.75,
         aggregate: str = "mean",
         projections: bool | Sequence[bool] = False,
+        max_megabytes: float | None = None,
+        kernel: bool = False,
         calibrate: bool = False,
         oob: bool = False,
         thresholds: str | None = None,
+        precision: float | None = None,
         rules: LabelRules | None = None,
         random_state: int | np.random.RandomState | None = 0,
         nominal: ArrayLike | None = None,
@@ -127,9 +136,12 @@ class HMLCForestClassifier(ClassifierMixin, BaseEstimator):
         self.w0 = w0
         self.aggregate = aggregate
         self.projections = projections
+        self.max_megabytes = max_megabytes
+        self.kernel = kernel
         self.calibrate = calibrate
         self.oob = oob
         self.thresholds = thresholds
+        self.precision = precision
         self.rules = rules
         self.random_state = random_state
         self.nominal = nominal

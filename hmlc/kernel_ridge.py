@@ -126,9 +126,16 @@ def _factor(matrix: Tensor, added: float) -> Tensor:
 
 def _inverse(factor: Tensor) -> Tensor:
     """Invert a lower triangular matrix in place. Skipping the zeros takes a third of the time of a solve."""
-    for start in range(0, len(factor), _COLUMNS_AT_ONCE):
-        corner = factor[start:, start:]
-        units = torch.zeros_like(corner[:, :_COLUMNS_AT_ONCE])
-        units.diagonal().fill_(1)
-        corner[:, :_COLUMNS_AT_ONCE] = linalg.solve_triangular(corner, units, upper=False)
+    size, half = len(factor), len(factor) // 2
+    if size <= _COLUMNS_AT_ONCE:
+        identity = torch.eye(size, dtype=factor.dtype, device=factor.device)
+        return factor.copy_(linalg.solve_triangular(factor, identity, upper=False))
+    first, below, last = factor[:half, :half], factor[half:, :half], factor[half:, half:]
+    below.copy_(
+        linalg.solve_triangular(
+            first, linalg.solve_triangular(last, below, upper=False), upper=False, left=False
+        )
+    ).neg_()
+    _inverse(first)
+    _inverse(last)
     return factor

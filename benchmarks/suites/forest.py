@@ -2,11 +2,17 @@
 
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
+from sklearn.model_selection import GridSearchCV, ShuffleSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.svm import SVC
 
 from hmlc import HMLCForest, metrics, read_arff
 
@@ -21,6 +27,7 @@ SETS = {
     "Enron": (100, 1),
     "ImCLEF07A": (100, 1),
 }
+_ONE_PATH = ("Diatoms", "ImCLEF07A")
 
 
 class Split(NamedTuple):
@@ -93,11 +100,39 @@ def _plain(bench: Bench) -> None:
         bench.compare(f"fit {name}", contenders, partial(_quality, split, build()), repeats=2, trees=trees)
 
 
+def _accurate_quality(split: Split, model: Any) -> dict[str, float]:
+    """The share of rows that are exactly right, and for a forest its micro AP and the size of its file."""
+    test = split.test
+    if not isinstance(model, HMLCForest):
+        return {"exact": float((model.predict(test.X.numpy()) == _ends(test)).mean())}
+    with TemporaryDirectory() as folder:
+        model.save(path := Path(folder, "forest.safetensors"))
+        figures = {"micro AP": split.micro_ap(model(test.X)), "file MB": path.stat().st_size / 1e6}
+    if model.path_ends_:
+        figures["exact"] = float((model.predict(test.X).cpu() == test.Y).all(1).float().mean())
+    return figures
+
+
+def _ends(data: Any) -> Any:
+    """The last label of each row's one path."""
+    return (data.Y * torch.tensor(data.hierarchy.depths)).argmax(1).numpy()
+
+
+def _tuned_svm(data: Any) -> Any:
+    """A flat SVM with a Gaussian kernel, tuned on a quarter of the training rows."""
+    grid = {"svc__C": [3, 30], "svc__gamma": [0.25 / data.X.shape[1], 0.75 / data.X.shape[1], 2 / data.X.shape[1]]}
+    held_out, threads = ShuffleSplit(1, test_size=0.25, random_state=0), torch.get_num_threads()
+    search = GridSearchCV(make_pipeline(StandardScaler(), SVC()), grid, cv=held_out, n_jobs=threads)
+    return search.fit(data.X.numpy(), _ends(data))
+
+
 def _accurate(bench: Bench) -> None:
     for name, split in splits(bench, "accurate preset, {}"):
         data, forest = split.train, HMLCForest.preset("accurate", split.train.hierarchy)
-        fit = partial(forest.fit, data.X.to(bench.device), data.Y, nominal=data.nominal)
-        bench.compare(f"accurate preset, {name}", {"hmlc": fit}, partial(_quality, split, forest), repeats=0)
+        contenders = {"hmlc": partial(forest.fit, data.X.to(bench.device), data.Y, nominal=data.nominal)}
+        if name in _ONE_PATH and bench.device.type == "cpu":
+            contenders["tuned SVC"] = partial(_tuned_svm, data)
+        bench.compare(f"accurate preset, {name}", contenders, partial(_accurate_quality, split), repeats=0)
 
 
 def run(bench: Bench) -> None:

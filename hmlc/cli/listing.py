@@ -35,7 +35,8 @@ _SCORE_FILE = rb"(?:row|image),[^\n]*+\n(?:%b)*+(?:%b(?:%b)*+)++[^\n]*+\Z" % (
 class Answers(NamedTuple):
     """(N, L) scores of the inputs `names`, each a "row" or an "image", and which labels are to be `listed`.
 
-    `failures` has the message for each row of NaN.
+    `failures` has the message for each row of NaN, and `similar` each row's nearest training rows with
+    their distances.
     """
 
     kind: str
@@ -44,6 +45,7 @@ class Answers(NamedTuple):
     listed: Tensor
     hierarchy: Hierarchy
     failures: dict[int, str]
+    similar: Sequence[Sequence[tuple[str | int, float]]] | None = None
 
 
 def listable(hierarchy: Hierarchy, leaves: bool) -> Tensor:

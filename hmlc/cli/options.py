@@ -50,3 +50,6 @@ class Choice(NamedTuple):
     top: int | None
     threshold: float | None
     leaves: bool
+    single_path: bool = False
+    confidence: float | None = None
+    similar: int | None = None

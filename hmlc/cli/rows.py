@@ -17,28 +17,28 @@ from .. import metrics
 from ..data.formats import is_arff
 from ..data.reader import TableData, read_files
 from ..data.roles import Options
-from ..decisions import decide
-from ..forest import HMLCForest
+from ..decisions import choose_thresholds, decide, single_path
+from ..forest import HMLCForest, draws
 from ..forest.csr import Matrix
 from ..metrics import evaluation
 from .listing import Answers, listable
 from .options import Choice, Columns, Training
 
+_JUDGED_CELLS, _GUESSED_CELLS = 1 << 24, 1 << 21  # rows times labels
+_HEADLINES = {"micro_ap": "micro AP", "hierarchical_f1": "F1", "exact_match": "rows exactly right"}
 
-def train(
-    paths: list[Path], columns: Columns, training: Training, held_out: bool
-) -> tuple[HMLCForest, dict[str, Any]]:
-    """Return a fitted forest, and what `--json` prints. Figures are worked out if `held_out` or reported."""
+
+def train(paths: list[Path], columns: Columns, training: Training) -> tuple[HMLCForest, dict[str, Any]]:
+    """Return a fitted forest, and what `--json` prints."""
     data = read_files(paths, None, _options(columns), training.hierarchy)
     rows = _labelled_rows(data, paths)
     if not data.Y.any():
         raise ValueError(f"{paths[0]}: no row has a label, so there is nothing to learn")
-    result: dict[str, Any] = {"read": _say_what_was_read(data, rows)}
-    held_out = held_out or training.report is not None
+    read = _say_what_was_read(data, rows)
     preset = "paper" if training.recipe == "paper" else "accurate"
-    forest = HMLCForest.preset(preset, data.hierarchy, oob=held_out, **training.settings).to(training.device)
+    forest = HMLCForest.preset(preset, data.hierarchy, **training.settings).to(training.device)
     own = _share(rows)
-    forest.fit(
+    scores = forest.cross_fit(
         _take(data.X, own),
         _take(data.Y, own),
         sample_weight=None if data.sample_weight is None else data.sample_weight[own],
@@ -47,23 +47,57 @@ def train(
         categories=data.categories,
         times=data.times,
     )
-    forest.roles_ = data.roles_
-    if forest.oob_scores_ is not None:
-        forest.oob, seen = False, ~forest.oob_scores_[:, 0].isnan()
-        truth, title = data.Y[rows[seen.cpu()]], f"Out-of-bag figures on {_names(paths)}"
-        scores = forest.oob_scores_[seen]
-        result["held_out"] = _figures(forest, truth, scores, False, training.report, title)
-    return forest, result
+    forest.roles_, forest.training_ = data.roles_, {"files": [path.name for path in paths], "rows": len(rows)}
+    if forest.kernel and (data.key is not None or len(rows) < len(data.labelled)):
+        names = range(1, len(data.labelled) + 1) if data.key is None else data.texts[data.key]
+        forest.training_["ids"] = [names[row] for row in rows.tolist()]
+    judged, held_out = (~scores[:, 0].isnan()).nonzero()[:, 0], None
+    if len(judged := _some(judged, _JUDGED_CELLS // scores.shape[1])):
+        truth, title = data.Y[rows[judged.cpu()]], f"Out-of-bag figures on {_names(paths)}"
+        held_out = _figures(forest, truth, scores[judged], False, training.report, title)
+        guessing = _guessing(forest, _some(truth, _GUESSED_CELLS // scores.shape[1]))
+        forest.training_ |= {"held_out": _summary(held_out), "guessing": _summary(guessing)}
+        notice(f"Held out: {_headlines(held_out)}")
+        notice(f"Guessing by frequency: {_headlines(guessing)}")
+    return forest, {"read": read, "held_out": held_out}
 
 
 def predict(forest: HMLCForest, paths: list[Path], columns: Columns, choice: Choice) -> Answers:
     data = read_files(_files(paths), forest, _options(columns), with_labels=False)
     scores = _scores(forest, data.X, torch.arange(data.X.shape[0]))
     among = listable(forest.hierarchy, choice.leaves).to(scores.device)
-    threshold = forest.thresholds_ if choice.threshold is None else choice.threshold
-    listed = decide(scores, forest.hierarchy, threshold, choice.top, forest.rules, among) & among
+    path = choice.single_path or None, choice.confidence
+    listed = forest._decide(scores, choice.threshold, choice.top, *path, among) & among
     names = range(1, len(scores) + 1) if data.key is None else data.texts[data.key]
-    return Answers("row", names, scores, listed, forest.hierarchy, {})
+    answers = Answers("row", names, scores, listed, forest.hierarchy, {})
+    if not choice.similar:
+        return answers
+    distances, places = (part.tolist() for part in forest.similar(_coded(data.X), choice.similar))
+    ids = (forest.training_ or {}).get("ids")
+    similar = [
+        [(ids[row] if ids else row + 1, round(distance, 4)) for row, distance in zip(*near, strict=True)]
+        for near in zip(places, distances, strict=True)
+    ]
+    return answers._replace(similar=similar)
+
+
+def facts(forest: HMLCForest) -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """Return what `info` says of a forest, and its held-out figures."""
+    training, kernel = forest.training_ or {}, forest.kernel_
+    guessing = training.get("guessing")
+    return {
+        "trained_on": training.get("files"),
+        "rows": training.get("rows"),
+        "labels": forest.hierarchy.names,
+        "depth": max(forest.hierarchy.depths),
+        "features": forest.feature_names or forest.n_features_in_,
+        "trees": len(forest.roots),
+        "kernel_share": None if kernel is None else kernel.share,
+        "keeps_training_rows": kernel is not None,
+        "one_path_a_row": bool(forest.path_ends_),
+        "wanted_precision": forest.precision,
+        "guessing_by_frequency": guessing and _headlines(guessing),
+    }, training.get("held_out")
 
 
 def evaluate(
@@ -111,20 +145,42 @@ def _figures(
 ) -> dict[str, Any]:
     """Return the figures of `evaluate`, and write their report if there is a folder."""
     hierarchy = forest.hierarchy
-    predicted = decide(scores, hierarchy, forest.thresholds_, rules=forest.rules)
+    predicted = forest._decide(scores)
     result = evaluation.evaluate(
         truth, scores, hierarchy, predicted, metrics.scored_labels(hierarchy, leaves)
     )
     if folder is not None and ranks.rank() == 0:
         report = Report(title)
         evaluation.add_sections(report, result, truth, scores, hierarchy)
-        importances, columns = forest.feature_importances_.topk(min(20, forest.n_features_in_))
         report.heading("Features")
         report.paragraph("Those whose splits remove the largest share of the variance (Genie3).")
-        names = [(forest.feature_names or ())[column] for column in columns.tolist()]
-        report.table(["feature", "share"], zip(names, importances.tolist(), strict=True))
+        report.table(["feature", "share"], list(forest.by_column().items())[:20])
         report.save(folder)
     return result
+
+
+def _guessing(forest: HMLCForest, truth: Tensor) -> dict[str, Any]:
+    """Return the figures of giving every row the labels' frequencies as its scores."""
+    scores = truth.float().mean(0).repeat(len(truth), 1)
+    predicted = decide(scores[:1], forest.hierarchy, choose_thresholds(truth, scores))
+    if forest.path_ends_:
+        predicted = single_path(scores[:1], forest.hierarchy)
+    return evaluation.evaluate(truth, scores, forest.hierarchy, predicted.repeat(len(truth), 1))
+
+
+def _some(rows: Tensor, most: int) -> Tensor:
+    """Return the rows, or so many of them at random."""
+    return rows if len(rows) <= most else rows[draws.shuffle(0, len(rows), rows.device)[: max(most, 1)]]
+
+
+def _summary(figures: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in figures.items() if not isinstance(value, list)}
+
+
+def _headlines(figures: dict[str, Any]) -> str:
+    return ", ".join(
+        f"{title} {figures[key]:.3f}" for key, title in _HEADLINES.items() if figures[key] is not None
+    )
 
 
 def _options(columns: Columns) -> Options:
@@ -159,9 +215,12 @@ def _labelled_rows(data: TableData, paths: list[Path]) -> Tensor:
 
 
 def _scores(forest: HMLCForest, X: Tensor, rows: Tensor) -> Tensor:
-    own = _take(X, _share(rows))
-    # As a Matrix, it is known to hold the forest's own codes.
-    return ranks.gather_rows(forest(Matrix.dense(own) if own.layout == torch.strided else own))
+    return ranks.gather_rows(forest(_coded(_take(X, _share(rows)))))
+
+
+def _coded(X: Tensor) -> Tensor | Matrix:
+    """Return X in a form that is known to hold the forest's own codes."""
+    return Matrix.dense(X) if X.layout == torch.strided else X
 
 
 def _share(rows: Tensor) -> Tensor:

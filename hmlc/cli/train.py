@@ -65,7 +65,7 @@ def train(
     elif any(options) or columns.root:
         raise ValueError(f"{paths[0]} holds features, but some of the options are for photos: see --help")
     else:
-        model, result = rows.train(paths, columns, training, held_out=as_json)
+        model, result = rows.train(paths, columns, training)
     if ranks.rank() == 0:
         model.save(output)
         megabytes, seconds = output.stat().st_size / 1e6, time.perf_counter() - started

@@ -15,7 +15,7 @@ from .csr import Matrix
 from .segments import add_by, extreme_by
 from .validation import Examples
 
-_MOST_COPIES = 16  # with this many for each distinct row, a table is one of a few recurring cases
+_MOST_COPIES, _MOST_UNEVEN_COPIES = 16, 4
 _SAMPLED_ROWS = 4096
 _GOLDEN = 0x61C8864680B583EB
 
@@ -34,8 +34,7 @@ def find_groups(examples: Examples, given: Tensor | None) -> Grouping | None:
     rows = everyone if weights is None else weights.nonzero()[:, 0]
     leaders = originals = torch.arange(len(rows), device=rows.device)
     keys = _row_hashes(features)[rows]
-    distinct = len(keys.unique())
-    if distinct < len(rows) < _MOST_COPIES * distinct:
+    if features.width > 1 and _may_have_copies(keys.unique(return_counts=True)[1]):
         equal, label_keys = _firsts(keys), _row_hashes(labels)[rows]
         same_labels = _firsts(label_keys)
         expected = _expected_twins(features, rows, equal)
@@ -52,6 +51,12 @@ def find_groups(examples: Examples, given: Tensor | None) -> Grouping | None:
     if torch.equal(rows[leaders], rows):
         return None
     return Grouping(*(everyone.index_put((rows,), rows[firsts]) for firsts in (leaders, originals)))
+
+
+def _may_have_copies(counts: Tensor) -> bool:
+    """Tell, from how often each distinct row occurs, repeated rows from a table of a few recurring cases."""
+    is_even = 2 * counts.bincount().max() > len(counts)  # as when a file is given several times
+    return len(counts) < int(counts.sum()) < len(counts) * (_MOST_COPIES if is_even else _MOST_UNEVEN_COPIES)
 
 
 def _cell_hashes(cells: Tensor, columns: Tensor) -> Tensor:

@@ -41,6 +41,7 @@ class Grower:
 
     bags: Bags
     label_weights: Tensor
+    by_name: Tensor
     projected: bool
     max_features: float | str | None
     max_depth: int | None
@@ -54,7 +55,11 @@ class Grower:
             return no_projections(examples.nominal.device)
         sets = torch.arange(set_count(examples.features.height), device=examples.nominal.device)
         return fit_projections(
-            examples, self.bags.of(sets + FIRST_PROJECTION_BAG), self.label_weights, self.bags.seed
+            examples,
+            self.bags.of(sets + FIRST_PROJECTION_BAG),
+            self.label_weights,
+            self.by_name,
+            self.bags.seed,
         )
 
     @cached_property

@@ -1,41 +1,43 @@
 """The forest as a torch module."""
 
-import itertools
+import math
 import warnings
 import zlib
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, Self
 
 import torch
 from torch import Tensor
 
-from pcanet_torch._core import ranks
-from pcanet_torch._core.arrays import ArrayLike
+from pcanet_torch._core import modelfile, ranks
+from pcanet_torch._core.arrays import ArrayLike, as_tensor
 from pcanet_torch._core.model import Model, all_or_nothing
+from pcanet_torch._io.files import PathLike
 
-from ..decisions import LabelRules, cap_by_parents, choose_thresholds, decide, steps_down
+from .. import decisions
+from ..decisions import LabelRules, choose_thresholds, decide, steps_down
 from ..hierarchy.hierarchy import Hierarchy
 from ..hierarchy.matrices import rows_like
-from . import validation
+from ..metrics import scored_labels
+from . import packing, validation
 from .bags import Bags
-from .blend import grow_forest
-from .calibration import TERMS, calibrate, fit_calibration
+from .blend import grow_forest, suitable_kinds
+from .calibration import KERNEL_TERMS, PATH_TERMS, TERMS, Paths
+from .contributions import contributions
 from .copies import find_groups
 from .csr import Matrix
 from .describe import describe
-from .ensemble import Grower, Kind
+from .ensemble import Grower
 from .frames import Categories, Schema, is_frame, schema_of
 from .importances import genie3_importances, permutation_importances
+from .kernel_member import KernelMember
 from .precision import narrowed
 from .predict import Predictor, predictor_of
-from .projections import MAX_INPUTS, MAX_SPARSE_CELLS, Projections, can_project, no_projections
-from .settings import BLENDED, PRESETS, check_settings, choices
+from .projections import Projections, no_projections
+from .scoring import OutOfBag, Scoring, path_ends, paths_to
+from .settings import PRESETS, check_settings, choices
 from .trees import Trees, check_trees, depth_of, no_trees
 from .validation import Features, Groups, Targets, Weights
-
-_JUDGED_CELLS = 1 << 25  # rows times labels on which calibration and thresholds are chosen
-_FEWEST_LEAVES = 16  # a blend passes over leaves of more than this part of the rows: they win by chance
 
 
 class HMLCForest(Model):
@@ -59,9 +61,15 @@ class HMLCForest(Model):
         w0: A label weighs this times the `aggregate` of its parents' weights: see `Hierarchy.weights`.
         aggregate: "mean", "sum", "min" or "max".
         projections: Whether trees may also split on linear projections that are fitted to the labels.
+        max_megabytes: The memory that the trees may take, or None for no limit. Fewer trees are grown to
+            stay near it, and where under 32 would fit their leaves are larger.
+        kernel: Whether kernel ridge regression is blended in, if it pays out of bag. The forest then keeps
+            its training rows, rounded, and so does its file.
         calibrate: Whether scores are corrected by a small model that is fitted out of bag.
         oob: Whether `fit` leaves `oob_scores_`.
         thresholds: "global" or "per_label" has `fit` choose those of `predict` out of bag. Otherwise 0.5.
+        precision: The share of predicted labels that should be right. Thresholds are then chosen for it,
+            and not for the best F1.
         rules: Exclusive and "none of these" labels, which `predict` settles.
         random_state: One seed gives one forest on every device, back end and number of threads. None draws
             a seed from torch's generator.
@@ -72,9 +80,12 @@ class HMLCForest(Model):
         categories: For each column, its values in the order of their codes if it is nominal, or None.
         times: For each column, whether it holds times. None if none does.
         roles_: What `read_table` found the columns of the training file to be for, if it is set after `fit`.
+        training_: What `hmlc train` noted of its rows, as JSON values: `files`, `rows`, their `ids`, and
+            the `held_out` figures beside those of `guessing` by frequency. None after `fit`.
+        path_ends_: The labels at which the training rows' paths end, if each has exactly one. Else empty.
         thresholds_: (L,) float32: the scores that labels must reach in `predict`.
-        oob_scores_: With `oob`, (N, L) scores of the training rows from the trees that have not seen them,
-            and NaN for a row that every tree has seen. They are not saved.
+        oob_scores_: With `oob`, (N, L) scores of the training rows from the members that have not seen
+            them, and NaN for a row that every tree has seen. They are not saved.
 
     Example:
         >>> h = Hierarchy.from_paths(["animal/cat", "animal/owl", "plant"])
@@ -89,7 +100,10 @@ class HMLCForest(Model):
     thresholds_: Tensor
     frequencies: Tensor
     calibration: Tensor
+    kernel_: KernelMember | None
     _edges: Tensor
+    _path_labels: Tensor
+    _parents: Tensor
 
     def __init__(
         self,
@@ -105,9 +119,12 @@ class HMLCForest(Model):
         w0: float = 0.75,
         aggregate: str = "mean",
         projections: bool | Sequence[bool] = False,
+        max_megabytes: float | None = None,
+        kernel: bool = False,
         calibrate: bool = False,
         oob: bool = False,
         thresholds: str | None = None,
+        precision: float | None = None,
         rules: LabelRules | None = None,
         random_state: int | None = 0,
     ) -> None:
@@ -127,9 +144,12 @@ class HMLCForest(Model):
         self.w0 = w0
         self.aggregate = aggregate
         self.projections = projections
+        self.max_megabytes = max_megabytes
+        self.kernel = kernel
         self.calibrate = calibrate
         self.oob = oob
         self.thresholds = thresholds
+        self.precision = precision
         self.rules = rules
         self.random_state = random_state
         check_settings(self)
@@ -139,6 +159,8 @@ class HMLCForest(Model):
         self.categories: Categories | None = None
         self.times: Sequence[bool] | None = None
         self.roles_: dict[str, Any] | None = None
+        self.training_: dict[str, Any] | None = None
+        self.path_ends_: list[int] = []
         self._coded_here = False  # whether the codes of `categories` were chosen by `fit`, not by the user
         self.oob_scores_: Tensor | None = None
         self._seed = self._checksum = self._depth = self._longest = 0
@@ -147,7 +169,9 @@ class HMLCForest(Model):
             self.register_buffer(name, tensor)
         for name in "frequencies", "calibration", "thresholds_":
             self.register_buffer(name, torch.empty(0, dtype=torch.float32))
-        self.register_buffer("_edges", torch.empty(2, 0, dtype=torch.int64), persistent=False)
+        for name in "_edges", "_path_labels", "_parents":
+            self.register_buffer(name, torch.empty(2, 0, dtype=torch.int64), persistent=False)
+        self.register_module("kernel_", None)
 
     @classmethod
     def preset(cls, name: str, hierarchy: Hierarchy, **overrides: Any) -> Self:
@@ -203,7 +227,7 @@ class HMLCForest(Model):
             schema = schema_of(X, schema)
         features = validation.feature_matrix(X, schema)
         self.feature_names, self.categories, self.times = schema.checked(features.width)
-        self.roles_ = None
+        self.roles_ = self.training_ = None
         self._coded_here = categories is None and any(self.categories or ())
         self._follow(features.cells)
         Y, sample_weight = rows_like(Y, X), rows_like(sample_weight, X)
@@ -217,17 +241,21 @@ class HMLCForest(Model):
         grouping = find_groups(examples, codes) if self.bootstrap else None
         bags = Bags(examples, bool(self.bootstrap), ranks.gather(seed)[0], grouping)
 
-        kinds = self._kinds(can_project(examples), int(bags.merged_weights.count_nonzero()))
+        room = math.inf if self.max_megabytes is None else 1e6 * self.max_megabytes
+        blended = choices(self.min_samples_leaf), choices(self.splitter), choices(self.projections)
+        kinds, names = suitable_kinds(bags, *blended, room), self.hierarchy.names
+        by_name = torch.tensor(sorted(range(len(names)), key=names.__getitem__), device=self.device)
         weights = self.hierarchy.weights(self.w0, self.aggregate)
         projected = any(kind.projections for kind in kinds)
-        grower = Grower(bags, weights, projected, self.max_features, self.max_depth, self.f_test)
-        predictor = grow_forest(grower, kinds, int(self.n_estimators))
-        chosen, scores = self._choose_out_of_bag(predictor, bags)
+        grower = Grower(bags, weights, by_name, projected, self.max_features, self.max_depth, self.f_test)
+        predictor = grow_forest(grower, kinds, int(self.n_estimators), room)
 
-        for name, tensor in (predictor.trees._asdict() | predictor.projections._asdict() | chosen).items():
+        for name, tensor in (predictor.trees._asdict() | predictor.projections._asdict()).items():
             setattr(self, name, tensor)
-        self.n_features_in_, self._seed, self.oob_scores_ = features.width, bags.seed, scores
+        self.n_features_in_, self._seed = features.width, bags.seed
         self._checksum = bags.checksum() if self.bootstrap else -1  # then no rows are out of bag
+        self.path_ends_ = path_ends(bags, self.hierarchy)
+        self._choose_out_of_bag(predictor, bags, by_name)
         self._prepare(predictor)
         return self
 
@@ -251,49 +279,42 @@ class HMLCForest(Model):
         self.oob_scores_ = None
         return scores
 
-    def _kinds(self, narrow: bool, rows: int) -> list[Kind]:
-        """List the combinations of blended settings that suit the data."""
-        combinations = itertools.product(*(choices(getattr(self, name)) for name in BLENDED))
-        kinds = [Kind(int(leaf), splitter, bool(projected)) for leaf, splitter, projected in combinations]
-        largest = max(rows // _FEWEST_LEAVES, min(kind.min_samples_leaf for kind in kinds))
-        kinds = [kind for kind in kinds if kind.min_samples_leaf <= largest]
-        if kinds := [kind for kind in kinds if narrow or not kind.projections]:
-            return kinds
-        raise ValueError(
-            f"X is past the limit for projections, {MAX_INPUTS:,} columns or, if it is sparse, "
-            f"{MAX_SPARSE_CELLS:,} cells: set projections=False"
-        )
-
-    def _choose_out_of_bag(self, predictor: Predictor, bags: Bags) -> tuple[dict[str, Tensor], Tensor | None]:
-        """Return the buffers for calibration and thresholds, and `oob_scores_`."""
-        features, _, labels, _ = bags.examples
-        thresholds = features.cells.new_full((labels.width,), 0.5, dtype=torch.float32)
-        frequencies, weights, finish, scores = thresholds[:0], thresholds[:0], None, None
-        if self.oob or self.calibrate or self.thresholds:
-            left_out = bags.left_out(predictor.trees)
-        if self.calibrate or self.thresholds:
-            rows = bags.sample(max(_JUDGED_CELLS // labels.width, 1))
-            truth, judged = (
-                labels.take(rows).to_dense(),
-                predictor.scores(features.take(rows), left_out[rows]),
-            )
-            if self.calibrate:
-                frequencies = (truth.sum(0).cpu() / len(rows)).to(judged)
-                weights = fit_calibration(truth, judged, frequencies).to(self.device)
-                finish = partial(_calibrated, frequencies, weights, self.hierarchy, None)
-                judged = torch.cat([finish(block) for block in judged.split(1 + (1 << 20) // labels.width)])
-            if self.thresholds:
-                thresholds = choose_thresholds(truth, judged, self.thresholds == "per_label").float()
+    def _choose_out_of_bag(self, predictor: Predictor, bags: Bags, by_name: Tensor) -> None:
+        """Set the kernel member, the calibration, the thresholds and `oob_scores_`."""
+        self.thresholds_ = torch.full((len(self.hierarchy),), 0.5, dtype=torch.float32, device=self.device)
+        self.frequencies, self.calibration = self.thresholds_[:0], self.thresholds_[:0]
+        self.kernel_ = self.oob_scores_ = None
+        if not (self.oob or self.kernel or self.calibrate or self.thresholds or self.precision):
+            return
+        paths = paths_to(self.path_ends_, self.hierarchy, self.device) if self.path_ends_ else None
+        unseen = OutOfBag(predictor, bags, self.hierarchy, paths)
+        if self.kernel:
+            unseen.add_kernel(by_name, self.calibrate)
+        if self.calibrate:
+            unseen.add_calibration()
+        _, self.kernel_, self.frequencies, self.calibration, *_ = unseen.scoring
         if self.oob:
-            scores = predictor.scores(features, left_out, finish)
-        return {"frequencies": frequencies, "calibration": weights, "thresholds_": thresholds}, scores
+            self.oob_scores_ = unseen.scores(torch.arange(bags.examples.features.height, device=self.device))
+        if self.thresholds or self.precision:
+            rows, among = unseen.judged, scored_labels(self.hierarchy) if self.precision else None
+            scores = unseen.scores(rows) if self.oob_scores_ is None else self.oob_scores_[rows]
+            self.thresholds_ = choose_thresholds(
+                unseen.truth(rows),
+                scores,
+                self.thresholds == "per_label",
+                precision=self.precision,
+                among=among,
+            ).float()
 
     def _prepare(self, predictor: Predictor) -> None:
         """Keep at hand what `forward` could not otherwise learn without waiting for the device."""
         self._depth, self._longest = predictor.depth, predictor.longest
-        steps = list(map(torch.tensor, steps_down(self.hierarchy))) if len(self.calibration) else []
+        is_capped = len(self.calibration) or self.kernel_ is not None
+        steps = list(map(torch.tensor, steps_down(self.hierarchy))) if is_capped else []
         self._edges = torch.cat([self._edges[:, :0].cpu(), *steps], 1).to(self.device)
         self._steps = [step.shape[1] for step in steps]
+        if self.path_ends_:
+            self._path_labels, self._parents = paths_to(self.path_ends_, self.hierarchy, self.device)
 
     def forward(self, X: Features) -> Tensor:
         """Score every label for each row.
@@ -308,7 +329,13 @@ class HMLCForest(Model):
         return self._scores(X).to(self.dtype)
 
     def predict(
-        self, X: Features, threshold: float | ArrayLike | None = None, *, top: int | None = None
+        self,
+        X: Features,
+        threshold: float | ArrayLike | None = None,
+        *,
+        top: int | None = None,
+        single_path: bool | None = None,
+        confidence: float | None = None,
     ) -> Tensor:
         """Choose each row's labels.
 
@@ -316,14 +343,104 @@ class HMLCForest(Model):
             X: (N, F), as for `forward`.
             threshold: The score that a label must reach, one or (L,). By default `thresholds_`.
             top: Keep so many of the best labels instead.
+            single_path: Give each row one label and its ancestors instead. That is the default if every
+                training row had one path, unless the forest has a `precision` or thresholds for each label.
+            confidence: End the one path at the deepest label whose score reaches this, which may be none.
 
         Returns:
             (N, L) bool. The sets obey the hierarchy and the `rules`.
+
+        Example:
+            >>> h = Hierarchy.from_paths(["bird/owl", "bird/tit"])
+            >>> tree = HMLCForest(h, 1, bootstrap=False).fit([[0.0]] * 3, [["owl"], ["owl"], ["tit"]])
+            >>> h.decode(tree.predict([[0.0]])), h.decode(tree.predict([[0.0]], confidence=0.8))
+            ([['bird', 'bird/owl']], [['bird']])
         """
-        scores = self._scores(X)
-        return decide(
-            scores, self.hierarchy, self.thresholds_ if threshold is None else threshold, top, self.rules
-        )
+        return self._decide(self._scores(X), threshold, top, single_path, confidence)
+
+    def _decide(
+        self,
+        scores: Tensor,
+        threshold: float | ArrayLike | None = None,
+        top: int | None = None,
+        single_path: bool | None = None,
+        confidence: float | None = None,
+        among: Tensor | None = None,
+    ) -> Tensor:
+        """Do what `predict` does with these `scores`. `top` picks from `among`."""
+        by_score = threshold is not None or top is not None
+        if single_path is None:
+            by_default = self.path_ends_ and not (
+                by_score or self.precision or self.thresholds == "per_label"
+            )
+            single_path = confidence is not None or bool(by_default)
+        if by_score if single_path else confidence is not None:
+            raise ValueError("a single path and its confidence go with neither a threshold nor top: give one")
+        if not single_path:
+            threshold = self.thresholds_ if threshold is None else threshold
+            return decide(scores, self.hierarchy, threshold, top, self.rules, among)
+        if self.path_ends_:
+            ends = torch.zeros_like(self._parents, dtype=torch.bool).index_fill(
+                0, self._path_labels[:, 0], True
+            )
+        else:  # children may add up to more than their parent, so that a row's best leaf is the safer end
+            ends = scored_labels(self.hierarchy, leaves=True)
+        return decisions.single_path(scores, self.hierarchy, confidence, among=ends, rules=self.rules)
+
+    def similar(self, X: Features, k: int = 5) -> tuple[Tensor, Tensor]:
+        """Find the training rows that are nearest to each row. It needs `kernel=True`.
+
+        Args:
+            X: (N, F), as for `forward`.
+            k: How many to find. Of a training row's copies only the first is kept.
+
+        Returns:
+            (N, k) distances from 0 to 2, nearest first, and the rows' positions in the X of `fit`.
+        """
+        self._require_fitted(self.n_features_in_)
+        if self.kernel_ is None:
+            raise ValueError(
+                "this forest keeps no training rows: fit it with kernel=True, as the default recipe does"
+            )
+        if k < 1:
+            raise ValueError(f"k must be 1 or more, got {k}")
+        return self.kernel_.nearest(self._features(X), k)
+
+    def contributions(self, X: Features, label: str, background: Features, samples: int = 64) -> Tensor:
+        """Estimate what each column adds to a label's score, as a Shapley value.
+
+        Args:
+            X: (N, F) rows to explain. Each takes `samples` predictions for each column that is not 0.
+            label: The label's name.
+            background: Rows that show what is usual, such as the training rows.
+            samples: How many of them each row is set against.
+
+        Returns:
+            (N, F) float32. A row's sum is its score less the mean score of the sampled background.
+        """
+        column, usual = self.hierarchy.index(label), self._features(background)
+        if samples < 1 or not usual.height:
+            raise ValueError("contributions need a background of one row or more, and samples of 1 or more")
+        return contributions(lambda rows: self._scores(rows)[:, column], self._features(X), usual, samples)
+
+    def by_column(self, values: ArrayLike | None = None) -> dict[str, float]:
+        """Name a value for each column, and put the largest in size first.
+
+        Args:
+            values: (F,) importances, or one row's contributions. By default `feature_importances_`.
+
+        Example:
+            >>> tree = HMLCForest(Hierarchy.flat(["hot"]), 1, bootstrap=False)
+            >>> tree.fit([[1.0, 5.0], [1.0, 35.0]], [[], ["hot"]], feature_names=["wind", "heat"]).by_column()
+            {'heat': 1.0, 'wind': 0.0}
+        """
+        values = self.feature_importances_ if values is None else as_tensor(values)
+        if values.shape != (self.n_features_in_,):
+            raise ValueError(
+                f"values must have the shape ({self.n_features_in_},), got {tuple(values.shape)}"
+            )
+        names = self.feature_names or [f"x[{column}]" for column in range(len(values))]
+        return dict(sorted(zip(names, values.tolist(), strict=True), key=lambda pair: -abs(pair[1])))
 
     @property
     def feature_dtype(self) -> torch.dtype:
@@ -400,11 +517,10 @@ class HMLCForest(Model):
         return Schema(self.feature_names, self.categories, self.times)
 
     def _scores(self, X: Features) -> Tensor:
-        predictor, finish = self._predictor(), None
-        if self.calibration.shape[0]:
-            steps = self._edges.split(self._steps, 1) if self._steps else []
-            finish = partial(_calibrated, self.frequencies, self.calibration, self.hierarchy, steps)
-        return predictor.scores(self._features(X), None, finish)
+        predictor, steps = self._predictor(), self._edges.split(self._steps, 1) if self._steps else []
+        paths = Paths(self._path_labels, self._parents) if self.path_ends_ else None
+        scoring = Scoring(self.hierarchy, self.kernel_, self.frequencies, self.calibration, paths, steps)
+        return predictor.scores(self._features(X), None, scoring.of_new_rows)
 
     def _parts(self) -> tuple[Trees, Projections]:
         trees = Trees(*(getattr(self, name) for name in Trees._fields))
@@ -434,6 +550,14 @@ class HMLCForest(Model):
             )
         return features.to(self.device)
 
+    def save(self, path: PathLike) -> None:
+        """Write the forest to one safetensors file, compressed, which `hmlc.load` opens.
+
+        Args:
+            path: The file. A kill or a full disk leaves whatever was there before.
+        """
+        modelfile.write(path, "HMLCForest", self._settings(), packing.packed(self.state_dict()))
+
     def _settings(self) -> dict[str, Any]:
         rules = None if self.rules is None else self.rules.to_dict()
         return super()._settings() | {"hierarchy": self.hierarchy.to_dict(), "rules": rules}
@@ -454,6 +578,9 @@ class HMLCForest(Model):
             "categories": self.categories,
             "times": self.times,
             "roles": self.roles_,
+            "training": self.training_,
+            "path_ends": [self.hierarchy.names[end] for end in self.path_ends_],
+            "kernel": self.kernel_ is not None,
             "coded_here": self._coded_here,
             "labels": self._label_checksum(),
             "training_rows": self._checksum,
@@ -468,9 +595,12 @@ class HMLCForest(Model):
         self.feature_names, self.categories, self.times = schema.checked(columns)
         self._coded_here, self.roles_ = bool(facts.get("coded_here")), facts.get("roles")
         self.n_features_in_, self._checksum, self._seed = columns, facts["training_rows"], int(facts["seed"])
-        self.oob_scores_ = None
+        self.path_ends_ = list(map(self.hierarchy.index, facts.get("path_ends", ())))
+        self.kernel_ = KernelMember() if facts.get("kernel") else None
+        self.training_, self.oob_scores_ = facts.get("training"), None
 
     def _migrate(self, state: dict[str, Tensor], prefix: str) -> None:
+        packing.unpack(state, prefix)
         if (scales := state.get(prefix + "projection_scales")) is not None:
             state.setdefault(prefix + "projection_reaches", torch.full_like(scales, torch.inf))
 
@@ -483,7 +613,10 @@ class HMLCForest(Model):
             raise ValueError(
                 f"the trees were grown for {self.thresholds_.numel()} labels, not these {labels}"
             )
-        if (self.calibration.shape, self.frequencies.shape) not in (((0,), (0,)), ((TERMS,), (labels,))):
+        terms = (
+            PATH_TERMS if self.path_ends_ else KERNEL_TERMS if self.kernel_ and self.kernel_.share else TERMS
+        )
+        if (self.calibration.shape, self.frequencies.shape) not in (((0,), (0,)), ((terms,), (labels,))):
             raise ValueError("the forest is damaged: its calibration has the wrong shape")
         if {part.dtype for part in (self.calibration, self.frequencies, self.thresholds_)} != {torch.float32}:
             raise ValueError("the forest is damaged: its calibration or thresholds have the wrong type")
@@ -493,12 +626,8 @@ class HMLCForest(Model):
         if not 0 < columns <= validation.MAX_COLUMNS:
             raise ValueError(f"the forest is damaged: it claims {columns:,} columns")
         projections.check(columns, self.feature_dtype)
+        if self.kernel_ is not None:
+            self.kernel_.check(columns, labels)
         check_trees(trees, columns + projections.width, labels)
         self._prepare(predictor_of(trees, projections, labels, depth_of(trees)))
         self.n_features_in_ = columns
-
-
-def _calibrated(
-    frequencies: Tensor, weights: Tensor, hierarchy: Hierarchy, steps: Sequence[Tensor] | None, scores: Tensor
-) -> Tensor:
-    return cap_by_parents(calibrate(scores, frequencies, weights), hierarchy, steps)

@@ -38,11 +38,11 @@ class Predictor(NamedTuple):
         self,
         features: Matrix,
         counted: Tensor | None = None,
-        finish: Callable[[Tensor], Tensor] | None = None,
+        finish: Callable[[Tensor, Matrix], Tensor] | None = None,
     ) -> Tensor:
         """(rows, labels) float32: the mean over all trees, or over those that `counted` (rows, trees) marks.
 
-        Many rows go a block at a time, and so does `finish`, which changes scores row by row.
+        Many rows go a block at a time, and so does `finish`, which is given their scores and features.
         """
         if not torch.compiler.is_compiling() and features.height > 1:
             per_tree = 1 if compiler_for(self.trees.roots.device) else 16 + 8 * self.longest
@@ -59,7 +59,7 @@ class Predictor(NamedTuple):
         leaves = self.leaves(features)
         if counted is not None:
             leaves.masked_fill_(~counted, -1)
-        return self.average(leaves) if finish is None else finish(self.average(leaves))
+        return self.average(leaves) if finish is None else finish(self.average(leaves), features)
 
 
 def predictor_of(trees: Trees, projections: Projections, width: int, depth: int) -> Predictor:

@@ -53,10 +53,7 @@ class Projections(NamedTuple):
 
     def inputs(self, X: Tensor) -> Tensor:
         """(rows, inputs) whole numbers, as float64."""
-        x, centres, scales, reaches = X.index_select(1, self.projection_columns), *self[1:4]
-        scaled = ((x - centres) * scales).clamp(-_CLIP * _UNIT, _CLIP * _UNIT).round()
-        scaled = torch.where(scaled.isnan() | ((x - centres).abs() > reaches), 0.0, scaled)
-        return torch.where(scales < 0, (x == centres).float() * (_INDICATOR * _UNIT), scaled).double()
+        return standardised(X, *self[:4])
 
     def append(self, features: Matrix) -> Matrix:
         """The features followed by the projections, if there are any."""
@@ -81,6 +78,14 @@ class Projections(NamedTuple):
             raise ValueError("the forest is damaged: its projections have no inputs")
 
 
+def standardised(X: Tensor, columns: Tensor, centres: Tensor, scales: Tensor, reaches: Tensor) -> Tensor:
+    """Return the (rows, inputs) whole numbers that `Projections` describes, as float64."""
+    x = X.index_select(1, columns)
+    scaled = ((x - centres) * scales).clamp(-_CLIP * _UNIT, _CLIP * _UNIT).round()
+    scaled = torch.where(scaled.isnan() | ((x - centres).abs() > reaches), 0.0, scaled)
+    return torch.where(scales < 0, (x == centres).float() * (_INDICATOR * _UNIT), scaled).double()
+
+
 def no_projections(device: torch.device | None = None) -> Projections:
     columns = torch.zeros(0, dtype=torch.int32, device=device)
     return Projections(
@@ -100,14 +105,17 @@ def can_project(examples: Examples) -> bool:
     return fits and features.width <= MAX_INPUTS
 
 
-def fit_projections(examples: Examples, bags: Tensor, label_weights: Tensor, seed: int) -> Projections:
-    """Fit the projections of each set on its row of `bags` (sets, rows)."""
+def fit_projections(
+    examples: Examples, bags: Tensor, label_weights: Tensor, by_name: Tensor, seed: int
+) -> Projections:
+    """Fit the projections of each set on its row of `bags` (sets, rows).
+
+    `by_name` has the labels in the order of their names, so that their own order plays no part.
+    """
     X, labels, device = examples.features.to_dense(), examples.labels, bags.device
     assert labels.offsets is not None and labels.columns is not None
     used = bags.any(0)
-    columns, centres, scales, reaches = (
-        part.to(device) for part in _choose_inputs(X[used], examples.nominal)
-    )
+    columns, centres, scales, reaches = (part.to(device) for part in choose_inputs(X[used], examples.nominal))
     basis = Projections(columns, centres, scales, reaches, no_projections().projection_weights)
     width = len(basis.projection_columns)
     count = min(_PER_SET, width)
@@ -115,7 +123,7 @@ def fit_projections(examples: Examples, bags: Tensor, label_weights: Tensor, see
     weights, penalty = [], None
     for number, bag in enumerate(bags):
         numbers = torch.arange(count, device=device) + number * count
-        mixing = sizes[:, None] * draws.signs(seed, torch.arange(len(sizes), device=device)[:, None], numbers)
+        mixing = sizes[:, None] * draws.signs(seed, by_name.argsort()[:, None], numbers)
         moments = X.new_zeros(1 + width + count, 1 + width + count, dtype=torch.float64)
         for rows in bag.nonzero()[:, 0].split(_ROWS_AT_ONCE):
             holders, places = spread(labels.offsets[rows], labels.offsets[rows + 1])
@@ -138,13 +146,15 @@ def fit_projections(examples: Examples, bags: Tensor, label_weights: Tensor, see
     )
 
 
-def _choose_inputs(X: Tensor, nominal: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def choose_inputs(X: Tensor, nominal: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Make an input of each numeric column, and of as many nominal values as fit, the most frequent first."""
     inputs, indicators = [], []
     for column, (values, is_nominal) in enumerate(zip(X.T.cpu().numpy(), nominal.tolist(), strict=True)):
         values = values[~np.isnan(values)].astype(np.float64)
         if is_nominal:
             counts = np.bincount(values.astype(np.int64))
+            if len(values) == len(X) and np.count_nonzero(counts) <= 2:  # the commoner value adds nothing
+                counts[counts.argmax()] = 0
             indicators += [(-counts[value], column, value) for value in np.flatnonzero(counts)]
         elif len(values):
             usual, reach = _without_outliers(values)

@@ -9,6 +9,7 @@ from ..decisions import LabelRules
 
 MAX_TREES = 100_000
 BLENDED = ("min_samples_leaf", "splitter", "projections")
+_OUT_OF_BAG = ("oob", "kernel", "calibrate", "thresholds", "precision")
 
 PRESETS: dict[str, dict[str, Any]] = {
     "paper": {"n_estimators": 100, "max_features": 0.1, "w0": 1.0},
@@ -18,6 +19,8 @@ PRESETS: dict[str, dict[str, Any]] = {
         "min_samples_leaf": (1, 6),
         "splitter": ("best", "random"),
         "projections": (False, True),
+        "max_megabytes": 192,
+        "kernel": True,
         "calibrate": True,
         "thresholds": "global",
     },
@@ -45,6 +48,12 @@ _ALLOWED: dict[str, tuple[Callable[[Any], bool], str]] = {
     "f_test": (lambda v: v in (None, 1) or _fraction(v), "None or a significance level such as 0.05"),
     "oob": (lambda v: v in (True, False), "True or False"),
     "projections": (lambda v: v in (True, False), "True or False"),
+    "max_megabytes": (
+        lambda v: v is None or (isinstance(v, Real) and 0 < float(v) < math.inf),
+        "None or a positive number",
+    ),
+    "kernel": (lambda v: v in (True, False), "True or False"),
+    "precision": (lambda v: v in (None, 1) or _fraction(v), "None or a share such as 0.8"),
     "calibrate": (lambda v: v in (True, False), "True or False"),
     "thresholds": (lambda v: v in (None, "global", "per_label"), 'None, "global" or "per_label"'),
     "rules": (lambda v: v is None or isinstance(v, LabelRules), "None or a LabelRules"),
@@ -63,7 +72,7 @@ def check_settings(forest: Any) -> None:
         value = getattr(forest, name)
         if not all(map(allowed, choices(value) if name in BLENDED else [value])):
             raise ValueError(f"{name} must be {wanted}, got {value!r}")
-        judged = value if name in ("oob", "calibrate", "thresholds") else len(choices(value)) > 1
+        judged = value if name in _OUT_OF_BAG else len(choices(value)) > 1
         if judged and not forest.bootstrap:
             raise ValueError(f"{name}={value!r} needs rows that are out of bag: set bootstrap=True")
     forest.hierarchy.weights(forest.w0, forest.aggregate)

@@ -271,7 +271,7 @@ def test_one_data_set_as_arff_csv_and_parquet_gives_one_forest(shared_data, tmp_
     frame.to_parquet(tmp_path / "t.parquet")
 
     def scores_of(rows):
-        forest = HMLCForest.preset("accurate", rows.hierarchy, n_estimators=3, projections=False)
+        forest = HMLCForest.preset("accurate", rows.hierarchy, n_estimators=3)
         return forest.fit(rows.X, rows.Y)(rows.X)
 
     scores = scores_of(data)

@@ -29,4 +29,11 @@ def problem(rows, seed=0, hierarchy=TREE, missing=0.1):
 
 
 def assert_same_forest(one, other):
-    torch.testing.assert_close(one.state_dict(), other.state_dict(), rtol=0, atol=0, check_device=False)
+    """Bit for bit, but for what follows from a kernel member's regression, which is alike to rounding."""
+    states = one.state_dict(), other.state_dict()
+    if one.kernel_ is not None and one.kernel_.share:
+        for name in "kernel_.coefficients", "calibration", "thresholds_":
+            torch.testing.assert_close(
+                *(s.pop(name) for s in states), rtol=0.01, atol=0.01, check_device=False
+            )
+    torch.testing.assert_close(*states, rtol=0, atol=0, check_device=False)

@@ -22,7 +22,8 @@ def test_no_child_outscores_its_parent_and_batches_do_not_matter(monkeypatch, de
     assert (scores[:, children] <= scores[:, parents]).all()
     assert metrics.auc(Y[300:], scores[300:].cpu(), "micro") > 0.75
     monkeypatch.setattr(predict, "piece_bytes", lambda device: 8 * 1000)
-    assert torch.equal(forest(X.flip(0).to_sparse()).flip(0), scores)
+    rounding = 1e-5 * forest.kernel
+    torch.testing.assert_close(forest(X.flip(0).to_sparse()).flip(0), scores, rtol=0, atol=rounding)
     assert forest(X[:0]).shape == forest.predict(X[:0]).shape == (0, len(hierarchy))
 
 
@@ -86,9 +87,12 @@ def test_calibration_lowers_the_error_on_new_rows():
 
 def test_calibration_recovers_from_scores_that_are_sure_and_wrong():
     truth = torch.rand(3000, 2, generator=torch.Generator().manual_seed(0)) < 0.3
-    scores, frequencies = torch.ones(3000, 2), torch.full((2,), 0.3)
-    weights = calibration.fit_calibration(truth, scores, frequencies)
-    assert calibration.calibrate(scores, frequencies, weights)[0].tolist() == pytest.approx(
+    scores, frequencies = (
+        calibration.Evidence(torch.ones(3000, 2), torch.ones(3000, 2)),
+        torch.full((2,), 0.3),
+    )
+    weights = calibration.fit_calibration(truth, scores, frequencies, None)
+    assert calibration.calibrate(scores, frequencies, weights, None)[0].tolist() == pytest.approx(
         [0.3] * 2, abs=0.02
     )
 
