@@ -120,7 +120,10 @@ def _ends(data: Any) -> Any:
 
 def _tuned_svm(data: Any) -> Any:
     """A flat SVM with a Gaussian kernel, tuned on a quarter of the training rows."""
-    grid = {"svc__C": [3, 30], "svc__gamma": [0.25 / data.X.shape[1], 0.75 / data.X.shape[1], 2 / data.X.shape[1]]}
+    grid = {
+        "svc__C": [3, 30],
+        "svc__gamma": [0.25 / data.X.shape[1], 0.75 / data.X.shape[1], 2 / data.X.shape[1]],
+    }
     held_out, threads = ShuffleSplit(1, test_size=0.25, random_state=0), torch.get_num_threads()
     search = GridSearchCV(make_pipeline(StandardScaler(), SVC()), grid, cv=held_out, n_jobs=threads)
     return search.fit(data.X.numpy(), _ends(data))

@@ -30,6 +30,7 @@ _MOST_LABELS, _MOST_TARGETS = 1024, 1 << 27
 _OPERATIONS, _FEWEST_LANDMARKS = 0.75e12, 2048
 _RIDGES, _SHARPNESSES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0), (1.0, 2.0, 4.0, 8.0, 16.0, 48.0, 144.0)
 _LEAST_SHARE, _LEAST_GAIN, _FLATTERY = 0.1, 0.002, 0.01
+_STEEPEST = 300  # a steeper kernel would magnify the cosines' rounding past the least ridge
 _VOTE_SHARPNESS, _PRIOR_VOTE = 12, 1e-3
 _STORED = ("cells", "offsets", "columns", "numbers", "labels", "prior", "coefficients", "targets")
 
@@ -95,8 +96,7 @@ class KernelMember(Model):
         covered = by_name[counts.argsort(descending=True, stable=True)[:most]]
         truth = torch.cat([labels.take(some).to_dense()[:, covered] for some in rows.split(_JUDGED_ROWS)])
         with exact_float32(self.device):
-            sample, judged = rows[:_JUDGED_ROWS], covered[:: 1 + len(covered) // (4 * _JUDGED_LABELS)]
-            judged = judged[:_JUDGED_LABELS]
+            sample, judged = rows[:_JUDGED_ROWS], covered[:_JUDGED_LABELS]
             candidates = list(encodings(bags.examples, rows[: 4 * _JUDGED_ROWS], importances))
             if not candidates:
                 candidates = [Encoding(rows[:1] * 0, rows[:0].int(), *[importances[:0]] * 4)]
@@ -136,8 +136,8 @@ class KernelMember(Model):
         count = total if 2 / 3 * total**3 <= _OPERATIONS else min(count, total)
         self.coefficients, self.targets = truth[:count], truth[: count * votes].clone()
         self._prepare()
-        roots = (weights / weights.mean()).sqrt()[:, None]
-        self.prior = (truth * roots.square()).mean(0)
+        roots = (weights / weights.mean()).clamp(1e-3, 30).sqrt()[:, None]
+        self.prior = (truth * roots.square()).mean(0) / roots.square().mean()
 
         def kernel(rows: Tensor) -> Tensor:
             values = truth.new_empty(len(rows), count)
@@ -278,10 +278,15 @@ def _choose(
     prior = truth.mean(0)
     truth, trees = truth - prior, (trees - prior).nan_to_num_()
     distances = [_among(encoding, features) for encoding in candidates]
-    medians = [max(float(each[::7, ::5].median()), float(each.mean()) / 4, 1e-4) for each in distances]
+    medians = [
+        max(float(each[::7, ::5].median()), float(each.mean()) / 4, _SHARPNESSES[2] / _STEEPEST)
+        for each in distances
+    ]
 
     @cache
     def trial(view: int, sharpness: int, ridge: int) -> tuple[float, float]:
+        if _SHARPNESSES[sharpness] > _STEEPEST * medians[view] and sharpness > 2:
+            return math.inf, 0.0
         kernel = _kernel(distances[view] / medians[view], _SHARPNESSES[sharpness])
         error, share = _best_blend(truth, trees, fit_exactly(kernel, truth, _RIDGES[ridge], groups).left_out)
         # The importances have seen the labels, which flatters them where there are few rows for a column.

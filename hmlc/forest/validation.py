@@ -109,7 +109,7 @@ def group_codes(groups: "Groups | None", rows: int, device: torch.device) -> Ten
         raise ValueError("groups must be given on every rank or on none")
     if groups is None:
         return None
-    own = groups.tolist() if hasattr(groups, "tolist") else groups
+    own = getattr(groups, "tolist", lambda: groups)()
     if not isinstance(own, list | tuple | range) or any(isinstance(group, list) for group in own):
         raise ValueError("groups must hold one number or name for each row of X")
     values = [group for part in ranks.gather(own) for group in part]

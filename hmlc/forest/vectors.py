@@ -91,7 +91,7 @@ def encodings(examples: Examples, rows: Tensor, importances: Tensor) -> Iterator
         inputs = [part.to(X.device) for part in choose_inputs(X, nominal[kept])]
         gains = importances[kept][inputs[0]].double().sqrt()
         length = (standardised(X, *inputs) * gains).square().sum(1).mean().sqrt().clamp(min=1e-3)
-        yield Encoding(used[kept], *inputs, (gains * _LENGTH / length).float())
+        yield Encoding._make([used[kept], *inputs, (gains * _LENGTH / length).float()])
 
 
 def _best(merits: Tensor, most: int) -> Tensor:

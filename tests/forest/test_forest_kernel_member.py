@@ -62,9 +62,7 @@ def test_groups_and_weights_reach_the_kernel(monkeypatch, device, landmarks):
     X, Y = problem(200, missing=0)
     near = torch.cat([X, X * 1.001]).to(device)
     forest = HMLCForest(TREE, 24, max_features=3, kernel=True, calibrate=True)
-    held_out = forest.cross_fit(
-        near, Y.repeat(2, 1), near[:, 0].sigmoid() + 2, groups=[*range(200)] * 2
-    )
+    held_out = forest.cross_fit(near, Y.repeat(2, 1), near[:, 0].sigmoid() + 2, groups=[*range(200)] * 2)
     assert len(forest.kernel_.coefficients) == landmarks
     once = HMLCForest._from_settings(forest._settings()).cross_fit(X, Y)
     honest = metrics.average_precision(Y, once)
