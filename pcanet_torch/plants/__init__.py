@@ -1,18 +1,23 @@
 """Plant identification: the LifeCLEF 2015 system of Ghazi et al., and a more accurate default."""
 
-from .evaluation import evaluate
+from .decisions import Decision
+from .evaluation import Evaluation, evaluate, held_out
 from .folds import validation_split
-from .identifier import Candidate, PlantIdentifier
+from .framing import frame_leaf
+from .identifier import Candidate, Neighbour, PlantIdentifier
 from .inputs import read_photos
-from .leaves import frame_leaf
 from .photos import Photo
 
 __all__ = [
     "Candidate",
+    "Decision",
+    "Evaluation",
+    "Neighbour",
     "Photo",
     "PlantIdentifier",
     "evaluate",
     "frame_leaf",
+    "held_out",
     "read_photos",
     "validation_split",
 ]

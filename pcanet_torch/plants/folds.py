@@ -1,50 +1,95 @@
-"""Holding photos out, with all of one plant's on the same side."""
+"""Holding photos out, with all of one plant's, and all copies of one photo, on the same side."""
 
+import os
 import random
 from collections import defaultdict
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Hashable, Iterable, Sequence
 
 from .._io.files import PathLike
+from .._io.labelled import content_digest
 from .inputs import labelled_photos
 from .photos import Photo, path_of
 
-FOLDS = 4
-_MOST_ROWS_FOR_ALL_FOLDS = 2000  # above this, one fold holds plenty of images to calibrate on
+_SPLIT_FOLDS = 4
 
 
-def fits_needed(images: int) -> int:
-    """Return how many SVMs an organ takes: the one that is kept, and one for each fold that is held out."""
-    return 1 + (FOLDS if images <= _MOST_ROWS_FOR_ALL_FOLDS else 1)
+def rows_by(keys: Iterable[Hashable]) -> dict[Hashable, list[int]]:
+    """Return the positions at which each key stands."""
+    rows = defaultdict(list)
+    for row, key in enumerate(keys):
+        rows[key].append(row)
+    return dict(rows)
 
 
-def assign_folds(labels: Sequence[Any], photos: Sequence[Photo], seed: int) -> list[int]:
-    """Deal each label's observations into four folds. A lone observation gets -1: never held out.
+def plants_of(photos: Sequence[Photo]) -> list[int]:
+    """Number each photo by the first one of its observation, or else of its file."""
+    first: dict[Hashable, int] = {}
+    return [first.setdefault(p.observation or path_of(p) or row, row) for row, p in enumerate(photos)]
 
-    A file that is listed twice stays together too, or it would be tested on itself.
+
+def merged(groups: Sequence[int], pairs: Iterable[Sequence[int]]) -> list[int]:
+    """Return `groups` with those of each pair of rows made one."""
+    parents = {group: group for group in groups}
+
+    def root(group: int) -> int:
+        while parents[group] != group:
+            parents[group] = group = parents[parents[group]]
+        return group
+
+    for first, second in pairs:
+        low, high = sorted((root(groups[first]), root(groups[second])))
+        parents[high] = low
+    return [root(group) for group in groups]
+
+
+def assign_folds(
+    labels: Sequence[Hashable], groups: Sequence[int], count: int, seed: int, even: bool = True
+) -> list[int]:
+    """Deal each label's groups into `count` folds. A lone group gets -1: it is never held out.
+
+    With `even`, each label starts at the fold that is emptiest so far. Otherwise it starts at fold 0.
     """
-    plants: dict[Any, dict[str | int, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for row, (label, photo) in enumerate(zip(labels, photos, strict=True)):
-        plants[label][photo.observation or path_of(photo) or row].append(row)
-    generator, folds = random.Random(seed), [-1] * len(labels)
-    for species in sorted(plants):
-        if len(plants[species]) < 2:
-            continue
-        sizes = [0] * FOLDS
-        for rows in generator.sample(list(plants[species].values()), len(plants[species])):
-            fold = sizes.index(min(sizes))
-            sizes[fold] += len(rows)
-            for row in rows:
+    generator, folds, totals = random.Random(seed), [-1] * len(labels), [0] * count
+    for _, rows in sorted(rows_by(labels).items()):
+        members = [[rows[n] for n in group] for group in rows_by(groups[row] for row in rows).values()]
+        sizes = [0] * count
+        for group in generator.sample(members, len(members)) if len(members) > 1 else ():
+            fold = min(range(count), key=lambda fold: (sizes[fold], even * totals[fold]))
+            sizes[fold] += len(group)
+            totals[fold] += len(group)
+            for row in group:
                 folds[row] = fold
     return folds
 
 
 def validation_split(data: PathLike | Sequence[Photo], seed: int = 0) -> tuple[list[Photo], list[Photo]]:
-    """Return (training, validation): about one photo in four of each species is set aside.
+    """Set aside about one photo in four of each species.
 
-    An observation's photos stay on one side, and every species keeps some for training.
+    An observation's photos stay on one side, as do files with the same bytes, and every species keeps
+    some for training. No photo is decoded, so near-copies are not noticed; `fit`'s own folds do that.
+
+    Args:
+        data: Labelled photos, as `PlantIdentifier.fit` takes them.
+        seed: The seed of the choice.
+
+    Returns:
+        (training, validation).
+
+    Example:
+        >>> photos = [Photo(f"{name}/{n}.jpg", name) for name in ("oak", "elm") for n in range(8)]
+        >>> [len(part) for part in validation_split(photos)]
+        [12, 4]
     """
     photos = labelled_photos(data)
-    folds = assign_folds([photo.species for photo in photos], photos, seed)
+    groups = merged(plants_of(photos), _same_files(photos))
+    folds = assign_folds([photo.species for photo in photos], groups, _SPLIT_FOLDS, seed, even=False)
     dealt = list(zip(photos, folds, strict=True))
     return [photo for photo, fold in dealt if fold != 0], [photo for photo, fold in dealt if fold == 0]
+
+
+def _same_files(photos: Sequence[Photo]) -> list[tuple[int, int]]:
+    """Return pairs of rows whose files have the same bytes. Only files of one size are opened."""
+    sizes = [os.path.isfile(path) and os.path.getsize(path) for path in map(path_of, photos)]
+    alike = [row for size, rows in rows_by(sizes).items() if size and len(rows) > 1 for row in rows]
+    same = rows_by(content_digest(photos[row].image) for row in alike).values()
+    return [(alike[rows[0]], alike[n]) for rows in same for n in rows[1:]]

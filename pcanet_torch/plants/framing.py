@@ -11,11 +11,11 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, grid_sample
+from torch.nn.functional import avg_pool2d, grid_sample, pad
 
 from .._core.precision import exact_float32
 from .._io.images import ImageSource, open_image, to_tensor
-from ..color import luminance
+from ..color import as_float, luminance
 from .segmentation import SURVEY, Leaves, contrast, dilate, find_leaves
 
 _BRIGHTNESS = 0.38  # the mean luminance that every leaf is given
@@ -74,7 +74,7 @@ def frame_leaves(
 
 def stretched_frame(image: Image.Image, size: int) -> Tensor:
     """Return the frame of a whole photo, in which nothing is marked as leaf."""
-    return torch.cat([to_tensor(image, (size, size)), torch.zeros(1, size, size, dtype=torch.uint8)])
+    return pad(to_tensor(image, (size, size)), (0, 0, 0, 0, 0, 1))
 
 
 def _frame_into(
@@ -91,14 +91,14 @@ def _frame_into(
     boxes = np.hstack([whole * inset, whole * (1 - inset)])
     surveys = [_resized(images[row], (SURVEY, SURVEY), box) for row, box in zip(rows, boxes, strict=True)]
     sizes = torch.from_numpy(whole * (1 - 2 * inset)).float().to(device)
-    leaves = find_leaves(torch.stack(surveys).to(device) / 255, sizes)
+    leaves = find_leaves(as_float(torch.stack(surveys).to(device)), sizes)
     if found := leaves.found.nonzero()[:, 0].tolist():
         leaves = Leaves(*(part[found] for part in leaves))
         cuts = [
             _cut(sources[rows[n]], images[rows[n]], boxes[n, :2] + (x, y) - side / 2, side, size)
             for n, (x, y, side) in zip(found, leaves.square.tolist(), strict=True)
         ]
-        lifted = lift(torch.stack(cuts).to(device) / 255, leaves, sizes[found])
+        lifted = lift(as_float(torch.stack(cuts).to(device)), leaves, sizes[found])
         frames[[rows[n] for n in found]] = (255 * pose(lifted, size, upright)).round().byte()
 
 
@@ -169,10 +169,7 @@ def pose(lifted: Tensor, size: int, upright: bool) -> Tensor:
 
 def stalk_of(cover: Tensor) -> Tensor:
     """Return the part of `(N, 1, S, S)` covers that is much thinner than the rest of its leaf."""
-    side = cover.shape[-1]
-    places = torch.arange(side, device=cover.device)
-    window = (-0.5 * ((places[:, None] - places) / (0.04 * side)) ** 2).exp() / (0.1 * side)
-    around = window @ cover @ window
+    around = blur(cover, 0.04 * cover.shape[-1])
     usual = (around * cover).sum((2, 3), keepdim=True) / (cover.sum((2, 3), keepdim=True) + 1e-6)
     return cover * (3 - 8 * around / (usual + 1e-6)).clamp(0, 1)
 
@@ -186,16 +183,26 @@ def _downward(mass: Tensor, stalk: Tensor, x: Tensor, y: Tensor) -> Tensor:
     radius = (x * x + y * y).sqrt() + 1e-6
     far = (mass + 3 * stalk) * radius**3
     total = far.sum(1, keepdim=True) + 1e-12
-    trials = torch.arange(720, device=x.device) * (math.tau / 720)
+    trials = torch.arange(720, device=x.device, dtype=x.dtype) * (math.tau / 720)
     x, y = x / radius, y / radius
     cosine, sine, waves = far / total, torch.zeros_like(far), []
     for order in range(1, 9):  # the mass's harmonics around the centre, seen from each trial direction
         cosine, sine = cosine * x - sine * y, cosine * y + sine * x
-        waves.append(cosine.sum(1, True) * (order * trials).cos() + sine.sum(1, True) * (order * trials).sin())
+        waves.append(
+            cosine.sum(1, True) * (order * trials).cos() + sine.sum(1, True) * (order * trials).sin()
+        )
     pull = stalk * radius**3 / total
     toward = (pull * x).sum(1, True) * trials.cos() + (pull * y).sum(1, True) * trials.sin()
     score = torch.stack(waves).square().sum(0) + 0.25 * waves[1] + 0.01 * waves[0] + 6 * toward
     return trials[score.argmax(1, keepdim=True)]
+
+
+def blur(maps: Tensor, sigma: float) -> Tensor:
+    """Blur square maps with zeros around them. Two products beat kornia's convolution at these widths."""
+    places = torch.arange(maps.shape[-1], device=maps.device, dtype=torch.float32)
+    steps = (places[:, None] - places).abs() / sigma
+    window = (-0.5 * steps.clamp(max=6).square()).exp() * (steps < 6) / (sigma * math.sqrt(math.tau))
+    return window @ maps @ window
 
 
 def pixel_centres(count: int, device: torch.device) -> Tensor:

@@ -28,7 +28,7 @@ def group_means(values: Tensor, groups: Tensor) -> Tensor:
 def borda_votes(
     scores: Tensor, genera: Tensor, length: int = LIST_LENGTH, share: float = GENUS_SHARE
 ) -> Tensor:
-    """Each photo gives 1/rank to its `length` best species, and `share` of that to their genus-mates."""
+    """Give 1/rank to each photo's `length` best species, and `share` of that to their genus-mates."""
     best = scores.argsort(dim=1, descending=True, stable=True)[:, :length]
     worth = 1 / torch.arange(1, best.shape[1] + 1, dtype=scores.dtype, device=scores.device)
     votes = torch.zeros_like(scores).scatter_(1, best, worth * (scores.gather(1, best) > 0))
@@ -37,7 +37,7 @@ def borda_votes(
 
 
 def fuse(scores: Tensor, observations: Tensor, genera: Tensor, fusion: str) -> Tensor:
-    """Turn `(photos, species)` scores into `(observations, species)` scores that sum to 1.
+    """Turn `(photos, species)` scores into `(observations, species)` scores with the same mean total.
 
     "mean" averages them. "borda" gives each species its share of the votes, and the mean breaks ties.
     """
@@ -48,4 +48,4 @@ def fuse(scores: Tensor, observations: Tensor, genera: Tensor, fusion: str) -> T
     if fusion == "mean":
         return mean
     votes = group_means(borda_votes(scores, genera), observations) + 1e-9 * mean
-    return votes / votes.sum(1, keepdim=True)
+    return votes / votes.sum(1, keepdim=True) * mean.sum(1, keepdim=True)

@@ -1,57 +1,115 @@
 """The PlantIdentifier module."""
 
-import random
 import warnings
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import asdict
-from itertools import groupby, islice
 from typing import Any, NamedTuple, Self
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from .._core import ranks
+from .._core.backbone import Backbone, BackboneLike
 from .._core.model import Model, all_or_nothing
-from .._core.progress import notice
-from .._io.images import Failure, unreadable
+from .._core.precision import exact_float32
+from .._io.images import Failure, image_name, unreadable
+from .._io.labelled import all_failures
 from .._io.tables import suggestion
-from .folds import assign_folds
+from .copies import FINGERPRINT, thumbnails
+from .decisions import Decision, decide
+from .folds import rows_by
 from .fusion import fuse, number
-from .inputs import labelled_photos, query_photos
-from .organ import OrganModel, batch_size
+from .inputs import PlantInputs, labelled_photos, query_photos
+from .organ import OrganModel
 from .photos import Photo, genus_of, name_key, organ_key
-from .pictures import Pictures, readable_rows
+from .pictures import PictureMaker, batch_size
 from .recipes import RECIPES, Recipe
-from .storage import Storage
+from .training import HeldOut, Training
 
-_ROUTER_IMAGES = 200  # of each organ, for the model that tells organs apart
 _LEAST_ORGAN_SHARE = 0.01  # an organ less likely than this is not asked
 
 
 class Candidate(NamedTuple):
+    """One of a photo's likeliest species.
+
+    Attributes:
+        species: Its name.
+        score: The probability that it is the right one.
+    """
+
     species: str
     score: float
 
 
+class Neighbour(NamedTuple):
+    """A training photo that is like another photo.
+
+    Attributes:
+        image: Its path as training was given it, or its position if it was in memory.
+        species: Its species.
+        distance: Between the two embeddings. Two training photos usually lie about 1.4 apart.
+    """
+
+    image: str
+    species: str
+    distance: float
+
+
+class Answers(NamedTuple):
+    """All that a model makes of N photos. The rows of those that failed are 0.
+
+    Attributes:
+        scores: `(N, species)` in float32.
+        failures: The photos that could not be read.
+        organs: `(N,)`, the model that counted most for each.
+        embeddings: `(N, D)` from that model, or `(N, 0)` if they were not asked for.
+        fingerprints: `(N, 3, S, S)`, or without channels if they were not asked for.
+    """
+
+    scores: Tensor
+    failures: list[Failure]
+    organs: Tensor
+    embeddings: Tensor
+    fingerprints: Tensor
+
+
 class PlantIdentifier(Model):
-    """Species from photos, with one PCANet and SVM model per organ.
+    """Names the species in photos of plants, with a model for each organ.
+
+    Images are paths, folders, tables, PIL images, tensors, arrays or `Photo`s, alone or in a list.
 
     Args:
         recipe: "default", or "paper" for the LifeCLEF 2015 system of Ghazi et al.
-        upright: turn a leaf on a plain background so that its long axis is vertical.
-        memory: the budget for `fit` in GB, by default three quarters of the machine's.
-        random_state: the seed of the validation folds.
+        backbone: A pretrained network to add, which field photos need: "dinov2", any timm name, a folder,
+            or a module from `(N, 3, H, W)` in [0, 1] to `(N, D)`. A name is downloaded on first use.
+        upright: Under the paper's recipe, crop a leaf on a plain background and turn its long axis
+            vertical. The default recipe always turns leaves upright.
+        memory: The budget for `fit` in GB, by default three quarters of what this process may take.
+        random_state: The seed of the folds.
 
-    After `fit`, `species_` names the columns of the scores, `organs_` the models ("" for photos of no
-    stated organ), and `validation_` maps each organ to its held-out (images, top-1 accuracy).
+    Attributes:
+        species_: The names of the scores' columns, sorted.
+        genera_: Each species' genus.
+        families_: Each species' family, or "".
+        class_ids_: Each species' LifeCLEF code, or its name.
+        organs_: The organs that have a model, with "" for photos of no stated organ.
+        validation_: For each organ, its number of held-out photos and their top-1 accuracy.
+        held_out_: After `fit`, the held-out answers, which `plants.held_out` evaluates. Not saved.
+
+    Example:
+        >>> stripes = (torch.arange(64) // 4 % 2).float().expand(64, 64)
+        >>> plants = PlantIdentifier("paper").fit([stripes, stripes.T], ["Carex", "Poa"])
+        >>> plants.identify(0.5 * stripes, top=1)[0][0].species
+        'Carex'
     """
+
+    fingerprints: Tensor
 
     def __init__(
         self,
         recipe: str | Recipe = "default",
         *,
+        backbone: BackboneLike | None = None,
         upright: bool = False,
         memory: float | None = None,
         random_state: int = 0,
@@ -62,96 +120,161 @@ class PlantIdentifier(Model):
         if memory is not None and not memory > 0:
             raise ValueError(f"memory is a number of GB above 0, got {memory}")
         self.recipe = recipe if isinstance(recipe, Recipe) else RECIPES[recipe]
+        self.backbone = backbone if backbone is None or isinstance(backbone, Backbone) else Backbone(backbone)
         self.upright, self.memory, self.random_state = bool(upright), memory, int(random_state)
         self.species_: list[str] = []
         self.genera_: list[str] = []
+        self.families_: list[str] = []
         self.class_ids_: list[str] = []
         self.organs_: list[str] = []
         self.validation_: dict[str, tuple[int, float]] = {}
+        self.held_out_: HeldOut | None = None
         # One per organ and then, if there are several, the one that tells them apart.
         self.models: Any = nn.ModuleList()
+        self._photos: list[tuple[str, str]] = []  # each training photo's name and species
+        self.register_buffer("fingerprints", torch.empty(0, dtype=torch.uint8))
 
     @all_or_nothing
-    def fit(self, data: Any, species: Iterable[Any] | None = None, *, skip_unreadable: bool = False) -> Self:
-        """Train on a folder of species folders, a CSV file, a LifeCLEF folder or a list of `Photo`.
+    def fit(
+        self, data: PlantInputs, species: Iterable[object] | None = None, *, skip_unreadable: bool = False
+    ) -> Self:
+        """Train. Inside `across_ranks`, every rank passes the same data and works on its share.
 
-        With `species`, `data` is images of any kind that `identify` takes. Every image is read before
-        training starts, and unreadable ones are an error that lists them, unless `skip_unreadable`.
-        Inside `across_ranks`, every rank passes the same data and works on its share.
+        Args:
+            data: A folder of species folders, a table, a LifeCLEF folder or a list of `Photo`. With
+                `species`, images.
+            species: One name for each image.
+            skip_unreadable: Go on without images that cannot be read. Otherwise they are an error that
+                lists them, raised before anything is learnt.
+
+        Returns:
+            The identifier.
         """
         photos = labelled_photos(data, species)
         if isinstance(photos[0].image, Tensor):
             self._follow(photos[0].image)
-        sizes = [(len(rows), len({photos[r].species for r in rows})) for rows in _by_organ(photos).values()]
-        storage = Storage(self.recipe, sizes, self.memory, self.device)
-        dealt = [row for rows in _by_organ(photos).values() for row in rows][ranks.rank() :: ranks.size()]
-        own = {row: slot for slot, row in enumerate(dealt)}
-        pictures = storage.matrix("pictures", len(dealt), sum(self.recipe.picture_bytes), torch.uint8)
-        reader = self._reader(photos)
-        for row, picture in reader.read(dealt, "Reading images"):
-            pictures.numpy()[own[row]] = picture
-        kept = readable_rows(len(photos), reader.failures(), skip_unreadable)
-        slots, photos = [own.get(row) for row in kept], [photos[row] for row in kept]
-        organs = _by_organ(photos)
-        names = sorted({photo.species for photo in photos})
-
-        def fitted(rows: Sequence[int], labels: list[int]) -> OrganModel:
-            folds = assign_folds(labels, [photos[row] for row in rows], self.random_state)
-            model = OrganModel(self.recipe).to(self.device)
-            return model.fit(pictures, [slots[row] for row in rows], labels, folds, storage)
-
-        column, models = {name: index for index, name in enumerate(names)}, []
-        for organ, rows in organs.items():
-            labels = [column[photos[row].species] for row in rows]
-            notice(f"{organ or 'Training'}: {len(rows):,} images of {len(set(labels)):,} species")
-            models.append(fitted(rows, labels))
-        if len(organs) > 1:
-            pick = random.Random(self.random_state).sample
-            samples = [sorted(pick(rows, min(len(rows), _ROUTER_IMAGES))) for rows in organs.values()]
-            labels = [organ for organ, rows in enumerate(samples) for _ in rows]
-            models.append(fitted([row for rows in samples for row in rows], labels))
+        maker = self._maker(self.recipe.lift, self.backbone is not None)
+        training = Training(
+            photos, maker, self.backbone, self.memory, self.random_state, self.device, skip_unreadable
+        )
+        models, held = training.run()
+        self.models, self.held_out_, self.fingerprints = nn.ModuleList(models), held, training.fingerprints
+        self.species_, self.organs_ = training.species, list(training.organs)
+        self._photos = [(image_name(photo.image, row), photo.species) for row, photo in enumerate(photos)]
 
         genera = {photo.species: photo.genus for photo in photos if photo.genus}
+        self.genera_ = [genera.get(name) or genus_of(name) for name in self.species_]
+        families = {name_key(genera.get(p.species) or genus_of(p)): p.family for p in photos if p.family}
+        self.families_ = [families.get(name_key(genus), "") for genus in self.genera_]
         class_ids = {photo.species: photo.class_id for photo in photos if photo.class_id}
-        self.species_, self.organs_ = names, list(organs)
-        self.genera_ = [genera.get(name) or genus_of(name) for name in names]
-        self.class_ids_ = [class_ids.get(name, name) for name in names]
+        self.class_ids_ = [class_ids.get(name, name) for name in self.species_]
+        answers = zip(held.rows, held.scores.argmax(1).tolist(), strict=True)
+        right = [photos[row].species == self.species_[column] for row, column in answers]
         self.validation_ = {
-            organ: (model.held_out, model.held_out_right / model.held_out)
-            for organ, model in zip(organs, models, strict=False)
-            if model.held_out
+            organ: (len(some), sum(right[n] for n in some) / len(some))
+            for organ, some in rows_by(photos[row].organ for row in held.rows).items()
         }
-        self.models = nn.ModuleList(models)
         return self
 
-    def forward(self, images: Any, organ: str | None = None) -> Tensor:
-        """Return `(N, species)` probabilities for anything that `identify` takes."""
-        return self._all_scores(images, organ).to(self.dtype)
+    def forward(self, images: PlantInputs, organ: str | None = None) -> Tensor:
+        """Score every species.
 
-    def identify(self, images: Any, top: int = 5, organ: str | None = None) -> list[list[Candidate]]:
-        """Return each image's `top` species, best first, with scores that read as probabilities.
+        Args:
+            images: N images.
+            organ: The organ of those that state none. Where it is unknown, it is judged from the picture.
 
-        `images` is paths, folders, CSV files, PIL images, tensors or `Photo`s, alone or in a list.
-        `organ` applies to those that state none; where it is unknown, it is judged from the picture.
+        Returns:
+            `(N, species)` probabilities. What a row lacks of 1 is the chance that it is none of them.
         """
-        return self.ranked(self._all_scores(images, organ), top)
+        return self._answer_all(images, organ).scores.to(self.dtype)
 
-    def identify_observation(self, images: Any, top: int = 5, fusion: str | None = None) -> list[Candidate]:
-        """Return the `top` species for photos of one plant, by "borda" or "mean" (default: the recipe's)."""
-        scores = self._all_scores(images, None)
+    def identify(self, images: PlantInputs, top: int = 5, organ: str | None = None) -> list[list[Candidate]]:
+        """List each image's likeliest species, best first.
+
+        Args:
+            images: One image or several.
+            top: How many species to list.
+            organ: As for `forward`.
+        """
+        return self.ranked(self._answer_all(images, organ).scores, top)
+
+    def identify_observation(
+        self, images: PlantInputs, top: int = 5, fusion: str | None = None
+    ) -> list[Candidate]:
+        """List the likeliest species of one plant, from all its photos.
+
+        Args:
+            images: The plant's photos.
+            top: How many species to list.
+            fusion: "borda" or "mean", by default the recipe's.
+        """
+        scores = self._answer_all(images, None).scores
         if not len(scores):
             raise ValueError("images is empty: an observation needs at least one photo")
         return self.ranked(self.fuse(scores, [0] * len(scores), fusion), top)[0]
 
-    def fuse(self, scores: Tensor, observations: Sequence[Any], fusion: str | None = None) -> Tensor:
-        """Combine the rows of `scores` by observation, in order of first appearance."""
+    def decide(
+        self, images: PlantInputs, confidence: float = 0.8, organ: str | None = None
+    ) -> list[Decision]:
+        """Answer with each image's species, or else the genus or family that is sure enough, or "unknown".
+
+        Args:
+            images: One image or several.
+            confidence: The least score that an answer must have.
+            organ: As for `forward`.
+        """
+        return self._decisions(self._answer_all(images, organ).scores, confidence)
+
+    def embed(self, images: PlantInputs, organ: str | None = None) -> Tensor:
+        """Return `(N, D)` vectors in which like plants lie close. Compare only those of one organ.
+
+        Args:
+            images: N images.
+            organ: As for `forward`.
+        """
+        return self._answer_all(images, organ, embed=True).embeddings.to(self.dtype)
+
+    def similar(self, images: PlantInputs, k: int = 5, organ: str | None = None) -> list[list[Neighbour]]:
+        """List the training photos that are most like each image, nearest first.
+
+        Args:
+            images: One image or several.
+            k: How many to list.
+            organ: As for `forward`.
+        """
+        return self._neighbours(self._answer_all(images, organ, embed=True), k)
+
+    def attach(self, module: nn.Module) -> Self:
+        """After loading a model whose backbone is a module of your own, give it that module's code.
+
+        Args:
+            module: One of the same architecture. A copy of it gets the saved weights.
+        """
+        if self.backbone is None:
+            raise ValueError("this PlantIdentifier has no backbone to attach a module to")
+        self.backbone.attach(module)
+        return self
+
+    def fuse(self, scores: Tensor, observations: Sequence[Hashable], fusion: str | None = None) -> Tensor:
+        """Combine the rows of photos into one for each observation, in order of first appearance.
+
+        Args:
+            scores: `(N, species)`.
+            observations: N names or numbers.
+            fusion: "borda" or "mean", by default the recipe's.
+        """
         if len(observations) != len(scores):
             raise ValueError(f"scores has {len(scores)} rows, but there are {len(observations)} observations")
         genera = number([name_key(genus) for genus in self.genera_])
         return fuse(scores.cpu(), number(observations), genera, fusion or self.recipe.fusion)
 
     def ranked(self, scores: Tensor, top: int) -> list[list[Candidate]]:
-        """Name each row's `top` species. One that the photo's organ was never trained on is left out."""
+        """Name each row's likeliest species. One whose score is 0 is left out.
+
+        Args:
+            scores: `(N, species)`.
+            top: How many species to list.
+        """
         if top < 1:
             raise ValueError(f"top must be 1 or more, got {top}")
         values, columns = (
@@ -163,61 +286,96 @@ class PlantIdentifier(Model):
         ]
 
     def scores(self, photos: Sequence[Photo]) -> tuple[Tensor, list[Failure]]:
-        """Return `(N, species)` probabilities in float32, and the photos that failed, whose rows are 0."""
+        """Return `(N, species)` probabilities in float32, and the photos that failed, whose rows are 0.
+
+        Args:
+            photos: N photos. One that cannot be read is no error.
+        """
+        return self._answer(photos)[:2]
+
+    def _answer_all(self, images: PlantInputs, organ: str | None, embed: bool = False) -> Answers:
+        answers = self._answer(query_photos(images, organ, xml=any(self.organs_)), embed)
+        if answers.failures:
+            raise unreadable(answers.failures, "mend them or leave them out")
+        return answers
+
+    def _answer(self, photos: Sequence[Photo], embed: bool = False, recognise: bool = False) -> Answers:
+        """Pass this rank's share of the photos through their organs' models, and gather all ranks' answers."""
         self._require_fitted(self.species_)
-        organs = self._organ_numbers(photos)
-        share = ranks.share(len(photos))
-        order = sorted(share, key=organs.__getitem__)  # so that an organ's weights serve whole batches
-        scores = torch.zeros(len(share), len(self.species_), dtype=torch.float32, device=self.device)
-        reader = self._reader(photos)
-        for organ, pictures in groupby(reader.read(order, "Identifying"), lambda pair: organs[pair[0]]):
-            while batch := dict(islice(pictures, reader.batch)):
-                rows = torch.tensor([row - share.start for row in batch], device=self.device)
-                stacked = torch.from_numpy(np.stack(list(batch.values()))).to(self.device)
-                scores.index_copy_(0, rows, self._score(stacked, organ))
-        return ranks.gather_rows(scores), reader.failures()
-
-    def _reader(self, photos: Sequence[Photo]) -> Pictures:
-        return Pictures(photos, self.recipe, self.upright, batch_size(self.device))
-
-    def _all_scores(self, images: Any, organ: str | None) -> Tensor:
-        scores, failures = self.scores(query_photos(images, organ, xml=any(self.organs_)))
-        if failures:
-            raise unreadable(failures, "mend them or leave them out")
-        return scores
-
-    def _score(self, pictures: Tensor, organ: int) -> Tensor:
-        """Return one organ's probabilities, or for -1 those of all, mixed by how likely each organ looks."""
-        shape = len(pictures), len(self.species_)
-        if organ >= 0:
-            model = self.models[organ]
-            scores = model(pictures)
-            if model.classes == list(range(len(self.species_))):
-                return scores
-            return scores.new_zeros(shape).index_copy_(
-                1, torch.tensor(model.classes, device=self.device), scores
+        gallery = self.models[0].gallery
+        if embed and gallery is None:
+            raise ValueError("this model was saved by release 0.2, which kept no embeddings: train it again")
+        mine, failures = ranks.share(len(photos)), list[Failure]()
+        sources = [photo.image for photo in photos]
+        shares = self._organ_shares(photos, mine, failures)
+        organs = shares.argmax(1)
+        scores = torch.zeros(len(mine), len(self.species_), dtype=torch.float32, device=self.device)
+        embeddings = scores.new_zeros(len(mine), len(gallery.centre) if embed else 0)
+        fingerprints = scores.new_zeros(len(mine), 3 * recognise, FINGERPRINT, FINGERPRINT, dtype=torch.uint8)
+        for organ, share in enumerate(shares.T):
+            model, rows = self.models[organ], [mine[n] for n in share.nonzero()[:, 0].tolist()]
+            maker, columns = (
+                self._maker(model.lifts, "backbone" in model.blend),
+                organs.new_tensor(model.classes),
             )
-        shares = self.models[-1](pictures)
-        shares *= shares >= _LEAST_ORGAN_SHARE * shares.amax(1, keepdim=True)
-        shares /= shares.sum(1, keepdim=True)
-        scores = shares.new_zeros(shape)
-        for organ, share in enumerate(shares.cpu().T):
-            if len(rows := share.nonzero()[:, 0]):
-                rows = rows.to(self.device)
-                scores[rows] += shares[rows, organ, None] * self._score(pictures[rows], organ)
-        return scores
+            for batch, pixels in maker.read(sources, rows, "Identifying", failures, self.device):
+                pictures, at = maker.split(pixels), organs.new_tensor(batch) - mine.start
+                features = model.features(pictures, self.backbone)
+                scores[at[:, None], columns] += share[at, None] * model(features, pictures.found())
+                if embed:
+                    embeddings[at] += model.embed(features) * (organs[at, None] == organ)
+                if recognise:
+                    fingerprints[at] = thumbnails(pictures.unframed(), FINGERPRINT)
+        scores, organs, embeddings, fingerprints = map(
+            ranks.gather_rows, (scores, organs, embeddings, fingerprints)
+        )
+        return Answers(scores, all_failures(list(set(failures))), organs, embeddings, fingerprints)
 
-    def _organ_numbers(self, photos: Sequence[Photo]) -> list[int]:
+    def _organ_shares(self, photos: Sequence[Photo], mine: range, failures: list[Failure]) -> Tensor:
+        """Return `(mine, organs)` weights: 1 for a stated organ, and otherwise how likely each one looks."""
         known = {organ_key(organ): index for index, organ in enumerate(self.organs_) if organ}
         for organ in sorted({photo.organ for photo in photos} if known else ()):
             if organ and organ_key(organ) not in known:
                 hint = suggestion(organ, self.organs_)
                 message = f"no model was trained for the organ {organ!r}{hint}: the likeliest ones answer"
                 warnings.warn(message, stacklevel=2)
-        return [known.get(organ_key(photo.organ), -1 if len(self.organs_) > 1 else 0) for photo in photos]
+        stated = [known.get(organ_key(photos[row].organ), -1 if len(self.organs_) > 1 else 0) for row in mine]
+        numbers = torch.arange(len(self.organs_), device=self.device)
+        shares = (numbers.new_tensor(stated)[:, None] == numbers).float()
+        if unknown := [row for row, organ in zip(mine, stated, strict=True) if organ < 0]:
+            router, maker, sources = self.models[-1], self._maker(False, False), [p.image for p in photos]
+            for batch, pixels in maker.read(sources, unknown, "Telling organs apart", failures, self.device):
+                pictures = maker.split(pixels)
+                likely = router(router.features(pictures, None), pictures.found())
+                likely = likely * (likely >= _LEAST_ORGAN_SHARE * likely.amax(1, keepdim=True))
+                shares[numbers.new_tensor(batch) - mine.start] = likely / likely.sum(1, keepdim=True)
+        return shares
+
+    def _maker(self, lifts: bool, with_backbone: bool) -> PictureMaker:
+        size = self.backbone.size if with_backbone and self.backbone is not None else None
+        return PictureMaker(self.recipe, self.upright, lifts, size)
+
+    def _decisions(self, scores: Tensor, confidence: float) -> list[Decision]:
+        levels = {"species": self.species_, "genus": self.genera_, "family": self.families_}
+        return decide(scores, levels, confidence)
+
+    def _neighbours(self, answers: Answers, k: int) -> list[list[Neighbour]]:
+        if k < 1:
+            raise ValueError(f"k must be 1 or more, got {k}")
+        found: dict[int, list[Neighbour]] = {}
+        for organ, rows in rows_by(answers.organs.tolist()).items():
+            gallery = self.models[organ].gallery
+            for start in range(0, len(rows), size := batch_size(self.device)):
+                some = rows[start : start + size]
+                with exact_float32(self.device):
+                    distances = gallery.distances(answers.embeddings[some])
+                nearest, places = distances.topk(min(k, distances.shape[1]), largest=False)
+                for row, *each in zip(some, gallery.rows[places].tolist(), nearest.tolist(), strict=True):
+                    found[row] = [Neighbour(*self._photos[n], far) for n, far in zip(*each, strict=True)]
+        return [found[row] for row in range(len(found))]
 
     def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"recipe": asdict(self.recipe)}
+        return super()._settings() | {"recipe": asdict(self.recipe), "backbone": None}  # `_facts` has it
 
     @classmethod
     def _from_settings(cls, settings: dict[str, Any]) -> Self:
@@ -227,39 +385,38 @@ class PlantIdentifier(Model):
         return {
             "recipe": asdict(self.recipe),
             "upright": self.upright,
+            "backbone": self.backbone and self.backbone._settings(),
             "species": list(zip(self.species_, self.genera_, self.class_ids_, strict=True)),
+            "families": self.families_,
             "organs": self.organs_,
             "validation": self.validation_,
+            "photos": self._photos,
         }
 
     def _restore(self, facts: dict[str, Any]) -> None:
         self.recipe, self.upright = Recipe.from_json(facts["recipe"]), bool(facts["upright"])
+        saved = facts.get("backbone")
+        if not (saved and self.backbone and self.backbone.name == saved["name"]):
+            self.backbone = saved and Backbone._from_settings(saved)
         self.species_, self.genera_, self.class_ids_ = (
             [str(s[n]) for s in facts["species"]] for n in range(3)
         )
+        self.families_ = [str(name) for name in facts.get("families", [""] * len(self.species_))]
         self.organs_ = [str(organ) for organ in facts["organs"]]
         self.validation_ = {organ: (count, share) for organ, (count, share) in facts["validation"].items()}
+        self._photos = [(str(name), str(species)) for name, species in facts.get("photos", [])]
         count = len(self.organs_) + (len(self.organs_) > 1)
-        self.models = nn.ModuleList(OrganModel(self.recipe) for _ in range(count))
+        self.models, self.held_out_ = nn.ModuleList(OrganModel(self.recipe) for _ in range(count)), None
+
+    def _migrate(self, state: dict[str, Tensor], prefix: str) -> None:
+        state.setdefault(prefix + "fingerprints", torch.empty(0, dtype=torch.uint8))
 
     def _check(self) -> None:
-        for index in range(len(self.models)):
-            self._check_classes(index)
-
-    def _check_classes(self, index: int) -> None:
-        classes, routes = self.models[index].classes, index == len(self.organs_)
-        allowed = range(len(self.organs_ if routes else self.species_))
-        if not classes or not set(classes) <= set(allowed) or (routes and classes != list(allowed)):
-            raise ValueError(f"the classes of model {index} are not those that the identifier lists")
+        for index, model in enumerate(self.models):
+            classes, routes = model.classes, index == len(self.organs_)
+            allowed = range(len(self.organs_ if routes else self.species_))
+            if not classes or not set(classes) <= set(allowed) or (routes and classes != list(allowed)):
+                raise ValueError(f"the classes of model {index} are not those that the identifier lists")
 
     def extra_repr(self) -> str:
         return f"recipe={self.recipe.name!r}, species={len(self.species_)}, organs={self.organs_}"
-
-
-def _by_organ(photos: Sequence[Photo]) -> dict[str, list[int]]:
-    if len({photo.species for photo in photos}) < 2:
-        raise ValueError(f"every image is of {photos[0].species!r}: training needs at least two species")
-    organs = defaultdict(list)
-    for row, photo in enumerate(photos):
-        organs[photo.organ].append(row)
-    return dict(sorted(organs.items()))

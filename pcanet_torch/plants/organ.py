@@ -1,94 +1,115 @@
-"""One organ's model: PCANets, an SVM on their counts, and the scale that turns its values into confidence."""
+"""One organ's model: from pictures to each member's features, to their values, to scores.
+
+The members are "counts" (PCANets and an SVM), "shape" (the outline of a lifted leaf) and "backbone" (a
+pretrained network). `training.py` fits them.
+"""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Collection, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from .._core import ranks
-from .._core.memory import empty, in_pieces
+from .._core.backbone import Backbone
+from .._core.memory import empty, in_pieces, side_by_side
 from .._core.model import Model
-from .._core.progress import task
+from .._core.precision import exact_float32
+from ..color import as_float
 from ..pcanet.features import count_type
 from ..pcanet.network import PCANet
 from ..svm.classifier import LinearSVM
-from .folds import fits_needed
+from .blend import USUAL_SHARPNESS
+from .classifiers import LinearMember
+from .gallery import Gallery, sketch
+from .pictures import Pictures
 from .recipes import Recipe, View
-from .storage import Storage
+from .shape import SHAPE_FEATURES, shape_features
 
 _MIRRORS = [3], [2], [2, 3]
-_SHARPNESS = 0.1, 30.0
-_USUAL_SHARPNESS = 4.0  # where no image can be held out
-
-
-def batch_size(device: torch.device) -> int:
-    return 32 if device.type == "cpu" else 256
+_SKETCH = 509  # numbers that stand for the counts in an embedding
+_WIDEST_BACKBONE = 2053  # a longer output is folded to this
 
 
 class OrganModel(Model):
-    """From pictures (rows of `Recipe.picture`) to a probability for each of `classes`.
+    """From pictures to a score for each of `classes`.
 
-    The classes are numbers: of species, or of organs for the model that tells organs apart.
+    Attributes:
+        classes: Numbers of species, or of organs for the model that tells organs apart.
+        lifts: Whether this organ's leaves are lifted off their backgrounds.
+        blend: Each member's weights for pictures without and with a lifted leaf. Others are not computed.
+        gallery: The training photos, unless this model tells organs apart or is of release 0.2.
     """
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, lifts: bool = False) -> None:
         super().__init__()
-        self.recipe = recipe
+        self.recipe, self.lifts = recipe, lifts
         self.nets: Any = nn.ModuleList(view.network() for view in recipe.views)
         self.svm = LinearSVM(recipe.C, fit_intercept=False, tol=1e-3, compact=True)
+        self.linear = nn.ModuleDict()
+        self.gallery: Gallery | None = None
         self.classes: list[int] = []
-        self.sharpness = _USUAL_SHARPNESS
-        self.held_out = self.held_out_right = 0
+        self.blend = {"counts": [USUAL_SHARPNESS] * 2}
 
-    def fit(
-        self,
-        pictures: Tensor,
-        slots: Sequence[int | None],
-        labels: Sequence[int],
-        folds: Sequence[int],
-        storage: Storage,
-    ) -> Self:
-        """Fit to images whose rows in `pictures` are `slots`, with None for those that another rank holds."""
-        self.classes = sorted(set(labels))
-        own = {position: slot for position, slot in enumerate(slots) if slot is not None}
-        step = math.ceil(len(slots) / (self.recipe.filter_images or len(slots)))
-        sample = [slot for position, slot in own.items() if position % step == 0]
-        parts = pictures.split(self.recipe.picture_bytes, 1)
-        for net, view, pixels in zip(self.nets, self.recipe.views, parts, strict=True):
-            net.fit(_Batches(pixels, sample, self.device, view.images))
+    def forward(self, features: Mapping[str, Tensor], found: Tensor) -> Tensor:
+        """Return `(N, classes)` scores in float32, none of them 0, from `features` and `Pictures.found`."""
         if len(self.classes) == 1:
-            return self
+            return torch.ones(found.shape[0], 1, dtype=torch.float32, device=self.device)
+        with exact_float32(self.device):
+            # The SVM's own outputs would follow a `.half()` on the identifier.
+            values = {
+                name: self.svm._scores(part) if name == "counts" else self.linear[name](part)
+                for name, part in features.items()
+            }
+            nearest = None
+            if self.recipe.rejects and self.gallery is not None:
+                nearest = self.gallery.distances(self.embed(features)).amin(1)
+            return self.scores(values, found, nearest)
 
-        width, dtype = sum(self.recipe.feature_lengths), self.recipe.feature_type
-        features = storage.matrix("features", len(own), width, dtype)
-        batches = _Batches(pictures, list(own.values()), self.device, self.features)
-        with task("Counting codes", len(own)) as advance:
-            for batch, rows in zip(batches, features.split(batch_size(self.device)), strict=False):
-                rows.copy_(batch)
-                advance(len(rows))
+    def scores(self, values: Mapping[str, Tensor], found: Tensor, nearest: Tensor | None) -> Tensor:
+        """Blend the members' values, and scale down the pictures that lie far from the `nearest` photo."""
+        logits = [
+            part * part.new_tensor(self.blend[name])[found.long(), None] for name, part in values.items()
+        ]
+        scores = torch.stack(logits).sum(0).softmax(1)
+        if nearest is not None and self.gallery is not None:
+            scores = scores * self.gallery.familiarity(nearest, found).clamp(min=1e-6)[:, None]
+        return scores.clamp(min=1e-30)
 
-        place = {label: index for index, label in enumerate(self.classes)}
-        truth = torch.tensor([place[labels[position]] for position in own], dtype=torch.int64)
-        fold = torch.tensor([folds[position] for position in own], dtype=torch.int64)
-        fold[fold >= fits_needed(len(slots)) - 1] = -1
-        values = self.svm.cross_fit(features, truth, folds=fold)
-        held = (fold >= 0).to(self.device)
-        values, truth = ranks.gather_rows(values[held]), ranks.gather_rows(truth.to(self.device)[held])
-        self.held_out, self.held_out_right = len(truth), int((values.argmax(1) == truth).sum())
-        self.sharpness = fit_sharpness(values, truth) if len(truth) else _USUAL_SHARPNESS
-        storage.put_away(self.svm)
-        return self
+    def features(
+        self, pictures: Pictures, backbone: Backbone | None, members: Collection[str] | None = None
+    ) -> dict[str, Tensor]:
+        """Return the `(N, D)` features of `members`, by default those that have a weight."""
+        members, features = self.blend if members is None else members, {}
+        if "counts" in members:
+            features["counts"] = self._counts(pictures.views)
+        if "shape" in members:
+            features["shape"] = _shapes(pictures)
+        if "backbone" in members and backbone is not None:
+            vectors = backbone(pictures.backbone)
+            with exact_float32(self.device):
+                features["backbone"] = sketch(vectors, _WIDEST_BACKBONE)
+        return features
 
-    def features(self, pictures: Tensor) -> Tensor:
+    def short(self, features: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        """Return `features` with the counts folded to a few hundred numbers."""
+        with exact_float32(self.device):
+            return {
+                name: sketch(part, _SKETCH) if name == "counts" else part for name, part in features.items()
+            }
+
+    def embed(self, features: Mapping[str, Tensor]) -> Tensor:
+        """Return the `(N, D)` embeddings of pictures with these features."""
+        assert self.gallery is not None
+        return self.gallery.embed(self.short(features))
+
+    def _counts(self, views: list[Tensor]) -> Tensor:
         """Return the whole numbers that the SVM works on."""
         recipe = self.recipe
-        out = empty(pictures, (len(pictures), sum(recipe.feature_lengths)), recipe.feature_type)
-        parts = pictures.split(recipe.picture_bytes, 1), out.split(recipe.feature_lengths, 1)
-        for net, view, pixels, columns in zip(self.nets, recipe.views, *parts, strict=True):
-            self._count(net, view, pixels, columns)
+        out = empty(views[0], (views[0].shape[0], sum(recipe.feature_lengths)), recipe.feature_type)
+        columns = out.split(recipe.feature_lengths, 1)
+        for net, view, pixels, part in zip(self.nets, recipe.views, views, columns, strict=True):
+            self._count(net, view, pixels, part)
         return out
 
     def _count(self, net: PCANet, view: View, pixels: Tensor, out: Tensor) -> None:
@@ -108,56 +129,34 @@ class OrganModel(Model):
         floats = out.shape[1] + net.groups * view.filters[0] * view.size**2
         in_pieces(write, len(pixels), 4 * (1 + view.mirrors) * floats, out.device)
 
-    def forward(self, pictures: Tensor) -> Tensor:
-        """Return `(N, classes)` probabilities in float32, none of them 0."""
-        if len(self.classes) == 1:
-            return torch.ones(len(pictures), 1, dtype=torch.float32, device=self.device)
-        # Called directly, because the SVM's own outputs would follow a `.half()` on the identifier.
-        values = self.svm._scores(self.features(pictures))
-        return (self.sharpness * values).softmax(1).clamp(min=1e-30)
-
     def _facts(self) -> dict[str, Any]:
-        return {"classes": self.classes, "sharpness": self.sharpness}
+        kept = self.gallery is not None
+        return {"classes": self.classes, "blend": self.blend, "lifts": self.lifts, "gallery": kept}
 
     def _restore(self, facts: dict[str, Any]) -> None:
-        self.classes, self.sharpness = [int(label) for label in facts["classes"]], float(facts["sharpness"])
+        blend = facts.get("blend") or {"counts": [facts["sharpness"]] * 2}
+        self.blend = {name: [float(without), float(lifted)] for name, (without, lifted) in blend.items()}
+        self.classes, self.lifts = [int(label) for label in facts["classes"]], bool(facts.get("lifts"))
+        self.linear = nn.ModuleDict({name: LinearMember() for name in self.blend if name != "counts"})
+        self.gallery = Gallery() if facts.get("gallery") else None
 
     def _check(self) -> None:
-        shape = len(self.classes), sum(self.recipe.feature_lengths)
-        if shape[0] != 1 and self.svm.weight.shape != shape:
+        count = len(self.classes)
+        shape = count, sum(self.recipe.feature_lengths)
+        if count != 1 and "counts" in self.blend and self.svm.weight.shape != shape:
             raise ValueError(f"an organ's weights have shape {tuple(self.svm.weight.shape)}, not {shape}")
+        if any(len(member.weight) != count or len(member.bias) != count for member in self.linear.values()):
+            raise ValueError(f"an organ's classifiers do not suit its {count} classes")
 
 
-def fit_sharpness(values: Tensor, truth: Tensor) -> float:
-    """Return the factor on held-out decision values under which their softmax is likeliest.
+def _shapes(pictures: Pictures) -> Tensor:
+    """Return the shape features, with zeros where no leaf was found."""
+    covers, found = pictures.cover, pictures.found()
+    out = covers.new_zeros(covers.shape[0], SHAPE_FEATURES, dtype=torch.float32)
 
-    As in Platt's scaling, n images vouch for at most (n + 1) / (n + 2), which keeps the factor
-    finite when none of them is wrong.
-    """
-    values, doubt = values.double(), 1 / (len(truth) + 2)
-    right = values.gather(1, truth[:, None])[:, 0]
-    wrong = (values.sum(1) - right) / (values.shape[1] - 1)
-    target = ((1 - doubt) * right + doubt * wrong).sum()
-    low, high = _SHARPNESS
-    for _ in range(16):  # the expected value rises with the factor, and meets the target at the optimum
-        middle = math.sqrt(low * high)
-        low, high = (
-            (middle, high) if ((middle * values).softmax(1) * values).sum() < target else (low, middle)
-        )
-    return middle
+    def write(some: slice) -> None:
+        with exact_float32(covers.device):
+            out[some] = shape_features(as_float(covers[some])) * found[some, None]
 
-
-@dataclass
-class _Batches:
-    """Some rows of a matrix, a batch at a time on a device, as often as they are asked for."""
-
-    matrix: Tensor
-    rows: list[int]
-    device: torch.device
-    convert: Any
-
-    def __iter__(self) -> Iterator[Tensor]:
-        size = batch_size(self.device)
-        for start in range(0, len(self.rows), size):
-            rows = torch.tensor(self.rows[start : start + size])
-            yield self.convert(self.matrix.index_select(0, rows).to(self.device))
+    side_by_side(write, len(covers), 20 * covers[0].numel(), covers.device)
+    return out

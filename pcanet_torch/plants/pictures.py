@@ -1,49 +1,154 @@
-"""Decoding photos into a recipe's pictures, and what becomes of those that cannot be read."""
+"""From photos to pictures: rows of bytes that hold all the pixels that a model looks at."""
 
-import warnings
+import math
 from collections.abc import Iterator, Sequence
-from functools import partial
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
 
-from .._core import ranks
-from .._core.progress import track
-from .._io.images import Failure, read_ahead, unreadable
-from .photos import Photo
+from .._core.memory import side_by_side
+from .._io.images import Failure, ImageSource, open_image, planes, stretch
+from .._io.labelled import decode_rows
+from ..color import luminance
+from . import shape
+from .copies import FINGERPRINT
+from .cropping import crop_leaf
+from .framing import frame_leaves
 from .recipes import Recipe
 
-
-class Pictures:
-    """The photos of one job, of which each rank decodes the rows that it is asked for."""
-
-    def __init__(self, photos: Sequence[Photo], recipe: Recipe, upright: bool, batch: int) -> None:
-        self.photos, self.recipe, self.upright, self.batch = photos, recipe, upright, batch
-        self._failures: list[Failure] = []
-
-    def read(self, rows: Sequence[int], activity: str) -> Iterator[tuple[int, np.ndarray]]:
-        """Yield (row, picture) for those of `rows` that can be read."""
-        failed: list[Failure] = []
-        images = (self.photos[row].image for row in rows)
-        decode = partial(self.recipe.picture, upright=self.upright)
-        for position, picture in track(
-            read_ahead(decode, images, failed, 2 * self.batch), activity, len(rows)
-        ):
-            yield rows[position], picture
-        self._failures += [Failure(rows[position], message) for position, message in failed]
-
-    def failures(self) -> list[Failure]:
-        """Return the photos that any rank could not read."""
-        return sorted(failure for part in ranks.gather(self._failures) for failure in part)
+_FRAMING_BYTES = 1 << 20  # for each photo, so that a CPU thread takes about four at a time
 
 
-def readable_rows(total: int, failures: Sequence[Failure], skip_unreadable: bool) -> list[int]:
-    """Return the rows that did not fail. Failures are an error, or a warning if they are to be skipped."""
-    if len(failures) == total:
-        raise unreadable(failures, "there is nothing else to work on")
-    if failures and not skip_unreadable:
-        raise unreadable(
-            failures, "mend them, or go on without them by --skip-unreadable (skip_unreadable=True)"
-        )
-    if failures and ranks.rank() == 0:
-        warnings.warn(str(unreadable(failures, "going on without them")), stacklevel=3)
-    return sorted(set(range(total)) - {failure.row for failure in failures})
+def batch_size(device: torch.device) -> int:
+    """Return how many pictures go through a model together."""
+    return 32 if device.type == "cpu" else 256
+
+
+class Pictures(NamedTuple):
+    """A batch of pictures, as `(N, C, H, W)` bytes. A part that the model does not use has no channels.
+
+    Attributes:
+        views: The pixels of each of the recipe's views.
+        cover: How much of each pixel is leaf: all 0 where none was found.
+        backbone: The backbone's input.
+        whole: A thumbnail of the photo as it was before framing.
+    """
+
+    views: list[Tensor]
+    cover: Tensor
+    backbone: Tensor
+    whole: Tensor
+
+    def found(self) -> Tensor:
+        """Return `(N,)`, whether each picture shows a leaf that was lifted off its background."""
+        return self.cover.flatten(1).any(1).bool()
+
+    def unframed(self) -> Tensor:
+        """Return the smallest copy at hand of each whole photo."""
+        return self.whole if self.whole.shape[1] else self.views[-1]
+
+
+@dataclass(frozen=True)
+class PictureMaker:
+    """How one model's photos are decoded, framed and resized.
+
+    Attributes:
+        recipe: It gives the views.
+        upright: Turn cropped leaves upright, in a recipe that does not lift them.
+        lifts: Lift leaves off their backgrounds. Otherwise photos are stretched.
+        backbone_size: The backbone's (height, width), if there is one.
+    """
+
+    recipe: Recipe
+    upright: bool
+    lifts: bool
+    backbone_size: tuple[int, int] | None
+
+    @property
+    def shapes(self) -> list[tuple[int, int, int]]:
+        """The shape of each part of a row. `lifts` does not change them."""
+        leaf = int(self.recipe.lift)
+        return [
+            *(view.shape for view in self.recipe.views),
+            (leaf, shape.SIDE, shape.SIDE),
+            (3, *self.backbone_size) if self.backbone_size else (0, 1, 1),
+            (3 * leaf, FINGERPRINT, FINGERPRINT),
+        ]
+
+    @property
+    def row_bytes(self) -> int:
+        return sum(map(math.prod, self.shapes))
+
+    def split(self, rows: Tensor) -> Pictures:
+        """Name the parts of `(N, row_bytes)` rows."""
+        parts = rows.split([math.prod(each) for each in self.shapes], 1)
+        *views, cover, backbone, whole = (p.unflatten(1, s) for p, s in zip(parts, self.shapes, strict=True))
+        return Pictures(views, cover, backbone, whole)
+
+    def read(
+        self,
+        sources: Sequence[ImageSource],
+        rows: Sequence[int],
+        activity: str,
+        failures: list[Failure],
+        device: torch.device,
+    ) -> Iterator[tuple[list[int], Tensor]]:
+        """Yield batches of (row numbers, their bytes on `device`). What cannot be read goes to `failures`."""
+        decode = self._open if self.lifts else self._stretched
+        decoded = decode_rows(decode, sources, rows, activity, failures)
+        while batch := dict(islice(decoded, batch_size(device))):
+            if self.lifts:
+                yield list(batch), self._lifted([sources[row] for row in batch], list(batch.values()), device)
+            else:
+                yield list(batch), torch.from_numpy(np.stack(list(batch.values()))).to(device)
+
+    @property
+    def _side(self) -> int:
+        return max(max(each[1:]) for each in self.shapes if each[0])
+
+    def _open(self, source: ImageSource) -> Image.Image:
+        return open_image(source, self._side)
+
+    def _stretched(self, source: ImageSource) -> np.ndarray:
+        """Return the row of a whole photo, or of a plain crop if the recipe or `upright` asks for one."""
+        crops = self.recipe.crop or (self.upright and not self.recipe.lift)
+        image = crop_leaf(source, self._side, self.upright) if crops else self._open(source)
+        *_, cover, backbone, whole = self.shapes
+        parts = [
+            _pixels(image.convert("L") if v.colors == "grey" else image, v.shape) for v in self.recipe.views
+        ]
+        parts.append(np.zeros(math.prod(cover), np.uint8))
+        return np.concatenate(parts + [_pixels(image, each) for each in (backbone, whole) if each[0]])
+
+    def _lifted(self, sources: list[ImageSource], images: list[Image.Image], device: torch.device) -> Tensor:
+        rows = torch.empty(len(images), self.row_bytes, dtype=torch.uint8, device=device)
+
+        def work(some: slice) -> None:
+            frames = frame_leaves(sources[some], images[some], self._side, True, device)
+            out = self.split(rows[some])
+            for part in *out.views, out.backbone:
+                if part.shape[1]:
+                    colors = _at_size(frames[:, :3], part)
+                    part.copy_(
+                        luminance(*colors.float().split(1, 1)).round() if part.shape[1] == 1 else colors
+                    )
+            out.cover.copy_(_at_size(frames[:, 3:], out.cover))
+            whole = np.stack([_pixels(image, self.shapes[-1]) for image in images[some]])
+            out.whole.copy_(torch.from_numpy(whole).view(out.whole.shape))
+
+        side_by_side(work, len(images), _FRAMING_BYTES * (1 if device.type == "cpu" else 16), device)
+        return rows
+
+
+def _pixels(image: Image.Image, shape: tuple[int, int, int]) -> np.ndarray:
+    return np.broadcast_to(planes(image, shape[1:]), shape).ravel()
+
+
+def _at_size(frames: Tensor, like: Tensor) -> Tensor:
+    size = like.shape[2], like.shape[3]
+    return frames if frames.shape[2:] == size else (255 * stretch(frames, size)).round()

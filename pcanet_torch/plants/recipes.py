@@ -5,15 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
-from .._io.images import ImageSource, open_image, planes
 from ..color import as_float, luminance, opponent_colors, rgb_to_hsy
 from ..pcanet.network import PCANet
-from .leaves import frame_leaf
 
 CHANNELS = {
     "grey": ("grey",),
@@ -60,14 +56,8 @@ class View:
         settings = self.filters, self.kernel_size, self.block_size, self.block_overlap, self.per_channel
         return PCANet(self.shape[0], *settings)
 
-    def pixels(self, frame: Image.Image) -> np.ndarray:
-        """The frame at this view's size, as flat grey or RGB planes of bytes."""
-        image = frame.convert("L") if self.colors == "grey" else frame
-        return np.broadcast_to(planes(image, (self.size, self.size)), self.shape).ravel()
-
-    def images(self, pixels: Tensor) -> Tensor:
-        """Rows of `pixels` as the network's input."""
-        images = pixels.unflatten(1, self.shape)
+    def images(self, images: Tensor) -> Tensor:
+        """Turn `(N, *shape)` grey or RGB bytes into the network's input."""
         if self.colors != "opponent":
             return rgb_to_hsy(images) if self.colors == "hsy" else as_float(images)
         red, green, blue = as_float(images).unbind(1)
@@ -79,10 +69,15 @@ class Recipe:
     """A model file holds its whole recipe, so it gives the same answers if the named ones change.
 
     Attributes:
-        crop: frame a leaf that lies on a plain background.
-        roots: give the SVM the square root of each bin's share of its block, in steps of 1/255.
-        filter_images: learn the filters from about this many images at most; None takes them all.
-        fusion: how an observation's photos are combined unless the caller says.
+        crop: Crop to a leaf on a plain background, as `cropping.py` does.
+        roots: Give the SVM the square root of each bin's share of its block, in steps of 1/255.
+        filter_images: Learn the filters from about this many images at most; None takes them all.
+        fusion: How an observation's photos are combined unless the caller says.
+        lift: Lift leaves off their backgrounds, as `framing.py` does, and add a member for their shape.
+        balanced: Let every species count alike, and in every organ's model.
+        rejects: Lower the scores of a picture that is unlike all the training photos.
+        folds: How many folds each species' plants are dealt into.
+        all_folds_up_to: An organ with more photos than this holds out only the first fold.
     """
 
     name: str
@@ -92,6 +87,11 @@ class Recipe:
     filter_images: int | None
     C: float
     fusion: str
+    lift: bool = False
+    balanced: bool = False
+    rejects: bool = False
+    folds: int = 4
+    all_folds_up_to: int = 2000
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> Self:
@@ -100,11 +100,6 @@ class Recipe:
             replace(view, filters=tuple(view.filters), block_size=tuple(view.block_size)) for view in views
         ]
         return replace(cls(**values), views=tuple(views))
-
-    @property
-    def picture_bytes(self) -> list[int]:
-        """The length of each view's part of a picture."""
-        return [view.shape[0] * view.size**2 for view in self.views]
 
     @cached_property
     def feature_lengths(self) -> list[int]:
@@ -116,25 +111,28 @@ class Recipe:
             torch.uint8 if self.roots or all(view.block_total < 256 for view in self.views) else torch.int32
         )
 
-    def picture(self, source: ImageSource, upright: bool) -> np.ndarray:
-        """Decode a photo into one row of bytes that holds every view's pixels."""
-        size = max(view.size for view in self.views)
-        frame = frame_leaf(source, size, upright) if self.crop or upright else open_image(source, size)
-        return np.concatenate([view.pixels(frame) for view in self.views])
+    def held_folds(self, photos: int) -> int:
+        """Return how many of the folds are held out in turn, in an organ of so many photos."""
+        return self.folds if photos <= self.all_folds_up_to else 1
 
 
 RECIPES = {
     "default": Recipe(
         name="default",
         views=(
-            View(256, "grey", (8, 10), 5, (128, 128), block_overlap=0.5, per_channel=False, mirrors=1),
-            View(128, "opponent", (8, 10), 5, (64, 64), block_overlap=0.5, per_channel=False, mirrors=3),
+            View(224, "grey", (8, 10), 5, (112, 112), block_overlap=0.5, per_channel=False, mirrors=1),
+            View(112, "opponent", (8, 10), 5, (56, 56), block_overlap=0.5, per_channel=False, mirrors=3),
         ),
-        crop=True,
+        crop=False,
         roots=True,
         filter_images=128,
         C=1e-3,
         fusion="mean",
+        lift=True,
+        balanced=True,
+        rejects=True,
+        folds=5,
+        all_folds_up_to=6000,
     ),
     "paper": Recipe(
         name="paper",

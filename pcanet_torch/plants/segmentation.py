@@ -143,22 +143,25 @@ def _fit_background(surveys: Tensor, peak: Tensor) -> Tensor:
         trust = 1 / (1 + (residual.abs().amax(1, keepdim=True) / tolerance) ** 4)
         coefficients = (fit + trust * residual) @ fitter
         fit = coefficients @ _border(basis)
-    background = (coefficients @ basis.flatten(1)).exp().reshape(surveys.shape).clamp(_DARK, 1 + _DARK) - _DARK
+    background = (coefficients @ basis.flatten(1)).exp().reshape(surveys.shape).clamp(
+        _DARK, 1 + _DARK
+    ) - _DARK
 
     small, fitted = avg_pool2d(surveys, 4), avg_pool2d(background, 4)
     correction = torch.zeros_like(small)
     for _ in range(3):
         clear = ~dilate(contrast(small, fitted + correction, peak) > _FAINT)
-        sums = avg_pool2d(avg_pool2d(torch.cat([small - fitted, torch.ones_like(peak * clear)], 1) * clear, 2), 5, 1, 2)
+        residual = pad(small - fitted, (0, 0, 0, 0, 0, 1), value=1.0)  # the fourth plane counts pixels
+        sums = avg_pool2d(avg_pool2d(residual * clear, 2), 5, 1, 2)
         correction = interpolate(sums[:, :3] / (sums[:, 3:] + 0.01), scale_factor=2, mode="bilinear")
     return (background + interpolate(correction, scale_factor=4, mode="bilinear")).clamp(0, 1)
 
 
 def _reach(pieces: Tensor, sizes: Tensor) -> Tensor:
     """Return how far `(N, K, S, S)` pieces reach in each direction, in the photo's pixels."""
-    steps = (torch.arange(SURVEY, device=pieces.device) + 0.5) / SURVEY
+    steps = (torch.arange(SURVEY, device=pieces.device, dtype=sizes.dtype) + 0.5) / SURVEY
     right, left = (pieces * steps).amax(3), 1 - (pieces * (1 - steps)).amax(3)
-    angles = torch.arange(_DIRECTIONS, device=pieces.device) * (math.tau / _DIRECTIONS)
+    angles = torch.arange(_DIRECTIONS, device=pieces.device, dtype=sizes.dtype) * (math.tau / _DIRECTIONS)
     width, height = sizes[:, 0, None, None, None], sizes[:, 1, None, None, None]
     ends = torch.where(angles.cos() > 0, right[..., None], left[..., None])
     along = ends * width * angles.cos() + steps[:, None] * height * angles.sin()

@@ -14,10 +14,10 @@ from .._core.budget import card_budget, memory_budget
 from .._core.memory import empty
 from .._core.progress import notice
 from ..svm.classifier import LinearSVM
-from .folds import fits_needed
 from .recipes import Recipe
 
 _OVERHEAD = 0.8e9  # the interpreter, torch, the compilers and a batch on its way through
+_PHOTO_BYTES = 30_000  # for the short features, thumbnails and embedding of a photo of the organ in hand
 
 
 class Storage:
@@ -28,18 +28,26 @@ class Storage:
     """
 
     def __init__(
-        self, recipe: Recipe, organs: Sequence[tuple[int, int]], memory: float | None, device: torch.device
+        self,
+        recipe: Recipe,
+        organs: Sequence[tuple[int, int]],
+        picture_bytes: int,
+        memory: float | None,
+        device: torch.device,
     ) -> None:
         self.device = device
         width = sum(recipe.feature_lengths)
-        solving = max(_solver_bytes(images, width, species, device) for images, species in organs)
+        solving = max(
+            _solver_bytes(images, width, species, 1 + recipe.held_folds(images), device)
+            for images, species in organs
+        )
         if device.type == "cuda" and solving > (free := card_budget(device)):
             raise MemoryError(
                 f"training needs {solving / 1e9:.1f} GB on {device}, which has {free / 1e9:.1f} GB free: "
                 "free some, train on fewer images, or use --device cpu"
             )
         self.solving = solving
-        needed = _OVERHEAD + (solving if device.type == "cpu" else 0)
+        needed = _OVERHEAD + _PHOTO_BYTES * max(organs)[0] + (solving if device.type == "cpu" else 0)
         budget = memory_budget(memory)
         if needed > budget:
             raise MemoryError(
@@ -50,7 +58,7 @@ class Storage:
         sizes = {
             "features": max(shares) * width * recipe.feature_type.itemsize,
             "weights": 2 * width * sum(species for _, species in organs) if len(organs) > 1 else 0,
-            "pictures": sum(shares) * sum(recipe.picture_bytes),
+            "pictures": sum(shares) * picture_bytes,
         }
         self.on_disk = set()
         for kind, size in sizes.items():
@@ -70,7 +78,7 @@ class Storage:
         )
 
     def matrix(self, kind: str, rows: int, columns: int, dtype: torch.dtype) -> Tensor:
-        """An empty matrix. One on disk has no file name, so nothing is left however the run ends."""
+        """Return an empty matrix. One on disk has no file name, so nothing is left however the run ends."""
         size = rows * columns * dtype.itemsize
         roomy = self.device.type == "cuda" and 3 * size < card_budget(self.device) - self.solving
         if kind == "features" and roomy:
@@ -89,10 +97,10 @@ class Storage:
             svm.weight = self.matrix("weights", rows, columns, svm.weight.dtype).copy_(svm.weight)
 
 
-def _solver_bytes(images: int, width: int, species: int, device: torch.device) -> int:
+def _solver_bytes(images: int, width: int, species: int, fits: int, device: torch.device) -> int:
     """Estimate the SVM's memory. Fits on folds leave no weights, so they cost what narrow features would."""
     narrow = min(images, width)
-    folds = LinearSVM.memory_needed(images, narrow, fits_needed(images) * species, device)
+    folds = LinearSVM.memory_needed(images, narrow, fits * species, device)
     return (
         LinearSVM.memory_needed(images, width, species, device)
         + folds

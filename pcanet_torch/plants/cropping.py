@@ -1,4 +1,7 @@
-"""Finding a leaf on a plain background, and framing it the same way in every picture."""
+"""Cropping a photo to a leaf on a background of one colour, which stays in the picture.
+
+The paper's recipe uses this with `upright`, and so do the default models that release 0.2 saved.
+"""
 
 import math
 from typing import NamedTuple
@@ -16,14 +19,14 @@ _SPECK = 0.05  # a piece smaller than this share of the largest is dust or writi
 _MARGIN = 0.03  # of the frame, on each side
 
 
-class Leaf(NamedTuple):
+class _Leaf(NamedTuple):
     """A leaf's pixels as a mask on a small copy of the picture, and the colour around it."""
 
     mask: np.ndarray
     background: tuple[int, ...]
 
 
-def find_leaf(image: Image.Image) -> Leaf | None:
+def _find_leaf(image: Image.Image) -> _Leaf | None:
     """Segment an "RGB" or "L" image. Return None unless something stands out from a plain background."""
     from scipy import ndimage
 
@@ -38,22 +41,22 @@ def find_leaf(image: Image.Image) -> Leaf | None:
     areas = np.bincount(pieces[distance > _CONTRAST], minlength=count + 1)
     if not areas.any():
         return None
-    return Leaf((areas >= _SPECK * areas.max())[pieces], tuple(background.tolist()))
+    return _Leaf((areas >= _SPECK * areas.max())[pieces], tuple(background.tolist()))
 
 
-def frame_leaf(source: ImageSource, size: int, upright: bool = False) -> Image.Image:
+def crop_leaf(source: ImageSource, size: int, upright: bool = False) -> Image.Image:
     """Return a square image that the leaf fills with its aspect kept, optionally with its long axis vertical.
 
     A picture without a plain background is only resized.
     """
     image = open_image(source, size)
-    leaf = find_leaf(image)
+    leaf = _find_leaf(image)
     if leaf is None:
         return image.resize((size, size), Image.Resampling.BILINEAR)
     if upright:
         turned = image.reduce(1 + max(image.size) // (8 * size))  # a long strip would turn into a vast square
         turned = turned.rotate(_tilt(leaf.mask), Image.Resampling.BICUBIC, True, fillcolor=leaf.background)
-        if found := find_leaf(turned):
+        if found := _find_leaf(turned):
             image, leaf = turned, found
     corner, side = _square(leaf.mask, image.size)
     if side < size <= min(image.size) and not upright:  # a small leaf, in a picture that was shrunk

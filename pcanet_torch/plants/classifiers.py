@@ -1,0 +1,95 @@
+"""Linear classifiers for short vectors, such as a leaf's shape or a backbone's output."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear
+
+from .._core.model import Model
+
+_SHRINKAGES = 0.1, 0.5, 2.5  # of the mean variance within species
+
+
+class Examples(NamedTuple):
+    """What a classifier learns from, for N photos.
+
+    Attributes:
+        truth: `(N,)` class numbers, below `classes`.
+        weights: `(N,)`, how much each counts.
+        folds: `(N,)` fold numbers, with -1 for a photo that is never held out.
+        classes: How many there are. Some may have no photo.
+    """
+
+    truth: Tensor
+    weights: Tensor
+    folds: Tensor
+    classes: int
+
+    def take(self, rows: Tensor) -> "Examples":
+        """Return those of some photos."""
+        return Examples(self.truth[rows], self.weights[rows], self.folds[rows], self.classes)
+
+
+class LinearMember(Model):
+    """A linear classifier whose values are put on the scale of an SVM's, so that the two can be added."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __init__(self, weight: Tensor | None = None, bias: Tensor | None = None) -> None:
+        super().__init__()
+        self.register_buffer("weight", torch.empty(0) if weight is None else weight.contiguous())
+        self.register_buffer("bias", torch.empty(0) if bias is None else bias.contiguous())
+
+    def forward(self, vectors: Tensor) -> Tensor:
+        """Return `(N, classes)` values, of which the best is 0."""
+        return _tempered(linear(vectors, self.weight, self.bias))
+
+
+def candidates(vectors: Tensor, examples: Examples) -> Iterator[tuple[LinearMember, Tensor]]:
+    """Yield classifiers of several strengths, each with its `(N, classes)` held-out values."""
+    centre = vectors.mean(0)
+    vectors = vectors - centre
+    for weights, biases in _discriminants(vectors, examples):
+        values = linear(vectors, weights[0], biases[0])
+        best = values.topk(2).values
+        scale = 2 / (best[:, 0] - best[:, 1]).mean().clamp(min=1e-6)  # an SVM's margin
+        for fold in range(len(weights) - 1):
+            rows = examples.folds == fold
+            values[rows] = linear(vectors[rows], weights[1 + fold], biases[1 + fold])
+        member = LinearMember(scale * weights[0], scale * (biases[0] - weights[0] @ centre))
+        yield member.to(vectors.device), _tempered(scale * values)
+
+
+def _tempered(values: Tensor) -> Tensor:
+    """Return gaps to the best value, with large ones shortened: new plants stray far beyond a Gaussian."""
+    return (values - values.amax(1, keepdim=True)).asinh()
+
+
+def _discriminants(vectors: Tensor, examples: Examples) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield linear discriminant analyses of centred vectors, one for each shrinkage.
+
+    Each is `(fits, classes, D)` weights and `(fits, classes)` biases: on all rows, then without each fold.
+    """
+    truth, weights, folds, classes = examples
+    weighted = vectors * weights[:, None]
+    scatter = weighted.T @ vectors
+    fits = []
+    for fold in range(-1, int(folds.max()) + 1):
+        out = (folds == fold) & (fold >= 0)
+        totals = weights.new_zeros(classes).index_add_(0, truth, weights * ~out)[:, None]
+        sums = vectors.new_zeros(classes, vectors.shape[1]).index_add_(0, truth[~out], weighted[~out])
+        means = sums / totals.clamp(min=1e-9)
+        within = scatter - weighted[out].T @ vectors[out] - sums.T @ means
+        # With one photo of each class nothing varies within them, and the nearest mean is what remains.
+        unit = within.diagonal().mean() + 0.01 * scatter.diagonal().mean() + 1e-12
+        solved = []
+        for shrinkage in _SHRINKAGES:
+            covariance = within / unit + shrinkage * torch.eye(
+                len(within), dtype=unit.dtype, device=unit.device
+            )
+            solved.append(torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance)).T)
+        fits.append((torch.stack(solved), -0.5 * (torch.stack(solved) * means).sum(2)))
+    return zip(*(torch.stack(part, 1) for part in zip(*fits, strict=True)), strict=True)

@@ -1,0 +1,74 @@
+"""Fitting the members of one organ's model, and their weights."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from .._core import ranks
+from .._core.precision import exact_float32
+from ..svm.classifier import LinearSVM
+from .blend import fit_blend
+from .classifiers import Examples, candidates
+from .organ import OrganModel
+
+_LEAST_HELD_OUT = 30  # photos of a kind, for it to have weights of its own
+
+
+class Features(NamedTuple):
+    """What is known of one model's N training photos.
+
+    Attributes:
+        counts: This rank's rows of PCANet counts.
+        mine: The positions, among the N, of those rows.
+        short: `(N, D)` for each member, with the counts folded.
+        found: `(N,)`, whether each shows a lifted leaf.
+    """
+
+    counts: Tensor
+    mine: Tensor
+    short: dict[str, Tensor]
+    found: Tensor
+
+
+def fit_members(
+    model: OrganModel, features: Features, examples: Examples, groups: Tensor
+) -> dict[str, Tensor]:
+    """Fit `model`'s classifiers and blend. Return the `(N, classes)` held-out values of those that count."""
+    if examples.classes == 1:
+        return {}
+    mine = examples.take(features.mine)
+    weights = mine.weights if model.recipe.balanced else None
+    counts = model.svm.cross_fit(features.counts, mine.truth, weights, folds=mine.folds)
+    values = {"counts": ranks.gather_rows(counts)[ranks.gather_rows(features.mine).argsort()]}
+
+    held, worth = examples.folds >= 0, groups.bincount()[groups].float().rsqrt()
+    for name, vectors in features.short.items():
+        rows = features.found if name == "shape" else torch.ones_like(held)
+        if name != "counts" and rows.any():
+            judged = held[rows]
+            truth, weights = examples.truth[rows][judged], worth[rows][judged]
+            with ranks.alone(), exact_float32(model.device):
+                model.linear[name], best = min(
+                    candidates(vectors[rows], examples.take(rows)),
+                    key=lambda candidate: fit_blend(candidate[1][None, judged], truth, weights)[1],
+                )
+            values[name] = torch.zeros_like(values["counts"]).index_put_((rows,), best)
+
+    blend = {name: [0.0, 0.0] for name in values}
+    for kind in range(1 + model.lifts):
+        rows = held & (features.found == kind)
+        rows = rows if rows.sum() >= _LEAST_HELD_OUT else held
+        names = [name for name in values if kind or name != "shape"]
+        stacked = torch.stack([values[name][rows] for name in names])
+        for name, weight in zip(
+            names, fit_blend(stacked, examples.truth[rows], worth[rows])[0].tolist(), strict=True
+        ):
+            blend[name][kind] = weight
+    model.blend = {name: weights for name, weights in blend.items() if any(weights)}
+    for name in blend.keys() - model.blend.keys():
+        if name == "counts":
+            model.svm = LinearSVM().to(model.device)
+        else:
+            del model.linear[name]
+    return {name: values[name] for name in model.blend}
