@@ -14,7 +14,9 @@ from .._io.terminal import Device, RecipeName, Seed, job, new_app, print_table, 
 if TYPE_CHECKING:
     import torch
 
+    from .._io.images import Failure
     from ..plants import PlantIdentifier
+    from ..plants.identifier import Answers
 
 app = new_app("Identify plants from photos with PCANet.")
 
@@ -45,6 +47,12 @@ Memory = Annotated[
     Option(help="Memory budget in GB; the rest goes to disk.", show_default="3/4 of the machine's"),
 ]
 Skip = Annotated[bool, Option("--skip-unreadable", help="Go on without images that cannot be read.")]
+Paths = Annotated[list[Path], Argument(help="Images, folders, or tables with an image column.")]
+Organ = Annotated[str | None, Option(help="The organ of photos that state none.")]
+Root = Annotated[Path | None, Option(help="Where a table's paths start.", show_default="its folder")]
+Json = Annotated[bool, Option("--json", help="Print the figures as JSON.")]
+ReportFolder = Annotated[Path | None, Option(help="Write an illustrated index.html in this folder.")]
+Studied = Annotated[str | None, Option(help="With --recipe paper: a value that study found.")]
 
 
 @app.command()
@@ -52,25 +60,64 @@ def train(
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
     recipe: Annotated[RecipeName, Option(help="The most accurate one, or the paper's.")] = RecipeName.default,
-    upright: Annotated[bool, Option("--upright", help="Turn leaves on plain backgrounds upright.")] = False,
+    backbone: Annotated[
+        str | None,
+        Option(help="Add a pretrained network, for field photos: dinov2, a timm name or a folder."),
+    ] = None,
+    as_json: Json = False,
+    report: ReportFolder = None,
+    root: Root = None,
+    upright: Annotated[bool, Option("--upright", help="With --recipe paper: turn leaves upright.")] = False,
+    patch_size: Studied = None,
+    block_size: Studied = None,
+    filters: Studied = None,
+    image_size: Studied = None,
     skip_unreadable: Skip = False,
     memory: Memory = None,
     seed: Seed = 0,
     device: Device = None,
 ) -> None:
-    """Train an identifier, and print its accuracy on held-out training images."""
+    """Train an identifier, and print its accuracy on held-out plants."""
     check_model_output(output, "PlantIdentifier")
+    studied = {
+        "patch size": patch_size,
+        "block size": block_size,
+        "filters": filters,
+        "image size": image_size,
+    }
+    changes = {parameter: value for parameter, value in studied.items() if value is not None}
+    if changes and recipe != RecipeName.paper:
+        raise ValueError(f"the {', '.join(changes)} can be set only with --recipe paper")
     from .._core import ranks
-    from ..plants import PlantIdentifier
+    from .._io.report import check_report_output
+    from ..plants import PlantIdentifier, held_out
+    from ..plants.inputs import read_labelled
+    from ..plants.report import write_report
+    from ..plants.study import varied_paper
 
+    if report:
+        check_report_output(report)
     with job(device) as chosen:
-        model = PlantIdentifier(recipe.value, upright=upright, memory=memory, random_state=seed).to(chosen)
-        model.fit(data, skip_unreadable=skip_unreadable)
+        settings = varied_paper(changes) if changes else recipe.value
+        photos, summary = read_labelled(data, root)
+        for line in summary.lines():
+            notice(line)
+        model = PlantIdentifier(
+            settings, backbone=backbone, upright=upright, memory=memory, random_state=seed
+        )
+        model.to(chosen).fit(photos, skip_unreadable=skip_unreadable)
         if ranks.rank():
             return
         model.save(output)
         notice(f"Saved {output} ({output.stat().st_size / 1e6:,.1f} MB)")
-    if model.validation_:
+        result = held_out(model, photos) if model.validation_ and (as_json or report) else None
+        if not model.validation_:
+            notice("No species has two different plants, so none can be held out for a figure or a report")
+        elif result and report:
+            notice(f"Wrote {write_report(result, report, training=photos)}")
+    if as_json:
+        print(json.dumps({"read": summary.to_json(), "held_out": result and result.summary()}, indent=2))
+    elif model.validation_:
         unnamed = "all" if len(model.organs_) == 1 else "not stated"
         rows = [(organ or unnamed, *figures) for organ, figures in model.validation_.items()]
         print_table(["organ", "held-out images", "top-1"], rows)
@@ -79,42 +126,99 @@ def train(
 @app.command()
 def predict(
     model: ModelPath,
-    paths: Annotated[list[Path], Argument(help="Images, folders, or CSV files with an image column.")],
+    paths: Paths,
     top: Annotated[int, Option(help="How many species to list.", min=1)] = 5,
+    decide: Annotated[
+        bool, Option("--decide", help="Give one answer: a species, a genus, a family or unknown.")
+    ] = False,
+    confidence: Annotated[
+        float | None, Option(help="Decide, with this as the least score.", show_default="0.8", max=1)
+    ] = None,
+    copy_to: Annotated[Path | None, Option(help="Decide, and copy the photos into folders here.")] = None,
+    similar: Annotated[int | None, Option(help="List this many nearest training photos.", min=1)] = None,
     by: Annotated[Unit, Option(help="Photos that name no observation are grouped by folder.")] = Unit.image,
     fusion: Annotated[
         Fusion | None, Option(help="How a plant's photos are combined.", show_default="the recipe's")
     ] = None,
-    organ: Annotated[str | None, Option(help="The organ of photos that state none.")] = None,
+    organ: Organ = None,
     format: Annotated[Format, Option(help="lifeclef writes a run file.")] = Format.table,
+    root: Root = None,
     device: Device = None,
 ) -> None:
-    """List the likeliest species of each image or observation."""
+    """List the likeliest species of each image or observation, or decide on one answer."""
+    decide = decide or confidence is not None or copy_to is not None
+    if confidence is not None and not confidence > 0:
+        raise ValueError(f"--confidence must be above 0 and at most 1, got {confidence}")
+    if format == Format.lifeclef and (decide or similar):
+        raise ValueError("a LifeCLEF run file holds ranked species only: use --format csv or json")
+    if similar and (by == Unit.observation or (decide and format == Format.csv)):
+        raise ValueError("--similar lists photos for each image, and in CSV nothing else: use it by itself")
     from .._core import ranks
-    from .._io.images import Failure, unreadable
     from ..plants.inputs import query_photos
-    from .listing import check_run_names, observations, print_answers
+    from . import listing
+    from .writing import copy_into
 
     with job(device) as chosen:
-        identifier = _load(model, chosen)
-        malformed: list[Failure] = []
-        photos = query_photos(paths, organ, any(identifier.organs_) or by == Unit.observation, malformed)
+        identifier, malformed = _load(model, chosen), list["Failure"]()
+        photos = query_photos(
+            paths, organ, any(identifier.organs_) or by == Unit.observation, malformed, root
+        )
         if format == Format.lifeclef and by == Unit.image:
-            check_run_names(photos)
-        scores, failures = identifier.scores(photos)
+            listing.check_run_names(photos)
+        answers = identifier._answer(photos, embed=bool(similar))
         if ranks.rank():
             return
-    rows = sorted(set(range(len(photos))) - {failure.row for failure in failures})
-    names, scores = [str(photos[row].image) for row in rows], scores[rows]
-    if by == Unit.observation:
-        plants = observations(photos)
-        scores = identifier.fuse(scores, [plants[row] for row in rows], fusion)
-        names = list(dict.fromkeys(plants[row] for row in rows))
-    print_answers(identifier, names, scores, top, by.value, format)
-    if malformed or failures:
-        raise unreadable(
-            malformed + failures, f"{len(rows)} of {len(photos) + len(malformed)} were identified"
+        rows = _answered(answers)
+        units = listing.observations(photos) if by == Unit.observation else [str(p.image) for p in photos]
+        names, scores = [units[row] for row in rows], answers.scores[rows]
+        if by == Unit.observation:  # a share of Borda's votes is no probability to decide on
+            scores = identifier.fuse(scores, names, fusion or ("mean" if decide else None))
+            names = list(dict.fromkeys(names))
+        decisions = identifier._decisions(scores, confidence or 0.8) if decide else []
+        if copy_to:
+            folders = {name: each.name or each.level for name, each in zip(names, decisions, strict=True)}
+            copied = sum(
+                copy_into(copy_to, folders[units[row]], Path(str(photos[row].image))) for row in rows
+            )
+            notice(f"Copied {copied:,} of {len(rows):,} photos to {copy_to}")
+    if format == Format.lifeclef:
+        class_ids = dict(zip(identifier.species_, identifier.class_ids_, strict=True))
+        listing.print_run(by.value, names, identifier.ranked(scores, top), class_ids)
+    else:
+        nearest = identifier._neighbours(answers, similar) if similar else []
+        listed = decisions if decide else identifier.ranked(scores, top)
+        listing.print_answers(
+            by.value, names, listed, format, decide, [nearest[n] for n in rows] if similar else None
         )
+    _raise_failures(answers, malformed, "identified")
+
+
+@app.command()
+def features(
+    model: ModelPath,
+    paths: Paths,
+    output: Annotated[Path, Option("--output", "-o", help="FILE.npy. FILE.csv gets the images' paths.")],
+    organ: Organ = None,
+    root: Root = None,
+    device: Device = None,
+) -> None:
+    """Write a row of numbers for each image, in which like plants lie close."""
+    from .writing import check_features_output, write_features
+
+    check_features_output(output)
+    from .._core import ranks
+    from ..plants.inputs import query_photos
+
+    with job(device) as chosen:
+        identifier, malformed = _load(model, chosen), list["Failure"]()
+        photos = query_photos(paths, organ, any(identifier.organs_), malformed, root)
+        answers = identifier._answer(photos, embed=True)
+        if ranks.rank():
+            return
+        if rows := _answered(answers):
+            write_features(output, answers.embeddings[rows], [str(photos[row].image) for row in rows])
+            notice(f"Wrote {len(rows):,} rows of {answers.embeddings.shape[1]:,} numbers to {output}")
+    _raise_failures(answers, malformed, "described")
 
 
 @app.command()
@@ -122,24 +226,27 @@ def evaluate(
     model: ModelPath,
     data: Data,
     top: Annotated[int, Option(help="The k of top-k accuracy.", min=1)] = 5,
-    as_json: Annotated[bool, Option("--json", help="Print the figures as JSON.")] = False,
-    report: Annotated[Path | None, Option(help="Write an illustrated index.html in this folder.")] = None,
+    as_json: Json = False,
+    report: ReportFolder = None,
+    root: Root = None,
     skip_unreadable: Skip = False,
     device: Device = None,
 ) -> None:
     """Measure top-k accuracy and LifeCLEF's scores on labelled photos, overall and per organ."""
     from .._core import ranks
     from .._io.report import check_report_output
-    from ..plants import evaluation, pages
+    from ..plants import evaluation, read_photos
+    from ..plants.report import write_report
 
     if report:
         check_report_output(report)
     with job(device) as chosen:
-        result = evaluation.evaluate(_load(model, chosen), data, skip_unreadable=skip_unreadable)
+        identifier = _load(model, chosen)
+        result = evaluation.evaluate(identifier, read_photos(data, root), skip_unreadable=skip_unreadable)
         if ranks.rank():
             return
         if report:
-            notice(f"Wrote {pages.write_report(result, report, top)}")
+            notice(f"Wrote {write_report(result, report, top)}")
     if as_json:
         print(json.dumps(result.summary(top), indent=2))
     else:
@@ -150,6 +257,7 @@ def evaluate(
 def study(
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="The PNG plot to write.")],
+    root: Root = None,
     skip_unreadable: Skip = False,
     memory: Memory = None,
     seed: Seed = 0,
@@ -161,15 +269,19 @@ def study(
     from .._core import ranks
     from .._io.report import check_plot_output
     from ..plants import read_photos
-    from ..plants.study import Trial, plot_study, run_study
+    from ..plants.study import Trial, better_options, plot_study, run_study
 
     check_plot_output(output)
     with job(device) as chosen:
-        trials = run_study(read_photos(data), chosen, seed, memory, skip_unreadable)
+        trials = run_study(read_photos(data, root), chosen, seed, memory, skip_unreadable)
         if ranks.rank():
             return
+        plot_study(trials, output)
+        if options := better_options(trials):
+            notice(f"To use what it found, give train: --recipe paper {' '.join(options)}")
+        else:
+            notice("No value beats the paper's by more than a standard error")
     print_table(Trial._fields, trials)
-    plot_study(trials, output)
 
 
 @app.command()
@@ -190,7 +302,7 @@ def demo(device: Device = None) -> None:
         model = PlantIdentifier("paper").to(chosen).fit(training)
         result = evaluation.evaluate(model, test)
     names = [f"a handwritten {photo.species}" for photo in test[:3]]
-    print_answers(model, names, result.scores[:3], 2, Unit.image.value, Format.table)
+    print_answers(Unit.image.value, names, model.ranked(result.scores[:3], 2), Format.table)
     print(f"\nTop-1 accuracy on {len(test)} images that training never saw: {result.summary()['top1']:.3f}")
     print("With your own photos, a folder for each species: pcanet train photos/ -o plants.safetensors")
 
@@ -203,6 +315,18 @@ def _load(path: Path, device: "torch.device") -> "PlantIdentifier":
     if not isinstance(model, PlantIdentifier) or not model.species_:
         raise ValueError(f"{path} is not a trained plant identifier: make one with pcanet train")
     return model
+
+
+def _answered(answers: "Answers") -> list[int]:
+    return sorted(set(range(len(answers.scores))) - {failure.row for failure in answers.failures})
+
+
+def _raise_failures(answers: "Answers", malformed: list["Failure"], done: str) -> None:
+    from .._io.images import unreadable
+
+    if malformed or answers.failures:
+        total = len(answers.scores) + len(malformed)
+        raise unreadable(malformed + answers.failures, f"{len(_answered(answers))} of {total} were {done}")
 
 
 def main() -> None:

@@ -4,17 +4,15 @@ import json
 import os
 from collections import defaultdict
 from collections.abc import Sequence
-
-from torch import Tensor
+from typing import Any
 
 from .._core.progress import first_few
 from .._io.terminal import print_table, write_csv
-from ..plants.identifier import PlantIdentifier
-from ..plants.photos import Photo
+from ..plants import Candidate, Decision, Neighbour, Photo
 
 
 def observations(photos: Sequence[Photo]) -> list[str]:
-    """Where some photos name an observation, each of the others is its own. Otherwise a folder is one."""
+    """Return each photo's plant: its observation, itself if only others name one, or else its folder."""
     if any(photo.observation for photo in photos):
         return [photo.observation or str(photo.image) for photo in photos]
     return [os.path.dirname(str(photo.image)) or "." for photo in photos]
@@ -32,27 +30,66 @@ def check_run_names(photos: Sequence[Photo]) -> None:
         )
 
 
-def print_answers(
-    model: PlantIdentifier, names: Sequence[str], scores: Tensor, top: int, unit: str, style: str
+def print_run(
+    unit: str, names: Sequence[str], answers: Sequence[list[Candidate]], class_ids: dict[str, str]
 ) -> None:
-    """Print the `top` species of each "image" or "observation" as a table, csv, json or lifeclef run."""
-    answers = list(zip(names, model.ranked(scores, top), strict=True))
-    if style == "json":
-        listed = [{unit: name, "candidates": [c._asdict() for c in found]} for name, found in answers]
-        print(json.dumps(listed, indent=2))
-        return
-    header = [unit, "rank", "species", "score"]
-    rows = [
-        (name, rank, species, float(f"{score:.6g}"))
-        for name, candidates in answers
-        for rank, (species, score) in enumerate(candidates, 1)
+    """Print a LifeCLEF run file for each "image" or "observation"."""
+    short = list(map(os.path.basename, names)) if unit == "image" else names
+    lines = [
+        (name, class_ids[species], rank, score) for name, rank, species, score in _ranked(short, answers)
     ]
-    if style == "table":
-        print_table(header, [(name if rank == 1 else "", rank, *rest) for name, rank, *rest in rows])
-    elif style == "csv":
-        write_csv(header, rows)
+    write_csv(None, lines, delimiter=";")
+
+
+def print_answers(
+    unit: str,
+    names: Sequence[str],
+    answers: Sequence[list[Candidate]] | Sequence[Decision],
+    style: str,
+    decided: bool = False,
+    similar: Sequence[list[Neighbour]] | None = None,
+) -> None:
+    """Print each "image" or "observation" with its candidates or decision, as a "table", "csv" or "json".
+
+    The `similar` photos go into the JSON, or into a second table, which in CSV is the only one.
+    """
+    if style == "json":
+        entries = [
+            {unit: name}
+            | (
+                answer._asdict()
+                if isinstance(answer, Decision)
+                else {"candidates": [c._asdict() for c in answer]}
+            )
+            | ({} if similar is None else {"similar": [neighbour._asdict() for neighbour in similar[row]]})
+            for row, (name, answer) in enumerate(zip(names, answers, strict=True))
+        ]
+        print(json.dumps(entries, indent=2))
+        return
+    if decided:
+        rows = [_rounded(name, *answer) for name, answer in zip(names, answers, strict=True)]
+        tables = [([unit, *Decision._fields], rows)]
     else:
-        class_ids = dict(zip(model.species_, model.class_ids_, strict=True))
-        shorten = os.path.basename if unit == "image" else str
-        lines = [(shorten(name), class_ids[species], rank, score) for name, rank, species, score in rows]
-        write_csv(None, lines, delimiter=";")
+        tables = [([unit, "rank", *Candidate._fields], _ranked(names, answers))]
+    if similar is not None:
+        tables.append(([unit, "rank", "similar", "species", "distance"], _ranked(names, similar)))
+    if style == "csv":
+        write_csv(*tables[-1])
+        return
+    for number, (header, rows) in enumerate(tables):
+        print(end="\n" * bool(number))
+        print_table(
+            header, [("" if header[1] == "rank" and row[1] != 1 else row[0], *row[1:]) for row in rows]
+        )
+
+
+def _ranked(names: Sequence[str], lists: Sequence[Sequence[Any]]) -> list[tuple[Any, ...]]:
+    return [
+        _rounded(name, rank, *entry)
+        for name, entries in zip(names, lists, strict=True)
+        for rank, entry in enumerate(entries, 1)
+    ]
+
+
+def _rounded(*cells: Any) -> tuple[Any, ...]:
+    return *cells[:-1], float(f"{cells[-1]:.6g}")

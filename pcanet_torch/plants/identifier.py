@@ -300,7 +300,7 @@ class PlantIdentifier(Model):
         return answers
 
     def _answer(self, photos: Sequence[Photo], embed: bool = False, recognise: bool = False) -> Answers:
-        """Pass this rank's share of the photos through their organs' models, and gather all ranks' answers."""
+        """Pass this rank's share of the photos through their organs' models, and gather the answers."""
         self._require_fitted(self.species_)
         gallery = self.models[0].gallery
         if embed and gallery is None:

@@ -1,4 +1,4 @@
-"""Fitting an identifier: read every photo, then fit each organ's members and blend them on held-out plants."""
+"""Fitting an identifier: read every photo, then fit and blend each organ's members."""
 
 import math
 import random

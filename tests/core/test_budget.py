@@ -43,4 +43,4 @@ def test_slurm_limits_training(monkeypatch, allotted):
 def test_a_card_that_is_too_small_is_refused_before_any_work(monkeypatch):
     monkeypatch.setattr(storage, "card_budget", lambda device: 2e9)
     with pytest.raises(MemoryError, match=r"on cuda:0, which has 2\.0 GB free"):
-        storage.Storage(RECIPES["paper"], [(28_225, 997)], None, torch.device("cuda:0"))
+        storage.Storage(RECIPES["paper"], [(28_225, 997)], 3 * 128**2, None, torch.device("cuda:0"))

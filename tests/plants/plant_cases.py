@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
 from pcanet_torch.plants import Photo
 from pcanet_torch.plants.recipes import RECIPES, View
@@ -25,6 +25,37 @@ def leaf(species, variant=0, organ="Leaf", size=(60, 80)):
     outline = (15 + variant % 4) * (1 + 0.4 * np.cos(LOBES[species] * (np.angle(place) + 0.03 * variant)))
     color = [40, 130, 50] if organ == "Leaf" else np.array([200, 30, 90]) * (rows % 6 < 3)[..., None]
     return np.where((abs(place) < outline)[..., None], color, 255).astype(np.uint8)
+
+
+def drawn(species, variant=0):
+    """A larger leaf with a stalk, on white. No two variants have the same outline."""
+    generator, turn = np.random.default_rng([LOBES[species], variant]), np.linspace(0, 2 * np.pi, 200)
+    wobble = sum(generator.normal(0, 0.03) * np.cos(n * turn + generator.uniform(0, 7)) for n in range(2, 9))
+    radius = 55 * (1 + 0.3 * np.cos(LOBES[species] * turn) + wobble)
+    image = Image.new("RGB", (240, 240), "white")
+    pen = ImageDraw.Draw(image)
+    pen.line((120, 110, 120, 222), (90, 110, 40), 3)
+    pen.polygon(
+        list(zip(120 + radius * np.sin(turn), 105 - radius * np.cos(turn), strict=True)), (50, 110, 40)
+    )
+    return image
+
+
+def on_card(image, color=(110, 140, 210), light=1.0):
+    """Put a leaf from white onto coloured card, in a light that falls off to one side and the corners."""
+    pixels = np.asarray(image, float)
+    cover = ((255 - pixels.min(2, keepdims=True)) / 200).clip(0, 1)
+    y, x = np.mgrid[-1 : 1 : image.height * 1j, -1 : 1 : image.width * 1j]
+    shading = light * (0.8 + 0.2 * x) * (1 - 0.1 * (x * x + y * y))
+    return Image.fromarray(
+        ((pixels + (1 - cover) * (np.array(color) - 255)) * shading[..., None]).clip(0, 255).astype(np.uint8)
+    )
+
+
+def clutter(seed, tint=(1, 1, 1)):
+    """A picture with no plain background."""
+    pixels = np.random.default_rng(seed).integers(0, 256, (8, 10, 3)) * tint
+    return Image.fromarray(pixels.astype(np.uint8)).resize((80, 64), Image.Resampling.BICUBIC)
 
 
 def photos(variants=range(6), organs=("Leaf",)):

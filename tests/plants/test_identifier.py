@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from plant_cases import LOBES, SMALL, leaf, photos, write_folders
+from plant_cases import LOBES, SMALL, leaf, on_card, photos, write_folders
 
 import pcanet_torch
 from pcanet_torch import LinearSVM, PCANet, PlantIdentifier
-from pcanet_torch.plants import Photo, evaluate, identifier, storage
+from pcanet_torch.plants import Photo, evaluate, pictures, storage
 
 ORGANS = ("Leaf", "Flower")
 QUERIES = photos([7], ORGANS)
@@ -30,7 +30,7 @@ def best(answers):
     return [candidates[0].species for candidates in answers]
 
 
-@pytest.mark.parametrize("recipe", ["default", "paper"])
+@pytest.mark.parametrize("recipe", ["default", pytest.param("paper", marks=pytest.mark.cpu_kernels)])
 def test_every_form_of_a_picture_gets_one_answer(tmp_path, device, recipe):
     plants = PlantIdentifier(recipe).to(device).fit(write_folders(tmp_path, range(4)))
     pixels = leaf("Acer mono", 5)
@@ -40,7 +40,7 @@ def test_every_form_of_a_picture_gets_one_answer(tmp_path, device, recipe):
     scores = plants(forms)
     assert scores.device.type == device.type
     torch.testing.assert_close(scores, scores[:1].expand(5, -1))
-    torch.testing.assert_close(scores.sum(1).cpu(), torch.ones(5))
+    assert 0.5 < scores[0].sum() <= 1 + 1e-6
     assert best(plants.identify(forms)) == ["Acer mono"] * 5
     assert plants.identify([]) == []
 
@@ -63,22 +63,30 @@ def test_unknown_and_untrained_organs_are_judged_from_the_picture(model, device)
     assert best(model.identify([photo.image for photo in QUERIES])) == truth
     with pytest.warns(UserWarning, match=r"'Flowr' .*did you mean 'Flower'"):
         assert best(model.identify([photo.image for photo in QUERIES], organ="Flowr")) == truth
-    assert model.identify(QUERIES[0].image, organ="stem") == [[("Salix alba", 1.0)]]
+
+
+def test_every_organ_can_name_every_species():
+    data = [p._replace(organ="Leaf" if p.species == "Acer mono" else "LeafScan") for p in photos()]
+    plants = PlantIdentifier(SMALL).fit(data)
+    for organ in plants.organs_:
+        assert best(plants.identify([leaf(species, 7) for species in LOBES], organ=organ)) == list(LOBES)
+    assert {organ: count for organ, (count, _) in plants.validation_.items()} == {"Leaf": 6, "LeafScan": 12}
 
 
 def test_each_photo_of_a_mixed_list_is_scored_by_its_organ_or_by_all(model, device, monkeypatch):
     model = copy.deepcopy(model).to(device)
-    model.models[-1].sharpness = 2.3  # sure of some photos, and in doubt about others
+    model.models[-1].blend = {"counts": [2.3, 2.3]}  # sure of some photos, and in doubt about others
     images = [photo.image for photo in QUERIES]
     by_organ = torch.stack([model(images, organ) for organ in model.organs_], 1)
-    pictures = torch.from_numpy(np.stack([SMALL.picture(image, False) for image in images]))
-    shares = model.models[-1](pictures.to(device))
+    maker, router = model._maker(False, False), model.models[-1]
+    [(_, pixels)] = maker.read(images, range(len(images)), "", [], device)
+    shares = router(router.features(maker.split(pixels), None), maker.split(pixels).found())
     shares[shares < 0.01 * shares.amax(1, keepdim=True)] = 0
     assert 1 < (shares > 0).sum() / len(images) < 3
     mixed = (shares[:, :, None] * by_organ).sum(1) / shares.sum(1, keepdim=True)
     expected = torch.cat([by_organ, mixed[:, None]], 1).flatten(0, 1)
     listed = [Photo(image, organ=organ) for image in images for organ in (*model.organs_, "")]
-    monkeypatch.setattr(identifier, "batch_size", lambda device: 4)
+    monkeypatch.setattr(pictures, "batch_size", lambda device: 4)
     scores, failures = model.scores([*listed[:5], Photo("missing.jpg"), *listed[5:]])
     assert [failure.row for failure in failures] == [5] and not scores[5].any()
     torch.testing.assert_close(torch.cat([scores[:5], scores[6:]]), expected)
@@ -135,6 +143,7 @@ def test_a_tight_budget_spills_to_disk_with_the_same_result(monkeypatch, capsys)
         PlantIdentifier(SMALL, memory=0.1).fit(data)
     expected = PlantIdentifier(SMALL).fit(data)(QUERIES)
     monkeypatch.setattr(storage, "_solver_bytes", lambda *sizes: 0)
+    monkeypatch.setattr(storage, "_PHOTO_BYTES", 0)
     with pcanet_torch.show_progress():
         plants = PlantIdentifier(SMALL, memory=storage._OVERHEAD / 1e9).fit(data)
     assert "of disk" in capsys.readouterr().err
@@ -154,7 +163,7 @@ def test_a_failed_fit_keeps_the_earlier_one(model, monkeypatch):
         raise KeyboardInterrupt
 
     plants = copy.deepcopy(model)
-    monkeypatch.setattr(LinearSVM, "fit", interrupt)
+    monkeypatch.setattr(LinearSVM, "cross_fit", interrupt)
     with pytest.raises(KeyboardInterrupt):
         plants.fit(photos()[:12])
     assert plants.identify(QUERIES) == model.identify(QUERIES)
@@ -187,16 +196,29 @@ def test_classes_from_a_file_are_checked(model, tmp_path):
         pcanet_torch.load(tmp_path / "m").identify(QUERIES)
 
 
-def test_a_file_of_format_1_gives_its_answers():
-    scores = pcanet_torch.load(SAVED / "plants-1.safetensors")([photo.image for photo in QUERIES])
-    expected = torch.tensor(json.loads((SAVED / "plants-1.json").read_text()))
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_saved_file_gives_its_answers(version):
+    scores = pcanet_torch.load(SAVED / f"plants-{version}.safetensors")([photo.image for photo in QUERIES])
+    expected = torch.tensor(json.loads((SAVED / f"plants-{version}.json").read_text()))
     torch.testing.assert_close(scores, expected, atol=0.005, rtol=0)
+
+
+def test_a_file_of_format_1_decides_and_says_what_it_lacks():
+    old = pcanet_torch.load(SAVED / "plants-1.safetensors")
+    assert [decision.name for decision in old.decide(QUERIES, 0.5)] == [photo.species for photo in QUERIES]
+    assert evaluate(old, QUERIES).summary()["training_images"] == 0
+    with pytest.raises(ValueError, match="train it again"):
+        old.similar(QUERIES)
 
 
 def test_real_leaves(shared_data):
     leaves = shared_data / "swedish-leaves"
-    training = pcanet_torch.plants.read_photos(leaves / "train")[::6]
-    test = pcanet_torch.plants.read_photos(leaves / "test")[::3]
+    training = pcanet_torch.plants.read_photos(leaves / "train")[::7]
+    test = pcanet_torch.plants.read_photos(leaves / "test")[::4]
+    test = [
+        p._replace(image=on_card(Image.open(p.image).rotate(70 * n, 3, True, fillcolor="white")))
+        for n, p in enumerate(test)
+    ]
     result = evaluate(PlantIdentifier().fit(training), test)
-    assert result.summary()["top1"] > 0.93
-    assert result.scores.amax(1).mean() == pytest.approx(result.summary()["top1"], abs=0.08)
+    assert result.summary()["top1"] > 0.88
+    assert result.scores.amax(1).mean() == pytest.approx(result.summary()["top1"], abs=0.15)

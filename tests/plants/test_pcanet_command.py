@@ -5,12 +5,14 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
-from plant_cases import LOBES, SMALL, write_folders, write_lifeclef
+from plant_cases import LOBES, SMALL, clutter, drawn, write_folders, write_lifeclef
 
 import pcanet_torch
 from pcanet_torch.cli import app as cli
+from pcanet_torch.cli.writing import copy_into
 from pcanet_torch.plants import recipes, study
 
 FORMULA = "=1+1 <b>$\\x$\x1b[2J"
@@ -44,7 +46,9 @@ def test_lifeclef_from_training_to_run_files(pcanet, tmp_path):
         "predict m test --format lifeclef --by observation --top 1 --fusion borda"
     ).out.splitlines()
     assert [line.rpartition(";")[0] for line in lines] == ["005;700;1", "105;701;1", "205;702;1"]
-    summary = json.loads(pcanet("evaluate m train --json").out)
+    output = pcanet("evaluate m train --json")
+    summary = json.loads(output.out)
+    assert "24 of 24 images are training photos" in output.err
     assert (summary["top1"], summary["observations"], summary["organs"]["Leaf"]["images"]) == (1, 12, 12)
     (tmp_path / "test/0Leaf5.xml").write_text("<Image>\n<Author>A & B</Author></Image>")
     output = pcanet("predict m test --format lifeclef --top 1", status=1)
@@ -88,7 +92,7 @@ def test_names_stay_text_in_every_output(pcanet, tmp_path):
     assert "0.9333" in pcanet("evaluate m d --report r").out
     page = (tmp_path / "r/index.html").read_text()
     assert "<b>" not in page and "taken for Salix alba: 1 of 6" in page
-    assert (page.count("image/png"), page.count("image/jpeg")) == (4, 3)
+    assert (page.count("image/png"), page.count("image/jpeg")) == (5, 4)
 
 
 @pytest.mark.parametrize(
@@ -99,6 +103,11 @@ def test_names_stay_text_in_every_output(pcanet, tmp_path):
         ("train nothing -o m", "nothing: No such file"),
         ("train d -o m --memory 0.01", "memory budget"),
         ("train d -o m --device tpu", "this machine has cpu"),
+        ("train d -o m --filters 4x4", "only with --recipe paper"),
+        ("train d -o m --recipe paper --block-size 7", "--block-size takes a value such as 10x10"),
+        ("predict net d --confidence 0", "above 0"),
+        ("predict net d --decide --format lifeclef", "ranked species only"),
+        ("features net d -o t.npy", "t.csv: it exists"),
         ("predict net d", "not a trained plant identifier"),
         ("evaluate t.csv d", "not a model file"),
         ("train t.csv -o m", "t.csv: no column called 'species'"),
@@ -149,6 +158,82 @@ def test_study(pcanet, tmp_path, monkeypatch):
     rows = pcanet("study d -o s.png").out.splitlines()[1:]
     assert [int(row.split()[-2]) for row in rows] == [61440, 552960, 6912, 552960]
     assert (tmp_path / "s.png").read_bytes().startswith(b"\x89PNG")
+    tried = [("40", 0.9), ("128", 0.8)], [("2x4", 0.83), ("10x8", 0.8)]
+    trials = [
+        study.Trial(name, *trial, 0.05, 0, 0)
+        for name, some in zip(values, tried, strict=True)
+        for trial in some
+    ]
+    assert study.better_options(trials) == ["--image-size 40"]
+    pcanet("train d -o m --recipe paper --image-size 40 --filters 2x4")
+    [view] = pcanet_torch.load("m").recipe.views
+    assert (view.size, view.filters) == (40, (2, 4))
+
+
+@pytest.fixture
+def leaves(tmp_path):
+    """Species folders under d/, and under new/ a leaf of each species and a picture of nothing."""
+    for species in LOBES:
+        for folder, count in ("d", 7), ("new", 1):
+            (tmp_path / folder / species).mkdir(parents=True)
+            for n in range(count):
+                drawn(species, n + 10 * count).save(tmp_path / folder / species / f"{n}.png")
+    clutter(0).save(tmp_path / "new/nothing.png")
+
+
+@pytest.mark.usefixtures("leaves")
+def test_train_says_what_it_read_and_reports_on_held_out_answers(pcanet, tmp_path):
+    (tmp_path / "d/Salix alba/3.png").rename(tmp_path / "d/Acer mono/stray.png")
+    drawn("Acer rubrum", 70).resize((200, 200)).save(tmp_path / "d/Acer rubrum/again.jpg")
+    (tmp_path / "d/Acer mono/raw.cr2").touch()
+    output = pcanet("train d -o m --json --report r")
+    assert "Read 22 photos" in output.err and "plain background in 22 of 22" in output.err
+    read, figures = json.loads(output.out).values()
+    assert (read["rows"], read["labels"], len(read["unused"])) == (22, sorted(LOBES), 1)
+    assert figures.keys() == json.loads(pcanet("evaluate m new --json").out).keys()
+    assert figures["top1"] == pytest.approx(21 / 22)
+    sections = dict(part.split("</h2>") for part in (tmp_path / "r/index.html").read_text().split("<h2>")[1:])
+    assert "stray.png" in sections["Likely wrong labels"].split("</tr>")[1]
+    assert "again.jpg" in sections["Copies and near-copies"]
+    assert "The crop that the model saw" in sections["Commonest confusions"]
+
+
+@pytest.mark.usefixtures("leaves")
+def test_deciding_sorting_and_describing(pcanet, tmp_path):
+    pcanet("train d -o m")
+    (tmp_path / "sorted/Salix alba").mkdir(parents=True)
+    (tmp_path / "sorted/Salix alba/0.png").write_text("mine")
+    for _ in range(2):
+        output = pcanet("predict m new --decide --confidence 0.6 --format csv --copy-to sorted")
+    header, *rows = csv.reader(output.out.splitlines())
+    assert header == ["image", "level", "name", "score"]
+    assert sorted(row[1:3] for row in rows) == [
+        *(["species", name] for name in sorted(LOBES)),
+        ["unknown", ""],
+    ]
+    assert sorted(p.relative_to(tmp_path / "sorted").as_posix() for p in tmp_path.glob("sorted/*/*")) == [
+        "Acer mono/0.png",
+        "Acer rubrum/0.png",
+        "Salix alba/0 (2).png",
+        "Salix alba/0.png",
+        "unknown/nothing.png",
+    ]
+    assert (tmp_path / "sorted/Salix alba/0.png").read_text() == "mine"
+
+    for entry in json.loads(pcanet("predict m gone.png d --similar 2 --format json", status=1).out):
+        assert [each["image"] == entry["image"] for each in entry["similar"]] == [True, False]
+    assert "distance" in pcanet("predict m new --similar 1 --decide").out
+    for _ in range(2):
+        assert "4 of 5 were described" in pcanet("features m gone.png new -o f.npy", status=1).err
+    header, *paths = (tmp_path / "f.csv").read_text().splitlines()
+    assert header == "image" and np.allclose(np.load("f.npy"), pcanet_torch.load("m").embed(paths))
+
+
+def test_a_name_cannot_send_a_copy_out_of_its_folder(tmp_path):
+    (tmp_path / "a.jpg").write_text("a")
+    for name in "..", "../b", "/c", "d" * 300:
+        copy_into(tmp_path / "sorted", name, tmp_path / "a.jpg")
+    assert len(list(tmp_path.glob("sorted/*/a.jpg"))) == 4
 
 
 def test_demo(pcanet):

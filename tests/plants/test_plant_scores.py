@@ -3,9 +3,11 @@ import torch
 
 from pcanet_torch import PlantIdentifier
 from pcanet_torch.plants import Photo
+from pcanet_torch.plants.blend import fit_blend
+from pcanet_torch.plants.classifiers import Examples, candidates
+from pcanet_torch.plants.decisions import decide
 from pcanet_torch.plants.evaluation import Evaluation, inverse_ranks
 from pcanet_torch.plants.fusion import borda_votes, fuse
-from pcanet_torch.plants.organ import fit_sharpness
 
 
 def test_borda_votes_fall_with_rank_and_reach_the_genus():
@@ -45,11 +47,57 @@ def test_lifeclef_scores_average_over_images_then_observations_then_authors():
     assert summary["organs"]["Stem"]["observation_score_borda"] == 0.5
 
 
-def test_calibration_recovers_the_scale_and_stays_short_of_certainty():
+def test_the_blend_recovers_the_weights_and_drops_a_useless_member():
     generator = torch.Generator().manual_seed(0)
-    values = torch.randn(5000, 6, generator=generator)
-    truth = (3 * values).softmax(1).multinomial(1, generator=generator)[:, 0]
-    assert fit_sharpness(values, truth) == pytest.approx(3, rel=0.07)
-    perfect = torch.tensor([[1.0, -1.0]]).expand(8, -1)
-    sharpness = fit_sharpness(perfect, torch.zeros(8, dtype=torch.int64))
-    assert (sharpness * perfect).softmax(1)[0, 0] == pytest.approx(0.9, abs=1e-3)
+    values = torch.randn(3, 5000, 6, generator=generator)
+    truth = (3 * values[0] + values[2]).softmax(1).multinomial(1, generator=generator)[:, 0]
+    assert fit_blend(values, truth, torch.ones(5000))[0].tolist() == pytest.approx([3, 0, 1], rel=0.08)
+
+
+def test_a_few_right_answers_do_not_make_a_model_certain():
+    perfect = torch.tensor([[1.0, -1.0]]).expand(1, 8, -1)
+    [weight], _ = fit_blend(perfect, torch.zeros(8, dtype=torch.int64), torch.ones(8))
+    assert (weight * perfect).softmax(2)[0, 0, 0] == pytest.approx(0.9, abs=0.01)
+
+
+def test_discriminants_agree_with_scikit_learn_and_hold_folds_out():
+    from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+    generator, truth = torch.Generator().manual_seed(0), torch.arange(600) % 3
+    vectors = torch.randn(600, 8, generator=generator) @ (torch.eye(8) + 0.3) + torch.eye(8)[truth] + 5
+    folds = torch.arange(600) // 300
+    member, held_out = next(candidates(vectors, Examples(truth, torch.ones(600), folds, 3)))
+    for values, rows, fitted in (
+        (member(vectors), slice(None), slice(None)),
+        (held_out, slice(300), slice(300, None)),
+    ):
+        theirs = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.1).fit(vectors[fitted], truth[fitted])
+        assert (values[rows].argmax(1).numpy() == theirs.predict(vectors[rows])).mean() > 0.99
+
+
+def test_a_decision_is_as_exact_as_the_confidence_allows():
+    levels = {
+        "species": ["Salix alba", "Salix caprea", "Populus nigra", "Acer mono", "Ilex"],
+        "genus": ["Salix", "salix", "Populus", "Acer", "Ilex"],
+        "family": ["Salicaceae"] * 3 + ["", ""],
+    }
+    scores = torch.tensor(
+        [
+            [0.9, 0.1, 0, 0, 0],
+            [0.5, 0.4, 0.1, 0, 0],
+            [0.3, 0.3, 0.3, 0, 0],
+            [0, 0, 0, 0.5, 0.5],
+            [0.3, 0, 0, 0, 0],
+        ]
+    )
+    decisions = decide(scores, levels, 0.8)
+    assert [(level, name.title()) for level, name, _ in decisions] == [
+        ("species", "Salix Alba"),
+        ("genus", "Salix"),
+        ("family", "Salicaceae"),
+        ("unknown", ""),
+        ("unknown", ""),
+    ]
+    assert [decision.score for decision in decisions] == pytest.approx([0.9, 0.9, 0.9, 0.5, 0.3])
+    with pytest.raises(ValueError, match="confidence must be"):
+        decide(scores, levels, 80)

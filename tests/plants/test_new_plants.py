@@ -1,0 +1,139 @@
+"""What the default recipe promises for photos that are unlike the training ones."""
+
+import io
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageDraw, ImageEnhance, ImageOps
+from plant_cases import LOBES, SMALL, clutter, drawn, on_card
+from torch import nn
+
+import pcanet_torch
+from pcanet_torch import PlantIdentifier
+from pcanet_torch.plants import Photo, evaluate, held_out, validation_split
+from pcanet_torch.plants.framing import lift, pose
+from pcanet_torch.plants.segmentation import find_leaves
+from pcanet_torch.plants.shape import shape_features
+
+TRAINING = [
+    Photo(drawn(species, n), species, family="Sapindaceae" * (species == "Acer mono"))
+    for species in LOBES
+    for n in range(8)
+]
+NEW = [drawn(species, 20) for species in LOBES]
+TINTS = {"red": (1, 0.5, 0.5), "green": (0.5, 1, 0.5)}
+FIELD = [Photo(clutter(100 * len(name) + n, tint), name) for name, tint in TINTS.items() for n in range(10)]
+
+
+@pytest.fixture(scope="module")
+def plants():
+    return PlantIdentifier().fit(TRAINING)
+
+
+def names(model, images):
+    return [candidates[0].species for candidates in model.identify(images)]
+
+
+def test_angle_light_and_background_do_not_matter(plants):
+    turned = [image.rotate(50 + 90 * n, 3, True, fillcolor="white") for n, image in enumerate(NEW)]
+    for images in NEW, [on_card(image, light=0.5) for image in turned]:
+        assert [decision[:2] for decision in plants.decide(images, 0.6)] == [("species", s) for s in LOBES]
+
+
+def test_nonsense_is_unknown(plants):
+    page = Image.new("RGB", (300, 300), "white")
+    ImageDraw.Draw(page).multiline_text((30, 30), "Not a leaf at all\n" * 9, "black", font_size=24)
+    noise = np.random.default_rng(0).integers(0, 256, (99, 99, 3), np.uint8)
+    nonsense = [Image.new("RGB", (99, 99), "white"), Image.new("L", (1, 1)), page, noise, clutter(0)]
+    assert plants(nonsense).sum(1).max() < 0.2
+    assert {decision.level for decision in plants.decide(nonsense)} == {"unknown"}
+    assert plants.identify_observation(nonsense, fusion="borda")[0].score < 0.2
+
+
+def test_a_photo_gets_one_answer_in_any_batch(plants):
+    images = [*NEW, clutter(1)]
+    alone = torch.cat([plants(image) for image in images])
+    torch.testing.assert_close(plants(images[::-1] * 3)[:4].flip(0), alone, atol=1e-3, rtol=0)
+
+
+def test_similar_photos_are_the_nearest_embeddings(plants, tmp_path):
+    plants.save(tmp_path / "m")
+    loaded = pcanet_torch.load(tmp_path / "m")
+    distances, rows = torch.cdist(plants.embed(NEW), plants.embed(TRAINING)).topk(3, largest=False)
+    for found, species, *expected in zip(loaded.similar(NEW, 3), LOBES, rows, distances, strict=True):
+        assert [each.species for each in found] == [species] * 3
+        assert found[0].image == f"image {expected[0][0]}"
+        assert [each.distance for each in found] == pytest.approx(expected[1].tolist(), abs=0.01)
+    assert len(loaded.similar(NEW[0], 1000)[0]) == len(TRAINING)
+    assert loaded.families_ == ["Sapindaceae", "Sapindaceae", ""]
+
+
+def test_evaluate_says_when_it_is_given_training_photos(plants):
+    smaller = TRAINING[0]._replace(image=TRAINING[0].image.resize((160, 160)))
+    with pytest.warns(UserWarning, match="2 of 5 images are training photos"):
+        result = evaluate(plants, [smaller, TRAINING[9], *map(Photo, NEW, LOBES)])
+    assert result.summary()["training_images"] == 2
+
+
+def test_a_few_leaves_among_field_photos_are_taken_whole(capsys):
+    with pcanet_torch.show_progress():
+        model = PlantIdentifier(SMALL).fit([*FIELD, *(Photo(image, "green") for image in NEW)])
+    said = capsys.readouterr().err
+    assert "in 3 of 23 images, so all are taken whole" in said and "--backbone" in said
+    assert model.similar(NEW[0], 1)[0][0].distance < 0.01
+
+
+def copies_of(image):
+    jpeg = io.BytesIO()
+    image.resize((60, 48)).save(jpeg, "JPEG", quality=90)
+    brighter = ImageOps.mirror(ImageEnhance.Brightness(image).enhance(0.8))
+    return [image, Image.open(jpeg), brighter, image.crop((7, 0, 80, 58))]
+
+
+@pytest.mark.parametrize("recipe", [SMALL, "paper"])
+def test_copies_stay_in_one_fold(recipe):
+    """The labels say nothing, so only a copy in another fold could lift the figure above chance."""
+    data = [Photo(copy, "abc"[n % 3]) for n in range(12) for copy in copies_of(clutter(n))]
+    model = PlantIdentifier(recipe).fit(data)
+    assert model.held_out_.copies == [list(range(n, n + 4)) for n in range(0, 48, 4)]
+    summary = held_out(model, data).summary()
+    assert summary["top1"] == model.validation_[""][1] < 0.65
+    assert summary["mean_score"] < 0.65
+
+
+def test_validation_split_keeps_files_with_the_same_bytes_together(tmp_path):
+    for n in range(16):
+        clutter(n // 2).save(tmp_path / f"{n}.png")
+    for seed in range(3):
+        _, validation = validation_split([Photo(tmp_path / f"{n}.png", "oak") for n in range(16)], seed)
+        assert len(validation) == 4 and len({int(photo.image.stem) // 2 for photo in validation}) == 2
+
+
+def test_a_backbone_that_knows_better_takes_over_and_is_saved(tmp_path, monkeypatch):
+    """PCANet's filters sum to zero, so a slight tint is lost on it, but not on a mean colour."""
+    data = [
+        Photo(np.asarray(clutter(n)) // 2 + np.uint8([60 * (n % 2), 0, 0]), "ab"[n % 2]) for n in range(48)
+    ]
+    module = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3))
+    nn.init.eye_(module[2].weight)
+    grey = replace(SMALL, views=SMALL.views[:1])
+    model = PlantIdentifier(grey, backbone=module).fit(data[:40])
+    assert list(model.models[0].blend) == ["backbone"]
+    model.save(tmp_path / "m")
+    loaded = pcanet_torch.load(tmp_path / "m")
+    with pytest.raises(RuntimeError, match="attach"):
+        loaded(data[40:])
+    monkeypatch.delattr(pcanet_torch.PCANet, "_features")
+    nn.init.zeros_(module[2].weight)
+    assert names(loaded.attach(module), data[40:]) == [photo.species for photo in data[40:]]
+    assert torch.equal(loaded.embed(data[40:]), model.embed(data[40:]))
+
+
+def test_framing_and_shape_stay_on_the_device():
+    """On "meta", a tensor from another device or a look at a value is an error."""
+    sizes = torch.ones(2, 2, device="meta")
+    leaves = find_leaves(torch.empty(2, 3, 128, 128, device="meta"), sizes)
+    frames = pose(lift(torch.empty(2, 3, 256, 256, device="meta"), leaves, sizes), 224, True)
+    assert shape_features(frames[:, 3:]).device.type == "meta"
