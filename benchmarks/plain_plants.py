@@ -1,6 +1,7 @@
-"""Plant identification as a script of Pillow, plain torch and LIBLINEAR: the baseline for `pcanet`.
+"""Plant identification as the scripts that a user would otherwise write: the baselines for `pcanet`.
 
-python -m benchmarks.plain_plants train|predict|evaluate MODEL FOLDER BATCH FILTER_BATCH
+python -m benchmarks.plain_plants train|predict MODEL FOLDER BATCH FILTER_BATCH    (the paper's recipe)
+python -m benchmarks.plain_plants train|predict MODEL FOLDER                       (a DINOv2 probe)
 """
 
 import math
@@ -21,15 +22,14 @@ from .plain_pcanet import plain_filters, plain_transform
 SIZE = 128, 128
 
 
-def pillow_images(paths: list[Path], draft: bool = True) -> Tensor:
-    """Return `(N, 3, 128, 128)` bytes. With `draft`, JPEGs are decoded at reduced size."""
+def pillow_images(paths: list[Path], size: tuple[int, int] = SIZE) -> Tensor:
+    """Return `(N, 3, *size)` bytes. JPEGs are decoded at reduced size."""
 
     def read(path: Path) -> np.ndarray:
         with Image.open(path) as image:
-            if draft:
-                image.draft(None, SIZE)
+            image.draft(None, size)
             ImageOps.exif_transpose(image, in_place=True)
-            return np.asarray(image.convert("RGB").resize(SIZE, Image.Resampling.BILINEAR))
+            return np.asarray(image.convert("RGB").resize(size, Image.Resampling.BILINEAR))
 
     return torch.from_numpy(np.stack(on_threads(read, paths))).permute(0, 3, 1, 2)
 
@@ -96,17 +96,44 @@ class PlainPipeline:
             stage.weight = weight
 
 
-def main(job: str, model: str, folder: str, batch: str, filter_batch: str) -> None:
-    pipeline = PlainPipeline(int(batch), int(filter_batch))
+class Probe:
+    """DINOv2-small's class token at 224×224, then scikit-learn's logistic regression."""
+
+    def train(self, folder: Path, output: Path) -> None:
+        from sklearn.linear_model import LogisticRegression
+
+        paths = sorted(folder.glob("*/*"))
+        fit = LogisticRegression().fit(self._tokens(paths).numpy(), [path.parent.name for path in paths])
+        torch.save([torch.tensor(fit.coef_), torch.tensor(fit.intercept_), fit.classes_.tolist()], output)
+
+    def load(self, path: Path) -> "Probe":
+        self.weight, self.bias, self.classes = torch.load(path)
+        return self
+
+    def identify(self, paths: list[Path]) -> list[str]:
+        values = self._tokens(paths).to(self.weight) @ self.weight.T + self.bias
+        return [self.classes[column] for column in values.argmax(1).tolist()]
+
+    @torch.inference_mode()
+    def _tokens(self, paths: list[Path]) -> Tensor:
+        import timm
+
+        name = "vit_small_patch14_reg4_dinov2.lvd142m"
+        network: Any = timm.create_model(name, pretrained=True, img_size=224, num_classes=0).eval()
+        mean, std = (torch.tensor(network.pretrained_cfg[key]).view(3, 1, 1) for key in ("mean", "std"))
+        return torch.cat(
+            [network((some / 255 - mean) / std) for some in pillow_images(paths, (224, 224)).split(32)]
+        )
+
+
+def main(job: str, model: str, folder: str, *batches: str) -> None:
+    pipeline = PlainPipeline(*map(int, batches)) if batches else Probe()
     if job == "train":
         pipeline.train(Path(folder), Path(model))
         return
     paths = sorted(Path(folder).glob("*/*"))
-    answers = list(zip(paths, pipeline.load(Path(model)).identify(paths), strict=True))
-    if job == "predict":
-        print(*(f"{path},1,{species}" for path, species in answers), sep="\n")
-    else:
-        print(f'{{"top1": {np.mean([path.parent.name == species for path, species in answers])}}}')
+    answers = zip(paths, pipeline.load(Path(model)).identify(paths), strict=True)
+    print(*(f"{path},1,{species}" for path, species in answers), sep="\n")
 
 
 if __name__ == "__main__":

@@ -1,15 +1,19 @@
 """Linear classifiers for short vectors, such as a leaf's shape or a backbone's output."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import linear, one_hot
 
 from .._core.model import Model
 
 _SHRINKAGES = 0.1, 0.5, 2.5  # of the mean variance within species
+_PENALTIES = 3e-6, 2e-5  # on the squared weights of a softmax regression, for vectors of unit variance
+_AXES = 256  # the principal axes along which that is fitted
+_STEPS = 80
 
 
 class Examples(NamedTuple):
@@ -48,11 +52,18 @@ class LinearMember(Model):
         return _tempered(linear(vectors, self.weight, self.bias))
 
 
-def candidates(vectors: Tensor, examples: Examples) -> Iterator[tuple[LinearMember, Tensor]]:
-    """Yield classifiers of several strengths, each with its `(N, classes)` held-out values."""
+def candidates(
+    vectors: Tensor, examples: Examples, softmax: bool = False
+) -> Iterator[tuple[LinearMember, Tensor]]:
+    """Yield classifiers of several strengths, each with its `(N, classes)` held-out values.
+
+    They are linear discriminants, and with `softmax` also logistic regressions, which take longer.
+    """
     centre = vectors.mean(0)
     vectors = vectors - centre
-    for weights, biases in _discriminants(vectors, examples):
+    for weights, biases in chain(
+        _discriminants(vectors, examples), _regressions(vectors, examples) if softmax else ()
+    ):
         values = linear(vectors, weights[0], biases[0])
         best = values.topk(2).values
         scale = 2 / (best[:, 0] - best[:, 1]).mean().clamp(min=1e-6)  # an SVM's margin
@@ -93,3 +104,28 @@ def _discriminants(vectors: Tensor, examples: Examples) -> Iterator[tuple[Tensor
             solved.append(torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance)).T)
         fits.append((torch.stack(solved), -0.5 * (torch.stack(solved) * means).sum(2)))
     return zip(*(torch.stack(part, 1) for part in zip(*fits, strict=True)), strict=True)
+
+
+def _regressions(vectors: Tensor, examples: Examples) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield softmax regressions of centred vectors, one for each penalty, in the form of `_discriminants`.
+
+    All the fits take accelerated gradient steps together, along axes that are scaled to even the curvature.
+    """
+    truth, weights, folds, classes = examples
+    total = vectors.square().mean(0).sum() + 1e-12
+    variances, axes = torch.linalg.eigh(vectors.T @ vectors / (len(vectors) * total))
+    variances, axes = variances[-_AXES:].clamp(min=0), axes[:, -_AXES:]
+    left_out = torch.arange(-1, int(folds.max()) + 1, device=folds.device)
+    shares = weights[:, None] * ((folds[:, None] != left_out) | (left_out < 0))
+    shares, targets = (shares / shares.sum(0).clamp(min=1e-9))[..., None], one_hot(truth, classes)[:, None]
+    step = min(5.0, classes / 2)  # a softmax's curvature falls with the number of classes
+    for penalty in _PENALTIES:
+        curvature = variances + 30 * penalty
+        basis = axes / (curvature * total).sqrt()
+        inputs = vectors @ basis
+        solution = ahead = inputs.new_zeros(inputs.shape[1], len(left_out) * classes)
+        for count in range(_STEPS):
+            errors = ((inputs @ ahead).unflatten(1, (-1, classes)).softmax(2) - targets) * shares
+            moved = ahead - step * (inputs.T @ errors.flatten(1) + penalty / curvature[:, None] * ahead)
+            solution, ahead = moved, moved + count / (count + 3) * (moved - solution)
+        yield (basis @ solution).T.unflatten(0, (-1, classes)), inputs.new_zeros(len(left_out), classes)

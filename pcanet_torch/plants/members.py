@@ -50,7 +50,7 @@ def fit_members(
             truth, weights = examples.truth[rows][judged], worth[rows][judged]
             with ranks.alone(), exact_float32(model.device):
                 model.linear[name], best = min(
-                    candidates(vectors[rows], examples.take(rows)),
+                    candidates(vectors[rows], examples.take(rows), softmax=name == "backbone"),
                     key=lambda candidate: fit_blend(candidate[1][None, judged], truth, weights)[1],
                 )
             values[name] = torch.zeros_like(values["counts"]).index_put_((rows,), best)
