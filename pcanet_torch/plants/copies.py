@@ -35,10 +35,10 @@ def same_photos(fingerprints: Tensor, others: Tensor) -> Tensor:
     return torch.cat(pairs)
 
 
-def near_copies(small: Tensor, lifted: Tensor) -> Tensor:
+def near_copies(small: Tensor, lifted: bool) -> Tensor:
     """Return the `(pairs, 2)` rows of one species' `THUMBNAIL` pictures that are far more alike than most.
 
-    Each is compared in eight positions, and unless it is a `lifted` leaf also trimmed on any side.
+    Each is compared in eight positions, and unless they are `lifted` leaves also trimmed on any side.
     """
     pixels, count = small.float(), len(small)
     known, likeness = _detail(pixels), pixels.new_full((count, count), -1)
@@ -47,7 +47,7 @@ def near_copies(small: Tensor, lifted: Tensor) -> Tensor:
         likeness = likeness.maximum(_detail(variant) @ known.T)
     apart = ~torch.eye(count, dtype=torch.bool, device=small.device)
     usual = _distance(likeness[apart].median()) if count > 2 else 0
-    if not lifted.all():
+    if not lifted:
         for trim, x, y in ((t, x, y) for t in _TRIMS for x in (-1, 0, 1) for y in (-1, 0, 1)):
             window = pixels.new_tensor([[[trim, 0, x * (1 - trim)], [0, trim, y * (1 - trim)]]])
             grid = affine_grid(window, [1, *pixels.shape[1:]], False).expand(count, -1, -1, -1)
@@ -55,7 +55,7 @@ def near_copies(small: Tensor, lifted: Tensor) -> Tensor:
             likeness = likeness.maximum(
                 _detail(torch.cat([trimmed, trimmed.flip(3)])).view(2, count, -1).matmul(known.T).amax(0)
             )
-    return ((_distance(likeness) < usual * torch.where(lifted, _NEAR_LIFTED, _NEAR)) & apart).nonzero()
+    return ((_distance(likeness) < usual * (_NEAR_LIFTED if lifted else _NEAR)) & apart).nonzero()
 
 
 def _detail(pixels: Tensor) -> Tensor:

@@ -4,16 +4,19 @@ import os
 import random
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from typing import TypeVar
 
 from .._io.files import PathLike
 from .._io.labelled import content_digest
 from .inputs import labelled_photos
 from .photos import Photo, path_of
 
+Key = TypeVar("Key", bound=Hashable)
+
 _SPLIT_FOLDS = 4
 
 
-def rows_by(keys: Iterable[Hashable]) -> dict[Hashable, list[int]]:
+def rows_by(keys: Iterable[Key]) -> dict[Key, list[int]]:
     """Return the positions at which each key stands."""
     rows = defaultdict(list)
     for row, key in enumerate(keys):
@@ -43,7 +46,7 @@ def merged(groups: Sequence[int], pairs: Iterable[Sequence[int]]) -> list[int]:
 
 
 def assign_folds(
-    labels: Sequence[Hashable], groups: Sequence[int], count: int, seed: int, even: bool = True
+    labels: Sequence[int] | Sequence[str], groups: Sequence[int], count: int, seed: int, even: bool = True
 ) -> list[int]:
     """Deal each label's groups into `count` folds. A lone group gets -1: it is never held out.
 

@@ -82,7 +82,7 @@ class Gallery(Model):
             rows = kind if kind.sum() >= min(_LEAST_PHOTOS, len(kind) / 2) else ~kind
             logs = _log(new[rows])
             middle = logs.median()
-            spread = (1.5 * (logs - middle).abs().median()).clamp(0.05, 0.3)
+            spread = (1.5 * (logs - middle).abs().median()).clamp(0.06, 0.3)
             # However alike a species' photos are, a picture half-way to the next species is no stranger.
             limit = (middle + _SPREADS * spread).maximum(_log(0.7 * other[rows].median()))
             limits.append(torch.stack([limit, spread]))

@@ -31,6 +31,19 @@ class Features(NamedTuple):
     found: Tensor
 
 
+def fairly_held_out(examples: Examples, found: Tensor) -> Tensor:
+    """Return `(N,)`, the held-out photos whose answers say something about the finished model.
+
+    Left out are those whose fold takes nearly all of their species' photos of one kind (lifted leaves, or
+    others) and leaves the other kind: they test a fit that lacks what the finished model has.
+    """
+    places = examples.truth, examples.folds + 1, found.long()
+    counts = places[0].new_zeros(examples.classes, int(examples.folds.max()) + 2, 2)
+    counts.index_put_(places, torch.ones_like(places[0]), accumulate=True)
+    left = counts.sum(1, keepdim=True) - counts
+    return (examples.folds >= 0) & ((4 * left >= counts) | (left >= left.flip(2)))[places]
+
+
 def fit_members(
     model: OrganModel, features: Features, examples: Examples, groups: Tensor
 ) -> dict[str, Tensor]:
@@ -42,7 +55,7 @@ def fit_members(
     counts = model.svm.cross_fit(features.counts, mine.truth, weights, folds=mine.folds)
     values = {"counts": ranks.gather_rows(counts)[ranks.gather_rows(features.mine).argsort()]}
 
-    held, worth = examples.folds >= 0, groups.bincount()[groups].float().rsqrt()
+    held, worth = fairly_held_out(examples, features.found), groups.bincount()[groups].float().rsqrt()
     for name, vectors in features.short.items():
         rows = features.found if name == "shape" else torch.ones_like(held)
         if name != "counts" and rows.any():

@@ -14,8 +14,9 @@ from torch.nn.functional import avg_pool2d, grid_sample, pad
 from .framing import blur, pixel_centres, stalk_of
 
 SIDE = 224  # of the covers, for which the scales and ranges below were chosen
-SHAPE_FEATURES = 830
+SHAPE_FEATURES = 950
 _POINTS = 768
+_ONE_WAY_UP = 0.4  # the weight of features that tell tip from base, which a leaf without a stalk leaves open
 _FINEST = 0.8  # the blur, in pixels, at which the margin is located; each further scale doubles it
 # The range and number of bins for the logarithms of a leaf's proportions, in `_proportions`' order.
 _PROPORTIONS = (-2.8, 0.5, 10), (-1.2, 0.0, 6), (-1.0, 1.5, 8), (-6.0, -1.5, 5), (-1.3, -0.3, 4)
@@ -24,7 +25,7 @@ _PROPORTIONS = (-2.8, 0.5, 10), (-1.2, 0.0, 6), (-1.0, 1.5, 8), (-6.0, -1.5, 5),
 def shape_features(covers: Tensor) -> Tensor:
     """Return `(N, SHAPE_FEATURES)` for `(N, 1, SIDE, SIDE)` covers of upright leaves, in [0, 1]."""
     points, length = _margin(covers)
-    curvature, normals = _across_scales(covers, points)
+    curvature, steepness, normals = _across_scales(covers, points)
     small = avg_pool2d(covers, 2)
     stalk = stalk_of(small)
     centre, spread = _moments(small - stalk)
@@ -40,21 +41,26 @@ def shape_features(covers: Tensor) -> Tensor:
     def bends(scale: int, bins: int) -> Tensor:
         return _bins((curvature[scale] / 0.02).asinh(), -3.5, 3, bins)
 
-    zone, pairs = _bins(y, -2, 2, 3), []
-    for scale in range(1, 6):
-        pairs.append((zone, bends(scale, 9)))
+    def histogram(rows: Tensor, columns: Tensor) -> Tensor:
+        return ((rows * weights[..., None]).mT @ columns).flatten(1).sqrt()
+
+    parts = [
+        histogram(_bins(y.abs(), 0, 2.2, 3), _bins((curvature[scale] / 0.008).asinh(), -4, 3.5, 9))
+        for scale in range(1, 6)
+    ]
     for scale in range(1, 5):
         detail = curvature[scale] - curvature[scale + 1] / 2  # 0 on the arc of a circle
-        pairs += [
-            (zone, _bins((lean(scale - 1, scale + 1) / 0.1).asinh(), -3.3, 3.3, 11)),
-            (bends(scale, 7), _bins((lean(scale, scale + 1).abs() / 0.04).asinh(), 0, 3.5, 5)),
-            (bends(scale + 1, 5), _bins((detail / 0.008).asinh(), -4, 3.5, 9)),
+        slant = _bins((lean(scale - 1, scale + 1) / 0.1).asinh(), -3.3, 3.3, 11)
+        parts += [
+            histogram(bends(scale, 7), _bins((lean(scale, scale + 1).abs() / 0.04).asinh(), 0, 3.5, 5)),
+            histogram(bends(scale + 1, 5), _bins((detail / 0.008).asinh(), -4, 3.5, 9)),
+            histogram(bends(scale + 1, 5), _bins(steepness[scale + 1], 0.2, 1, 6)),
+            _ONE_WAY_UP * histogram(_bins(y, -2, 2, 3), slant),
         ]
     place = (_bins(y, -2.4, 2.4, 7)[..., None] * _bins(x.abs(), 0, 2.2, 3)[..., None, :]).flatten(2)
     facing = _bins(torch.atan2(normals[2][:, 1], normals[2][:, 0] * x.sign()), -math.pi, math.pi, 11)
-    pairs.append((place, facing[..., :-1] + pad(facing[..., -1:], (0, 9))))
-    histograms = [((rows * weights[..., None]).mT @ columns).flatten(1).sqrt() for rows, columns in pairs]
-    return torch.cat([*histograms, _proportions(small - stalk, stalk, spread, length)], 1)
+    parts.append(_ONE_WAY_UP * histogram(place, facing[..., :-1] + pad(facing[..., -1:], (0, 9))))
+    return torch.cat([*parts, _proportions(small - stalk, stalk, spread, length)], 1)
 
 
 def _margin(covers: Tensor) -> tuple[Tensor, Tensor]:
@@ -70,17 +76,22 @@ def _margin(covers: Tensor) -> tuple[Tensor, Tensor]:
     return (2 * places + 1) / SIDE - 1, length[:, 0] * 2 / SIDE
 
 
-def _across_scales(covers: Tensor, points: Tensor) -> tuple[list[Tensor], list[Tensor]]:
-    """Return, at each of six scales, the `(N, points)` curvatures and `(N, 2, points)` outward normals."""
-    curvature, normals = [], []
+def _across_scales(covers: Tensor, points: Tensor) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
+    """Return the margin's curvature, steepness and outward normal at the points, for each of six scales.
+
+    They are `(N, points)`, the same, and `(N, 2, points)`. Steepness is 1 on a straight edge.
+    """
+    curvature, steepness, normals = [], [], []
     for scale in range(6):
         if 2 <= scale <= 4:
             covers = avg_pool2d(covers, 2)
         sigma = _FINEST * 2**scale * covers.shape[-1] / SIDE
         value, slope = _at(_with_gradient(blur(covers, sigma)), points).split([1, 2], 1)
         curvature.append(value[:, 0] - 0.5)
-        normals.append(-slope / (slope.square().sum(1, keepdim=True).sqrt() + 1e-6))
-    return curvature, normals
+        size = slope.square().sum(1).sqrt()
+        steepness.append(size * sigma * math.sqrt(math.tau))
+        normals.append(-slope / (size[:, None] + 1e-6))
+    return curvature, steepness, normals
 
 
 def _moments(blades: Tensor) -> tuple[Tensor, Tensor]:

@@ -19,7 +19,7 @@ from .classifiers import Examples
 from .copies import FINGERPRINT, THUMBNAIL, near_copies, same_photos, thumbnails
 from .folds import assign_folds, merged, plants_of, rows_by
 from .gallery import Gallery
-from .members import Features, fit_members
+from .members import Features, fairly_held_out, fit_members
 from .organ import OrganModel
 from .photos import Photo
 from .pictures import PictureMaker, Pictures, batch_size
@@ -27,6 +27,7 @@ from .shape import SHAPE_FEATURES
 from .storage import Storage
 
 _LEAST_LIFTED = 0.4  # of an organ's photos; with fewer, the lifted ones would only be oddities
+_COUNTS_IN_EMBEDDING = 0.2  # of their weight in the blend: most of their variance is a photo's own noise
 _BORROWED = 12  # photos of each species that an organ lacks
 _ROUTER_PHOTOS = 200  # of each organ, for the model that tells organs apart
 _MOST_COMPARED = 2000  # photos of one species among which near-copies are looked for at once
@@ -226,6 +227,7 @@ class Training:
         self.fingerprints[rows] = fingerprints
         self._copies += [[rows[a], rows[b]] for a, b in copies]
         weights = {name: max(model.blend.get(name, [0])) for name in features.short}
+        weights["counts"] *= _COUNTS_IN_EMBEDDING
         shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
         with exact_float32(self.device):
             numbers = torch.tensor(rows, device=self.device)
@@ -235,7 +237,7 @@ class Training:
                 nearest = model.gallery.set_limits(features.found, examples.truth, numbers.new_tensor(groups))
         if not values:
             return model, [], torch.empty(0, 1, dtype=torch.float32, device="cpu")
-        held = examples.folds >= 0
+        held = fairly_held_out(examples, features.found)
         return model, numbers[held].tolist(), model.scores(values, features.found, nearest)[held].cpu()
 
     def _describe(
@@ -282,10 +284,10 @@ class Training:
     ) -> list[list[int]]:
         """Return pairs of positions that hold one photo, or near-copies of one class."""
         pairs = same_photos(fingerprints, fingerprints).tolist()
-        for each in rows_by(truth).values():
+        for (_, lifted), each in rows_by(zip(truth, found.tolist(), strict=True)).items():
             for start in range(0, len(each), _MOST_COMPARED):
                 some = each[start : start + _MOST_COMPARED]
-                near = near_copies(small[some], found[some]).tolist()
+                near = near_copies(small[some], lifted).tolist()
                 # Where small steps link a whole class, it is a smooth series and not one photo's copies.
                 if len(set(merged(range(len(some)), near))) > 1:
                     pairs += [[some[a], some[b]] for a, b in near]

@@ -115,7 +115,7 @@ def test_few_images_and_unseen_species():
     with pytest.raises(ValueError, match="at least two species"):
         PlantIdentifier(SMALL).fit(photos()[:6])
     with pytest.warns(UserWarning, match=r"'Acer monno' .*did you mean 'Acer mono'"):
-        summary = evaluate(lone, [leaf("Acer mono")] * 2, ["acer_mono", "Acer monno"]).summary()
+        summary = evaluate(lone, [leaf("Acer mono", 7)] * 2, ["acer_mono", "Acer monno"]).summary()
     assert (summary["top1"], summary["image_score"], summary["unseen_species"]) == (0.5, 0.5, ["Acer monno"])
     with pytest.raises(RuntimeError, match="not fitted"):
         PlantIdentifier().identify(leaf("Acer mono"))

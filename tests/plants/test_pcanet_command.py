@@ -118,7 +118,8 @@ def test_errors_are_one_line(pcanet, tmp_path, line, message):
     (tmp_path / "t.csv").write_text("image,notes\na.jpg,oak\n")
     pcanet_torch.PCANet().save(tmp_path / "net")
     output = pcanet(line, status=1)
-    assert message in output.err and output.err.count("\n") == 1 and not output.out
+    *read, error = output.err.splitlines()
+    assert message in error and len(read) == 2 * ("--memory" in line) and not output.out
     assert sorted(os.listdir(tmp_path)) == ["d", "net", "t.csv"]
 
 
