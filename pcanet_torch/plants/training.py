@@ -27,7 +27,7 @@ from .shape import SHAPE_FEATURES
 from .storage import Storage
 
 _LEAST_LIFTED = 0.4  # of an organ's photos; with fewer, the lifted ones would only be oddities
-_COUNTS_IN_EMBEDDING = 0.2  # of their weight in the blend: most of their variance is a photo's own noise
+_COUNTS_IN_EMBEDDING = 0.06  # of their weight in the blend, since they change with every camera's noise
 _BORROWED = 12  # photos of each species that an organ lacks
 _ROUTER_PHOTOS = 200  # of each organ, for the model that tells organs apart
 _MOST_COMPARED = 2000  # photos of one species among which near-copies are looked for at once

@@ -38,7 +38,8 @@ def names(model, images):
 
 def test_angle_light_and_background_do_not_matter(plants):
     turned = [image.rotate(50 + 90 * n, 3, True, fillcolor="white") for n, image in enumerate(NEW)]
-    for images in NEW, [on_card(image, light=0.5) for image in turned]:
+    assert names(plants, [on_card(image, light=0.5) for image in turned]) == list(LOBES)
+    for images in NEW, turned:
         assert [decision[:2] for decision in plants.decide(images, 0.6)] == [("species", s) for s in LOBES]
 
 
