@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ..forest.kernel_ridge import spread_evenly
 from ..hierarchy.hierarchy import Hierarchy
-from ..kernel_ridge import spread_evenly
 from .compact import Compact
 
 _MOST_CUE_TAGS = 512  # the commonest tags, whose companions are remembered

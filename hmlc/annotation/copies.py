@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from pcanet_torch._core.memory import in_pieces
 
-from ..kernel_ridge import squared_distances
+from ..forest.kernel_ridge import squared_distances
 from .intake import THUMBNAIL_SIDE, CheckedPhoto
 
 # Two photos are copies if their squared distance is at most this share of that to their other neighbours.

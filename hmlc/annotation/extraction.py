@@ -18,7 +18,7 @@ from pcanet_torch._io.images import Failure, ImageSource, image_name, load_image
 
 from ..descriptors.descriptor import Descriptor
 from ..descriptors.photo_batch import PhotoBatch, in_batches
-from ..kernel_ridge import spread_evenly
+from ..forest.kernel_ridge import spread_evenly
 from .cache import Cache, digest
 from .intake import CheckedPhoto
 from .reuse import FittedStore, state_bytes

@@ -14,7 +14,7 @@ from torch import Tensor
 from pcanet_torch._core import ranks
 from pcanet_torch._core.precision import exact_float32
 
-from ..kernel_ridge import spread_evenly
+from ..forest.kernel_ridge import spread_evenly
 from .budget import Budget
 from .cache import digest
 from .extraction import Extractor

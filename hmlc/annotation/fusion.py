@@ -11,8 +11,8 @@ from pcanet_torch._core.model import Model
 
 from ..decisions import cap_by_parents, choose_thresholds, raise_to_children
 from ..decisions.ancestry import sum_of_children
+from ..forest.kernel_ridge import spread_evenly
 from ..hierarchy.hierarchy import Hierarchy
-from ..kernel_ridge import spread_evenly
 from .calibration import Calibration
 
 _LIKELY = 0.5

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..kernel_ridge import fit_on_landmarks, spread_evenly, squared_distances
+from ..forest.kernel_ridge import fit_on_landmarks, spread_evenly, squared_distances
 from .compact import Compact
 from .weights import non_negative
 

@@ -111,6 +111,16 @@ def predict(
         ),
     ] = None,
     leaves: Leaves = False,
+    single_path: Annotated[
+        bool, Option("--single-path", help="Tables: list one label a row, with its ancestors.")
+    ] = False,
+    confidence: Annotated[
+        float | None,
+        Option(metavar="C", min=0, max=1, help="Tables: end the one path where scores fall below C."),
+    ] = None,
+    similar: Annotated[
+        int | None, Option(metavar="K", min=1, help="Tables: list the K nearest training rows.")
+    ] = None,
     id: Id = None,
     root: Root = None,
     format: Format = Format.table,
@@ -123,9 +133,14 @@ def predict(
     """List the labels of new rows or photos."""
     if top is not None and threshold is not None:
         raise ValueError("give --top or --threshold, not both")
+    if (single_path or confidence is not None) and (top is not None or threshold is not None):
+        raise ValueError("--single-path and --confidence go with neither --top nor --threshold")
     from . import predict as command
 
-    columns, choice = Columns(id=id, root=root), Choice(top, threshold, leaves)
+    columns, choice = (
+        Columns(id=id, root=root),
+        Choice(top, threshold, leaves, single_path, confidence, similar),
+    )
     with job(device) as chosen:
         command.predict(model, paths, columns, choice, format.value, scores, chosen, write_xmp)
 
@@ -150,6 +165,14 @@ def evaluate(
     columns = Columns(_names(labels), _names(levels), _names(drop), separator=separator, root=root)
     with job(device) as chosen:
         command.evaluate(model, data, columns, leaves, as_json, report, chosen)
+
+
+@app.command()
+def info(model: Model, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
+    """Say what a model is, what it was trained on and how well it did on held-out rows."""
+    from . import info as command
+
+    command.info(model, as_json)
 
 
 def _names(given: Names) -> list[str]:

@@ -87,6 +87,11 @@ def _print_block(answers: Answers, style: str, first: bool) -> None:
 
     if style == "table":
         print_table(header, lines(answers.names, names), titled=first)
+        if answers.similar is not None:
+            print()
+            print_table(*_similar_table(answers))
+    elif style == "csv" and answers.similar is not None:
+        write_csv(*_similar_table(answers))
     elif style == "csv":
         write_csv(header if first else None, [])
         escaped = lines(_csv_cells(answers.names), _csv_cells(names))
@@ -97,10 +102,18 @@ def _print_block(answers: Answers, style: str, first: bool) -> None:
             {answers.kind: name, "labels": items[start:stop]}
             for name, (start, stop) in zip(answers.names, spans, strict=True)
         ]
+        for entry, near in zip(entries, answers.similar or (), strict=False):
+            entry["similar"] = [{"id": name, "distance": distance} for name, distance in near]
         for row, message in answers.failures.items():
             entries[row]["error"] = message
         text = json.dumps(entries)[1:-1].replace(f', {{"{answers.kind}": ', f',\n {{"{answers.kind}": ')
         print("[" if first else ",\n ", text, sep="", end="")
+
+
+def _similar_table(answers: Answers) -> tuple[list[str], list[tuple[Any, ...]]]:
+    pairs = zip(answers.names, answers.similar or (), strict=True)
+    lines = [(name, rank, *found) for name, near in pairs for rank, found in enumerate(near, 1)]
+    return [answers.kind, "rank", "similar", "distance"], lines
 
 
 def _csv_cells(names: Sequence[str | int]) -> list[str]:

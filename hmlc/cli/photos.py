@@ -110,6 +110,18 @@ def evaluate(
     return evaluate_photos(annotator, photos, leaves=leaves, report=report)
 
 
+def facts(annotator: "ImageAnnotator") -> tuple[dict[str, Any], dict[str, Any] | None]:
+    """Return what `info` says of an annotator, and its held-out figures."""
+    return {
+        "labels": annotator.hierarchy.names,
+        "depth": max(annotator.hierarchy.depths),
+        "members": annotator.member_names,
+        "backbone": annotator.backbone and annotator.backbone.name,
+        "training_photos_whose_features_it_keeps": len(annotator.ridge.landmarks) if annotator.ridge else 0,
+        "wanted_precision": annotator.precision,
+    }, annotator.held_out_
+
+
 def _read(
     paths: list[Path], columns: Columns, hierarchy: Hierarchy | None, skip_unknown: bool = False
 ) -> "TaggedPhotos":

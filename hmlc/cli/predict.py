@@ -34,6 +34,10 @@ def predict(
         if write_xmp:
             raise ValueError(f"--write-xmp is for photos, but {model_path} holds a forest")
         kind, blocks = "row", iter([rows.predict(model, paths, columns, choice)])
+    elif choice.single_path or choice.confidence is not None or choice.similar:
+        raise ValueError(
+            f"--single-path, --confidence and --similar are for forests, which {model_path} is not"
+        )
     else:
         kind, blocks = "image", photos.predict(photos.checked(model, model_path), paths, columns, choice)
     if ranks.rank() != 0:

@@ -18,10 +18,10 @@ from pcanet_torch._core.memory import piece_bytes
 from pcanet_torch._core.model import Model
 from pcanet_torch._core.precision import exact_float32
 
-from ..kernel_ridge import fit_exactly, fit_on_landmarks
 from . import draws
 from .bags import Bags
 from .csr import Matrix
+from .kernel_ridge import fit_exactly, fit_on_landmarks
 from .segments import add_by, offsets_of
 from .vectors import Encoding, encodings
 
