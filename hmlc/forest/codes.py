@@ -17,8 +17,8 @@ MISSING = -FAR
 _BYTES_PER_CELL = 32
 
 
-class Columns(NamedTuple):
-    """The fields of these names in a `CodedData`."""
+class Ranked(NamedTuple):
+    """What ranking finds out about some columns: the fields of these names in a `CodedData`."""
 
     values: Tensor
     zeros: Tensor
@@ -27,7 +27,7 @@ class Columns(NamedTuple):
     varying: Tensor
 
 
-def rank_columns(features: Matrix) -> tuple[Tensor, Columns]:
+def rank_columns(features: Matrix) -> tuple[Tensor, Ranked]:
     """Return a code for each cell. Columns go a few at a time, which bounds the memory for sorting."""
     cells, _, columns, width = features
     if columns is None:
@@ -50,7 +50,7 @@ def rank_columns(features: Matrix) -> tuple[Tensor, Columns]:
             )
         ranked.append(part._replace(zeros=part.zeros + known))
         known += len(part.values)
-    return codes.T if columns is None else codes, Columns(*map(torch.cat, zip(*ranked, strict=True)))
+    return codes.T if columns is None else codes, Ranked(*map(torch.cat, zip(*ranked, strict=True)))
 
 
 def _cells_by_run(columns: Tensor, lengths: Tensor, runs: list[slice]) -> list[Tensor] | list[slice]:
@@ -67,7 +67,7 @@ def _cells_by_run(columns: Tensor, lengths: Tensor, runs: list[slice]) -> list[T
     return list(order.split([int(lengths[run].sum()) for run in runs]))
 
 
-def _rank(cells: Tensor, owners: Tensor, width: int, height: int) -> tuple[Tensor, Columns]:
+def _rank(cells: Tensor, owners: Tensor, width: int, height: int) -> tuple[Tensor, Ranked]:
     """Sort keys of column and value, with a 0 added to each column. `owners` broadcast against `cells`."""
     every = torch.arange(width, device=cells.device)
     missing = cells.isnan()
@@ -94,4 +94,4 @@ def _rank(cells: Tensor, owners: Tensor, width: int, height: int) -> tuple[Tenso
     starts = torch.searchsorted(keys, (torch.arange(width + 1, device=keys.device) << 32) - (1 << 31))
     ranges = torch.stack([starts[:-1] - zeros, starts[1:] - 1 - zeros], 1)
     varying = ((starts.diff() > 1) | ((gaps > 0) & (gaps < height))).index_fill_(0, filled, False)
-    return codes, Columns(values, zeros, ranges, gaps > 0, varying)
+    return codes, Ranked(values, zeros, ranges, gaps > 0, varying)

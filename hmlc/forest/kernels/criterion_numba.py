@@ -141,15 +141,17 @@ def add_sample(node: Node, totals: Totals, side: Sums, index: int) -> Sums:
 @compiled(inlined=True)
 def histogram_pays(totals: Totals, low: int, high: int, samples: int) -> bool:
     """Return whether so many `samples`, with codes from `low` to `high`, should go into bins."""
-    cells = (high - low + 2) * (_COUNTS + totals.counters)
-    return cells <= min(_CELLS_PER_SAMPLE * samples, _HISTOGRAM_CELLS)
+    bins = high - low + 2
+    cells = bins * (_COUNTS + totals.counters)
+    return bins <= samples and cells <= min(_CELLS_PER_SAMPLE * samples, _HISTOGRAM_CELLS)
 
 
 @compiled(inlined=True)
 def fill_histogram(node: Node, totals: Totals, entries: Array, low: int, high: int) -> int:
     """Replace entries of code and sample by entries of code and bin, and return how many those are.
 
-    The first bin is for missing values, and each code from `low` to `high` has one.
+    The first bin is for missing values, and each code from `low` to `high` has one. There may be no more
+    bins than entries.
     """
     histogram, bins, length = node.histogram, high - low + 2, _COUNTS + totals.counters
     for cell in range(bins * length):
