@@ -47,9 +47,9 @@ _FITS = [
     Shape(5000, 2000, 5, 10, "sparse binary"),
 ]
 # Each forest with the numbers of rows that it predicts.
-_PREDICTIONS = {Shape(3000): (1, 100_000), Shape(3000, labels=5): (100_000,)}
+_PREDICTIONS = {Shape(3000): (1, 100_000), Shape(3000, labels=5): (20_000,)}
 _FITTING_TWINS = {
-    Shape(1500, trees=10): ["best_thresholds", "partition", "label_shares"],
+    Shape(1500, trees=30): ["best_thresholds", "partition", "label_shares"],
     Shape(1500, trees=10, cells="nominal"): ["best_subsets"],
 }
 
@@ -160,7 +160,7 @@ def _predictions(bench: Bench) -> None:
                 "hmlc": partial(ours, _on(bench, some)),
                 "scikit-learn": partial(theirs.predict, some),
             }
-            bench.compare(case, contenders, repeats=3, work=Work(bytes=4 * (some.size + rows * shape.labels)))
+            bench.compare(case, contenders, repeats=2, work=Work(bytes=4 * (some.size + rows * shape.labels)))
 
 
 def _kernel_shares(bench: Bench) -> None:

@@ -24,11 +24,11 @@ SHAPES: dict[str, tuple[int, int, tuple[int, int, int], dict[str, Any]]] = {
     "plant setting, one image": (1, 1, (3, 128, 128), {}),
     "mnist preset": (1024, 32768, (1, 28, 28), PCANet.preset("mnist")._settings()),
     "mnist preset, one image": (1, 1, (1, 28, 28), PCANet.preset("mnist")._settings()),
-    "cifar10 preset": (256, 8192, (3, 32, 32), PCANet.preset("cifar10")._settings()),
+    "cifar10 preset": (128, 8192, (3, 32, 32), PCANet.preset("cifar10")._settings()),
     "cifar10 preset, one image": (1, 1, (3, 32, 32), PCANet.preset("cifar10")._settings()),
-    "3×3 kernels, 4 bits": (128, 4096, (3, 96, 96), {"filters": (4, 4), "kernel_size": 3, "block_size": 16}),
+    "3×3 kernels, 4 bits": (64, 4096, (3, 96, 96), {"filters": (4, 4), "kernel_size": 3, "block_size": 16}),
     "three stages, overlap": (
-        32,
+        16,
         1024,
         (1, 90, 110),
         {"filters": (5, 4, 6), "kernel_size": [5, (3, 7), 5], "block_size": 12, "block_overlap": 0.75},
@@ -66,7 +66,7 @@ def _features(bench: Bench, case: str, net: PCANet, images: Tensor) -> None:
     moved = images.nbytes + 4 * len(images) * net.num_features(*images.shape[2:])
     work = Work(flops=_filtering(net, images, len(net.stages)), bytes=moved)
     share = differ.float().mean().item()
-    bench.compare(case, contenders, repeats=5, work=work, images=len(images), share_that_differs=share)
+    bench.compare(case, contenders, repeats=3, work=work, images=len(images), share_that_differs=share)
 
 
 def _filters(bench: Bench, case: str, net: PCANet, images: Tensor) -> None:
@@ -77,7 +77,7 @@ def _filters(bench: Bench, case: str, net: PCANet, images: Tensor) -> None:
         shifts = stage.channels**2 * stage.kernel_size[0] * (2 * stage.kernel_size[1] - 1)
         flops += _filtering(net, images, depth) + 2 * shifts * _pixels(net, images, depth)
     bench.compare(
-        case, contenders, repeats=3, work=Work(flops=flops, bytes=images.nbytes), images=len(images)
+        case, contenders, repeats=2, work=Work(flops=flops, bytes=images.nbytes), images=len(images)
     )
 
 

@@ -62,7 +62,7 @@ def _fits(bench: Bench) -> dict[str, Fit]:
         (700, 768, 12, ()),
         (2_000, 384, 50, ()),
         (10_000, 384, 10, ("all_outputs", "masked_sums")),
-        (50_000, 128, 10, ()),
+        (30_000, 128, 10, ()),
     ]:
         source = partial(_embeddings, rows, columns, classes)
         fits[f"generated embeddings, {rows:,} × {columns}, {classes} classes"] = Fit(
