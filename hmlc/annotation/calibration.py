@@ -96,7 +96,7 @@ class Calibration(Compact):
     def _cues(self, scores: Tensor, company: Tensor, frequencies: Tensor) -> Iterator[Tensor]:
         """Yield what the regression sees, each in a shape that broadcasts to (N, L)."""
         own, found = _log(scores), scores[:, self.cue_tags].clamp(min=0)
-        yield from (scores, own)
+        yield from (scores, scores.square(), own)
         for context in (
             (frequencies + 1e-4).log(),
             (found.sum(1, keepdim=True) + 0.1).log(),

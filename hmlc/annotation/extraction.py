@@ -119,7 +119,7 @@ class Extractor:
                 if all(entries[row][place] is not None for row in rows):
                     continue
                 found = descriptor._describe(batch)
-                if found.shape[1] != self.widths[place] or not found.sum(dtype=torch.float64).isfinite():
+                if found.shape[1] != self.widths[place] or not found.abs().amax().isfinite():
                     photo = photos[rows[int(found.isfinite().all(1).int().argmin())]]
                     raise ValueError(
                         f"{image_name(photo.source, photo.row)}: a {type(descriptor).__name__} must give "

@@ -71,7 +71,7 @@ class PixelMember(Member):
     def drop_projection(self) -> None:
         """Forget the principal components of a set that is not in use."""
         if self.projection is not None:
-            self.projection = Projection(self.projection.n_components, self.projection.random_state)
+            self.projection = Projection._from_settings(self.projection._settings()).to(self.device)
 
     def features(self, values: Tensor) -> Tensor:
         """Return the principal components of the descriptor's values, or without a projection the values."""

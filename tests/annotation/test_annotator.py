@@ -108,9 +108,10 @@ def test_state_survives_copies_and_files(fitted, hierarchy, held_out, tmp_path):
             torch.testing.assert_close(other(held_out.paths), expected)
 
 
-def test_a_model_of_format_1_still_gives_its_answers(held_out):
-    expected = json.loads((SAVED / "annotator-1.json").read_text())
-    scores = hmlc.load(SAVED / "annotator-1.safetensors")(held_out.paths[:3])
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_saved_model_still_gives_its_answers(held_out, version):
+    expected = json.loads((SAVED / f"annotator-{version}.json").read_text())
+    scores = hmlc.load(SAVED / f"annotator-{version}.safetensors")(held_out.paths[:3])
     torch.testing.assert_close(scores, torch.tensor(expected), atol=0.02, rtol=0)
 
 
