@@ -18,7 +18,7 @@ from ..hierarchy.matrices import label_matrix
 
 Steps = Sequence[Tensor] | None
 
-_FEW_CELLS = 1 << 13  # indicators that are sooner checked for a missing parent than climbed
+_FEW_CELLS = 1 << 12  # indicators, up to which the number of calls matters more than the work
 
 
 def cap_by_parents(scores: MatrixLike, hierarchy: Hierarchy, steps: Steps = None) -> Tensor:
@@ -104,10 +104,14 @@ def with_ancestors(chosen: MatrixLike, hierarchy: Hierarchy) -> Tensor:
     matrix = label_matrix(chosen, hierarchy).bool()
     if not matrix.is_cpu or is_traced(matrix):
         return raise_to_children(matrix.float(), hierarchy) > 0
-    cells, (_, parents, children) = matrix.numpy(), hierarchy._links
-    if cells.size <= _FEW_CELLS and not (cells.take(children, 1) > cells.take(parents, 1)).any():
-        return torch.from_numpy(cells.copy())
-    return hierarchy.encode(cells)  # few are chosen, so climbing beats a pass over every edge
+    if matrix.numel() > _FEW_CELLS:  # few are chosen, so climbing beats passes over every edge
+        return hierarchy.encode(matrix)
+    cells, (_, parents, children) = matrix.numpy().copy(), hierarchy._links
+    while True:
+        rows, edges = (cells.take(children, 1) > cells.take(parents, 1)).nonzero()
+        if not len(rows):
+            return torch.from_numpy(cells)
+        cells[rows, parents[edges]] = True
 
 
 def sum_of_children(values: Tensor, hierarchy: Hierarchy) -> Tensor:
