@@ -14,7 +14,7 @@ _SHARPNESS = 0.7  # the kernel is exp(−this · squared distance), for sets tha
 _RIDGE = 0.07
 _MOST_ALIGNED = 1200  # photos on which the sets' shares are chosen
 _ENOUGH_FOR_JOINT_SHARES = 300
-_LEAST_ALIGNMENT = 0.15  # of the best set's
+_LEAST_ALIGNMENT, _STRONG_ALIGNMENT = 0.15, 0.55  # of the best set's
 _LEAST_JOINT_SHARE = 0.02
 
 
@@ -86,7 +86,7 @@ def set_shares(sets: Sequence[Tensor], labels: Tensor, groups: Tensor) -> Tensor
     """Return (sets,) shares that sum to 1, from how well each set's similarities follow those of the labels.
 
     That is centred kernel alignment. With enough photos, half of a share comes from fitting all sets
-    jointly, and a set that adds nothing to the others gets none at all.
+    jointly, and a set that is not strong and adds nothing to the others gets none at all.
     """
     rows = spread_evenly(len(labels), _MOST_ALIGNED, labels.device)
     frequencies = labels.float().mean(0)
@@ -104,7 +104,8 @@ def set_shares(sets: Sequence[Tensor], labels: Tensor, groups: Tensor) -> Tensor
     if distinct >= _ENOUGH_FOR_JOINT_SHARES:
         among = cosines[:-1, :-1] + 1e-3 * torch.eye(len(sets), device="cpu")
         joint = non_negative(among[None], (alignments * (shares > 0))[None])[0] / lengths[:-1]
-        kept = joint >= _LEAST_JOINT_SHARE * joint.sum()
+        strong = alignments >= _STRONG_ALIGNMENT * alignments.max()
+        kept = strong | (joint >= _LEAST_JOINT_SHARE * joint.sum())
         shares = kept * (joint.sqrt() / joint[kept].sqrt().sum() + shares / shares[kept].sum())
     return (shares / shares.sum()).float().to(labels.device)
 
