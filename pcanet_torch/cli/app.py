@@ -254,6 +254,24 @@ def evaluate(
 
 
 @app.command()
+def info(model: ModelPath, as_json: Json = False) -> None:
+    """Say what a model file holds, and how it did on held-out plants."""
+    from .._io.info import print_info
+
+    identifier = _load(model, "cpu")
+    facts = {
+        "recipe": identifier.recipe.name,
+        "backbone": identifier.backbone and identifier.backbone.name,
+        "labels": identifier.species_,
+        "organs": [organ for organ in identifier.organs_ if organ] or None,
+        "rows": len(identifier.fingerprints) or None,
+    }
+    count = sum(images for images, _ in identifier.validation_.values())
+    right = sum(images * share for images, share in identifier.validation_.values())
+    print_info(model, facts, {"images": count, "top1": right / count} if count else None, as_json)
+
+
+@app.command()
 def study(
     data: Data,
     output: Annotated[Path, Option("--output", "-o", help="The PNG plot to write.")],
@@ -307,7 +325,7 @@ def demo(device: Device = None) -> None:
     print("With your own photos, a folder for each species: pcanet train photos/ -o plants.safetensors")
 
 
-def _load(path: Path, device: "torch.device") -> "PlantIdentifier":
+def _load(path: Path, device: "torch.device | str") -> "PlantIdentifier":
     from .._core.model import load
     from ..plants import PlantIdentifier
 

@@ -44,13 +44,14 @@ def print_run(
 def print_answers(
     unit: str,
     names: Sequence[str],
-    answers: Sequence[list[Candidate]] | Sequence[Decision],
+    answers: Sequence[Any],
     style: str,
     decided: bool = False,
     similar: Sequence[list[Neighbour]] | None = None,
 ) -> None:
-    """Print each "image" or "observation" with its candidates or decision, as a "table", "csv" or "json".
+    """Print each "image" or "observation" with its answers, as a "table", "csv" or "json".
 
+    Each answer is a list of `Candidate`, or if `decided` a `Decision`.
     The `similar` photos go into the JSON, or into a second table, which in CSV is the only one.
     """
     if style == "json":

@@ -40,21 +40,23 @@ def near_copies(small: Tensor, lifted: bool) -> Tensor:
 
     Each is compared in eight positions, and unless they are `lifted` leaves also trimmed on any side.
     """
-    pixels, count = small.float(), len(small)
-    known, likeness = _detail(pixels), pixels.new_full((count, count), -1)
-    turned = [side.rot90(n, (2, 3)) for side in (pixels, pixels.flip(3)) for n in range(4)]
-    for variant in turned:
-        likeness = likeness.maximum(_detail(variant) @ known.T)
+    count, side = len(small), small.shape[-1]
+    known = _detail(small.float().mean(1, keepdim=True))
+    detail = known.view(1, count, side, side)
+    likeness = known.new_full((count, count), -1)
+    for variant in (each.rot90(n, (2, 3)) for each in (detail, detail.flip(3)) for n in range(4)):
+        likeness = likeness.maximum(variant[0].flatten(1) @ known.T)
     apart = ~torch.eye(count, dtype=torch.bool, device=small.device)
     usual = _distance(likeness[apart].median()) if count > 2 else 0
     if not lifted:
-        for trim, x, y in ((t, x, y) for t in _TRIMS for x in (-1, 0, 1) for y in (-1, 0, 1)):
-            window = pixels.new_tensor([[[trim, 0, x * (1 - trim)], [0, trim, y * (1 - trim)]]])
-            grid = affine_grid(window, [1, *pixels.shape[1:]], False).expand(count, -1, -1, -1)
-            trimmed = grid_sample(pixels, grid, "bilinear", "border", False)
-            likeness = likeness.maximum(
-                _detail(torch.cat([trimmed, trimmed.flip(3)])).view(2, count, -1).matmul(known.T).amax(0)
-            )
+        shifts = [
+            (trim, x * (1 - trim), y * (1 - trim)) for trim in _TRIMS for x in (-1, 0, 1) for y in (-1, 0, 1)
+        ]
+        windows = known.new_tensor([[[trim, 0, x], [0, trim, y]] for trim, x, y in shifts])
+        both = torch.cat([known, detail.flip(3)[0].flatten(1)])
+        for grid in affine_grid(windows, [len(windows), 1, side, side], False):
+            trimmed = normalize(grid_sample(detail, grid[None], "bilinear", "border", False)[0].flatten(1))
+            likeness = likeness.maximum((trimmed @ both.T).view(count, 2, count).amax(1))
     return ((_distance(likeness) < usual * (_NEAR_LIFTED if lifted else _NEAR)) & apart).nonzero()
 
 

@@ -371,7 +371,9 @@ class PlantIdentifier(Model):
                     distances = gallery.distances(answers.embeddings[some])
                 nearest, places = distances.topk(min(k, distances.shape[1]), largest=False)
                 for row, *each in zip(some, gallery.rows[places].tolist(), nearest.tolist(), strict=True):
-                    found[row] = [Neighbour(*self._photos[n], far) for n, far in zip(*each, strict=True)]
+                    found[row] = [
+                        Neighbour._make((*self._photos[n], far)) for n, far in zip(*each, strict=True)
+                    ]
         return [found[row] for row in range(len(found))]
 
     def _settings(self) -> dict[str, Any]:

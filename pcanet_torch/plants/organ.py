@@ -46,7 +46,7 @@ class OrganModel(Model):
         self.recipe, self.lifts = recipe, lifts
         self.nets: Any = nn.ModuleList(view.network() for view in recipe.views)
         self.svm = LinearSVM(recipe.C, fit_intercept=False, tol=1e-3, compact=True)
-        self.linear = nn.ModuleDict()
+        self.linear: Any = nn.ModuleDict()
         self.gallery: Gallery | None = None
         self.classes: list[int] = []
         self.blend = {"counts": [USUAL_SHARPNESS] * 2}

@@ -1,10 +1,10 @@
 """From photos to pictures: rows of bytes that hold all the pixels that a model looks at."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -99,7 +99,7 @@ class PictureMaker:
         device: torch.device,
     ) -> Iterator[tuple[list[int], Tensor]]:
         """Yield batches of (row numbers, their bytes on `device`). What cannot be read goes to `failures`."""
-        decode = self._open if self.lifts else self._stretched
+        decode: Callable[[ImageSource], Any] = self._open if self.lifts else self._stretched
         decoded = decode_rows(decode, sources, rows, activity, failures)
         while batch := dict(islice(decoded, batch_size(device))):
             if self.lifts:

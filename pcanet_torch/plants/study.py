@@ -67,7 +67,9 @@ def run_study(
         model.fit(photos, skip_unreadable=skip_unreadable)
         seconds = time.perf_counter() - start
         results[recipe] = *_accuracy(held_out(model, photos)), sum(recipe.feature_lengths), seconds
-    return [Trial(*setting, *results[recipe]) for setting, recipe in zip(settings, recipes, strict=True)]
+    return [
+        Trial._make((*setting, *results[recipe])) for setting, recipe in zip(settings, recipes, strict=True)
+    ]
 
 
 def better_options(trials: Sequence[Trial]) -> list[str]:

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -75,10 +75,11 @@ class _Passes:
 
     stored: _Stored
     only: set[int]
-    convert: Callable[[Pictures], Tensor]
+    view: int
 
     def __iter__(self) -> Iterator[Tensor]:
-        return map(self.convert, self.stored.batches(self.only))
+        view = self.stored.maker.recipe.views[self.view]
+        return (view.images(pictures.views[self.view]) for pictures in self.stored.batches(self.only))
 
 
 class Training:
@@ -208,8 +209,8 @@ class Training:
         model, rows = OrganModel(self.recipe, stored.maker.lifts).to(self.device), list(labels)
         model.classes = sorted(set(labels.values()))
         sample = set(rows[:: math.ceil(len(rows) / (self.recipe.filter_images or len(rows)))])
-        for n, (net, view) in enumerate(zip(model.nets, self.recipe.views, strict=True)):
-            net.fit(_Passes(stored, sample, lambda pictures, n=n, view=view: view.images(pictures.views[n])))
+        for n, net in enumerate(model.nets):
+            net.fit(_Passes(stored, sample, n))
         features, fingerprints, small = self._describe(model, stored, rows, None if routes else self.backbone)
 
         place = {label: index for index, label in enumerate(model.classes)}
@@ -259,12 +260,12 @@ class Training:
                     min(len(pictures.cover), len(counts)),
                 )
                 counts[done : done + size] = features["counts"][:size]
-                small = (
+                shrunk = (
                     thumbnails(pictures.unframed(), FINGERPRINT),
                     thumbnails(pictures.views[-1], THUMBNAIL),
                 )
                 described.append(
-                    [t[:size] for t in (pictures.found(), *small, *model.short(features).values())]
+                    [t[:size] for t in (pictures.found(), *shrunk, *model.short(features).values())]
                 )
                 done += size
                 advance(size)

@@ -193,6 +193,8 @@ def test_train_says_what_it_read_and_reports_on_held_out_answers(pcanet, tmp_pat
     assert (read["rows"], read["labels"], len(read["unused"])) == (22, sorted(LOBES), 1)
     assert figures.keys() == json.loads(pcanet("evaluate m new --json").out).keys()
     assert figures["top1"] == pytest.approx(21 / 22)
+    info = json.loads(pcanet("info m --json").out)
+    assert (info["labels"], info["held_out"]["top1"]) == (sorted(LOBES), pytest.approx(21 / 22))
     sections = dict(part.split("</h2>") for part in (tmp_path / "r/index.html").read_text().split("<h2>")[1:])
     assert "stray.png" in sections["Likely wrong labels"].split("</tr>")[1]
     assert "again.jpg" in sections["Copies and near-copies"]
