@@ -18,7 +18,7 @@ from .predict import Predictor, predictor_of
 from .projections import MAX_INPUTS, MAX_SPARSE_CELLS, can_project, no_projections
 from .trees import Trees, join
 
-_HALF_PILOT, _LEAST_HALF_PILOT, _PILOT_ROWS = 32, 4, 160_000  # more rows tell as much with fewer trees
+_HALF_PILOT, _LEAST_HALF_PILOT, _PILOT_ROWS = 32, 4, 96_000  # more rows tell as much with fewer trees
 _FEWEST_LEAVES = 16  # a blend passes over leaves of more than this part of the rows: they win by chance
 _FEWEST_TREES, _LEAF_BYTES, _LABEL_BYTES = 32, 40, 8
 _PORTIONS = 12

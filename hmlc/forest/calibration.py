@@ -14,12 +14,12 @@ from torch.nn import functional
 
 from .kernel_member import Answer
 
-TERMS, KERNEL_TERMS, PATH_TERMS = 6, 16, 6
+TERMS, KERNEL_TERMS, PATH_TERMS = 11, 18, 6
 
 _FLOOR, _PATH_FLOOR = 0.005, 0.01
 _MOST_PAIRS, _MOST_PATH_PAIRS = 1 << 18, 1 << 20
 _MOST_STEPS, _GRID = 30, 4096
-_FEWEST_HITS = 2 * TERMS
+_FEWEST_HITS = 12
 _CAUTION = 1.0  # the pull towards leaving scores as they are
 
 
@@ -76,10 +76,12 @@ def _terms(evidence: Evidence, frequencies: Tensor) -> list[Tensor]:
     total, odds = scores.sum(1, keepdim=True), _logit(scores)
     focus = (scores.square().sum(1, keepdim=True) / (total + 1e-6) + 0.01).log()
     terms = [odds, scores, usual, (total + 0.1).log(), focus, torch.ones_like(total)]
+    # Products let a high score outweigh its label's rarity.
+    terms += [odds * usual, odds * focus, usual * usual, scores * usual, scores * scores]
     if evidence.kernel is not None:
         ridge, votes, nearest = evidence.kernel
         terms += [_logit(evidence.trees), ridge, _logit(votes), votes]
-        terms += [odds * usual, odds * focus, odds * nearest, usual * usual, usual * nearest, nearest]
+        terms += [odds * nearest, usual * nearest, nearest]
     return terms
 
 

@@ -16,6 +16,7 @@ from .segments import add_by, extreme_by
 from .validation import Examples
 
 _MOST_COPIES, _MOST_UNEVEN_COPIES = 16, 4
+_TELLING_SHARE = 0.1
 _SAMPLED_ROWS = 4096
 _GOLDEN = 0x61C8864680B583EB
 
@@ -37,10 +38,17 @@ def find_groups(examples: Examples, given: Tensor | None) -> Grouping | None:
     if features.width > 1 and _may_have_copies(keys.unique(return_counts=True)[1]):
         equal, label_keys = _firsts(keys), _row_hashes(labels)[rows]
         same_labels = _firsts(label_keys)
-        expected = _expected_twins(features, rows, equal)
-        by_chance = expected * same_labels.bincount()[same_labels] >= len(rows)
-        originals = torch.where(by_chance, originals, _firsts(keys * _GOLDEN + label_keys))
-        leaders = torch.where(expected < 1, equal, originals)
+        expected, copied = _expected_twins(features, rows, equal), _firsts(keys * _GOLDEN + label_keys)
+        # Related columns make a case commoner than that. Many rows of it with various labels show as much.
+        sizes = equal.bincount()[equal]
+        common = (sizes > _MOST_COPIES) & (copied.bincount()[copied] < sizes)
+        expected = torch.where(common, sizes, expected)
+        rare = expected < 1
+        # Common features with rare labels are copies only in a table whose rare rows show that it has some.
+        has_copies = (copied != originals)[rare].float().mean() >= _TELLING_SHARE
+        unlikely = expected * same_labels.bincount()[same_labels] < len(rows)
+        originals = torch.where(rare | unlikely & has_copies, copied, originals)
+        leaders = torch.where(rare, equal, originals)
     if given is not None:
         groups = _firsts(given[rows])
         if not groups.any():
@@ -102,7 +110,8 @@ def _expected_twins(features: Matrix, rows: Tensor, equal: Tensor) -> Tensor:
     known, wanted = _cell_hashes(sample.cells, sample.columns).sort()[0], _cell_hashes(own.cells, own.columns)
     owners = torch.repeat_interleave(own.offsets.diff())
     matches = (torch.searchsorted(known, wanted, right=True) - torch.searchsorted(known, wanted)).double()
-    shares = matches / sample.height - counts[repeated].cpu().double()[owners] / len(rows)
+    own_shares = counts[repeated].cpu().double()[owners] / len(rows)
+    shares = (matches / sample.height - own_shares) / (1 - own_shares)  # among the other rows
     zeros = add_by(sample.columns, (sample.cells != 0).double(), own.width)
     zeros.div_(-sample.height).clamp_(min=1e-9 - 1).log1p_()  # the log of each column's share of zeros
     ratios = shares.clamp(min=1e-30).log() - zeros[own.columns]

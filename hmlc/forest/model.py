@@ -601,8 +601,11 @@ class HMLCForest(Model):
 
     def _migrate(self, state: dict[str, Tensor], prefix: str) -> None:
         packing.unpack(state, prefix)
-        if (scales := state.get(prefix + "projection_scales")) is not None:
-            state.setdefault(prefix + "projection_reaches", torch.full_like(scales, torch.inf))
+        scales, weights = state.get(prefix + "projection_scales"), state.get(prefix + "calibration")
+        if scales is not None and weights is not None and prefix + "projection_reaches" not in state:
+            state[prefix + "projection_reaches"] = torch.full_like(scales, torch.inf)
+            if len(weights):  # format 1 has the first six terms
+                state[prefix + "calibration"] = torch.nn.functional.pad(weights, (0, TERMS - 6))
 
     def _check(self) -> None:
         columns, self.n_features_in_ = self.n_features_in_, 0  # so that refused tensors are never followed

@@ -1,6 +1,7 @@
 """From the trees' scores to the forest's, and fitting those steps and the thresholds out of bag."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -76,6 +77,10 @@ class OutOfBag:
     def _tree_scores(self, rows: Tensor) -> Tensor:
         return self._predictor.scores(self._bags.examples.features.take(rows), self._left_out[rows])
 
+    @cached_property
+    def _judged_scores(self) -> Tensor:
+        return self._tree_scores(self.judged)
+
     def _evidence(self, rows: Tensor, scores: Tensor) -> Evidence:
         answer = None if self._answers is None else Answer(*(part[rows] for part in self._answers))
         return self.scoring.evidence(scores, answer)
@@ -96,14 +101,15 @@ class OutOfBag:
     def add_calibration(self) -> None:
         """Fit the calibration."""
         frequencies = (self.truth(self.judged).sum(0).cpu() / len(self.judged)).to(self.scoring.weights)
-        rows = self.judged[self._left_out[self.judged].any(1)]
-        evidence = self._evidence(rows, self._tree_scores(rows))
+        unseen = ~self._judged_scores[:, 0].isnan()
+        rows = self.judged[unseen]
+        evidence = self._evidence(rows, self._judged_scores[unseen])
         weights = fit_calibration(self.truth(rows), evidence, frequencies, self.scoring.paths)
         self.scoring = self.scoring._replace(frequencies=frequencies, weights=weights.to(frequencies))
 
     def scores(self, rows: Tensor) -> Tensor:
         """Return the final (rows, labels) scores, with NaN for a row that every tree has seen."""
-        scores = self._tree_scores(rows)
+        scores = self._judged_scores.clone() if torch.equal(rows, self.judged) else self._tree_scores(rows)
 
         def finish(some: slice) -> None:
             scores[some] = self.scoring.finish(self._evidence(rows[some], scores[some]))

@@ -156,6 +156,10 @@ def test_photos_from_a_table_to_labels(command):
         1
     )
     assert "kernel" in command("evaluate tagger photos.csv")[1]
+    info = json.loads(command("info tagger --json")[1])
+    assert (info["kind"], info["members"][-1]) == ("ImageAnnotator", "kernel")
+    assert info["held_out"]["mean_auc"] > 0.9
+    assert "for forests" in command("predict tagger photos --similar 1")[2]
 
     Path("photos/01.png").write_text("not a picture")
     status, output, errors = command("predict tagger photos --top 1 --format csv --scores scores.csv")

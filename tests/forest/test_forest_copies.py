@@ -62,6 +62,12 @@ def test_rows_that_are_equal_by_chance_predict_each_other(columns):
     assert metrics.auc(Y, HMLCForest(TWO, 30, max_features=None).cross_fit(X, Y).nan_to_num()) > 0.99
 
 
+def test_a_common_case_with_various_labels_is_not_held_out_whole():
+    X, Y = noise(400)
+    X[:100], Y[:95] = 1, True
+    assert HMLCForest(TWO, 30, max_features=None).cross_fit(X, Y)[:100].nanmean() > 0.9
+
+
 @pytest.mark.parametrize(
     ("groups", "message"),
     [([1] * 20, "only one value"), ([1, 2], "groups has 2"), (torch.ones(20, 1), "each row")],
