@@ -26,7 +26,7 @@ from .segments import add_by, offsets_of
 from .vectors import Encoding, encodings
 
 _FEWEST_ROWS, _JUDGED_ROWS, _JUDGED_LABELS = 24, 2048, 128
-_MOST_LABELS, _MOST_TARGETS = 1024, 1 << 27
+_MOST_LABELS, _MOST_VOTED_LABELS, _MOST_TARGETS = 1024, 832, 1 << 27
 _OPERATIONS, _FEWEST_LANDMARKS = 0.75e12, 2048
 _RIDGES, _SHARPNESSES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0), (1.0, 2.0, 4.0, 8.0, 16.0, 48.0, 144.0)
 _LEAST_SHARE, _LEAST_GAIN, _FLATTERY = 0.1, 0.002, 0.01
@@ -92,7 +92,11 @@ class KernelMember(Model):
         rows = self.numbers = rows[draws.shuffle(bags.seed, len(rows), rows.device)]
         groups = rows if bags.grouping is None else bags.grouping.leaders[rows]
         counts = labels.non_zeros(rows)[1].bincount(minlength=labels.width)[by_name]
-        most = min(_MOST_LABELS // (1 + votes), _MOST_TARGETS // len(rows), int(counts.count_nonzero()))
+        most = min(
+            _MOST_VOTED_LABELS if votes else _MOST_LABELS,
+            _MOST_TARGETS // len(rows),
+            int(counts.count_nonzero()),
+        )
         covered = by_name[counts.argsort(descending=True, stable=True)[:most]]
         truth = torch.cat([labels.take(some).to_dense()[:, covered] for some in rows.split(_JUDGED_ROWS)])
         with exact_float32(self.device):
