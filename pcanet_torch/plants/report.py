@@ -10,7 +10,7 @@ from .._io.files import PathLike
 from .._io.images import ImageSource, image_name
 from .._io.report import Report
 from .evaluation import Evaluation, figures_table, inverse_ranks
-from .folds import rows_by
+from .folds import plants_of, rows_by
 from .identifier import PlantIdentifier
 from .network_figures import draw_filters, draw_stages
 from .organ import OrganModel
@@ -18,7 +18,7 @@ from .photos import Photo, organ_key
 from .pictures import Pictures
 
 _CONFUSIONS = 12
-_EXAMPLES = 3  # of each confusion
+_EXAMPLES = 3  # of each confusion, and of each plant among the suspects
 _CONFIDENCES = 0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99
 _SUSPECTS = 50
 _PICTURED = 10  # suspects and groups of copies
@@ -93,12 +93,14 @@ def _suspects(report: Report, result: Evaluation, answers: list[str]) -> None:
     own = result.scores.gather(1, result.truth.clamp(min=0)[:, None])[:, 0]
     best = result.scores.amax(1)
     doubt = ((best - own) * (result.truth >= 0)).sort(descending=True, stable=True)
-    rows = doubt.indices[doubt.values > 0][:_SUSPECTS].tolist()
+    doubted, plants = doubt.indices[doubt.values > 0].tolist(), plants_of(result.photos)
+    firsts = sorted(n for some in rows_by(plants[row] for row in doubted).values() for n in some[:_EXAMPLES])
+    rows = [doubted[n] for n in firsts[:_SUSPECTS]]
     report.heading("Likely wrong labels")
     if not rows:
         report.paragraph("No answer contradicts its label.")
         return
-    report.paragraph("The answers that contradict their labels most surely come first.")
+    report.paragraph("The answers that contradict their labels most surely, up to three of each plant.")
     table = [
         (image_name(photo.image, row), photo.species, float(own[row]), answers[row], float(best[row]))
         for row, photo in ((row, result.photos[row]) for row in rows)
@@ -113,7 +115,7 @@ def _copies(report: Report, photos: Sequence[Photo], copies: list[list[int]]) ->
     if not copies:
         report.paragraph("None were found.")
         return
-    report.paragraph("Each group's photos of one species were held out together.")
+    report.paragraph("These are copies, or too alike to tell from copies. A group is held out together.")
     copies = sorted(copies, key=lambda rows: -len({photos[row].species for row in rows}))
     table = [
         (number, image_name(photos[row].image, row), photos[row].species)
