@@ -53,7 +53,10 @@ def assign_folds(
     With `even`, each label starts at the fold that is emptiest so far. Otherwise it starts at fold 0.
     """
     generator, folds, totals = random.Random(seed), [-1] * len(labels), [0] * count
-    for _, rows in sorted(rows_by(labels).items()):
+    by_label = rows_by(labels)
+    # With more folds than any label has groups, only some labels would lose one, and be outvoted for it.
+    count = min(count, max(len({groups[row] for row in rows}) for rows in by_label.values()))
+    for _, rows in sorted(by_label.items()):
         members = [[rows[n] for n in group] for group in rows_by(groups[row] for row in rows).values()]
         sizes = [0] * count
         for group in generator.sample(members, len(members)) if len(members) > 1 else ():

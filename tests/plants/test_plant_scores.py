@@ -7,6 +7,7 @@ from pcanet_torch.plants.blend import fit_blend
 from pcanet_torch.plants.classifiers import Examples, candidates
 from pcanet_torch.plants.decisions import decide
 from pcanet_torch.plants.evaluation import Evaluation, inverse_ranks
+from pcanet_torch.plants.folds import assign_folds
 from pcanet_torch.plants.fusion import borda_votes, fuse
 
 
@@ -73,6 +74,11 @@ def test_discriminants_agree_with_scikit_learn_and_hold_folds_out():
     ):
         theirs = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.1).fit(vectors[fitted], truth[fitted])
         assert (values[rows].argmax(1).numpy() == theirs.predict(vectors[rows])).mean() > 0.99
+
+
+def test_with_two_plants_of_each_species_every_fold_takes_one_of_each():
+    folds = assign_folds([n // 2 for n in range(20)], range(20), 5, seed=0)
+    assert all(sorted(folds[n : n + 2]) == [0, 1] for n in range(0, 20, 2))
 
 
 def test_a_decision_is_as_exact_as_the_confidence_allows():
