@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from .._io.files import PathLike
 from .._io.images.resizing import stretch
+from .lazy import import_extra
 from .memory import in_pieces, piece_bytes
 from .model import Model
 from .precision import users_precision
@@ -202,13 +203,7 @@ def _with_bfloat16_matrices(network: nn.Module) -> nn.Module:
 
 
 def _timm() -> Any:
-    try:
-        import timm
-    except ImportError as error:
-        raise ModuleNotFoundError(
-            'a backbone needs timm: run pip install timm, or in a clone pip install ".[pretrained]"'
-        ) from error
-    return timm
+    return import_extra("timm", "pretrained", "a backbone")
 
 
 def _fetch(name: str, size: Any) -> tuple[nn.Module, dict[str, Any], tuple[int, int]]:

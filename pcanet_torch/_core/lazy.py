@@ -1,7 +1,7 @@
-"""Package exports that are imported on first use, so that `--help` need not wait for torch."""
+"""Imports on first use: of a package's exports, so that `--help` need not wait for torch, and of extras."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -23,3 +23,14 @@ def lazy_exports(
         return value
 
     return find, lambda: sorted(homes)
+
+
+def import_extra(name: str, extra: str, purpose: str, packages: Sequence[str] = ()) -> Any:
+    """Import a module of an optional `extra`, or say how to install it with the extra's other `packages`."""
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise ModuleNotFoundError(
+            f"{purpose} needs {name}: run pip install {' '.join(packages) or name}, "
+            f'or in a clone pip install ".[{extra}]"'
+        ) from error

@@ -81,5 +81,5 @@ def test_wrong_sources_are_named(folder, monkeypatch):
     with pytest.raises(ValueError, match="timm's format"):
         Backbone(folder[0])
     monkeypatch.setitem(sys.modules, "timm", None)
-    with pytest.raises(ImportError, match=r"pcanet-torch\[pretrained\]"):
+    with pytest.raises(ImportError, match=r"pip install timm.*\[pretrained\]"):
         Backbone("dinov2")

@@ -24,6 +24,11 @@ def stretch(images: Tensor, size: tuple[int, int], mode: str = "bilinear") -> Te
     return interpolate(images, size, mode=mode, antialias=True)
 
 
+def stretch_photo(photo: Tensor, size: tuple[int, int]) -> Tensor:
+    """Stretch one `(H, W, 3)` photo of bytes to `(1, 3, rows, columns)` bytes. It exports for any H and W."""
+    return (255 * stretch(photo.permute(2, 0, 1)[None], size)).round().byte()
+
+
 def shrink_axis(images: Tensor, axis: int, length: int) -> Tensor:
     """Shrink one axis as bilinear `interpolate` does, by any factor: to means under triangles."""
     factor, device = images.shape[axis] / length, images.device
