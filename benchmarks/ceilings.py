@@ -8,7 +8,7 @@ from functools import cache
 import torch
 from torch.nn.functional import conv2d
 
-from pcanet_torch._core.backend import exact_float32
+from pcanet_torch._core.precision import exact_float32
 from pcanet_torch._core.private import multiplies_bytes
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from pcanet_torch import PCANet
-from pcanet_torch._core.backend import exact_float32
+from pcanet_torch._core.precision import exact_float32
 
 from ..ceilings import Work
 from ..generated import textures

@@ -7,7 +7,8 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from pcanet_torch._io.terminal import Device, RecipeName, Seed, job, new_app, run
+from pcanet_torch._io.jobs import job
+from pcanet_torch._io.terminal import Device, RecipeName, Seed, new_app, run
 
 from .options import Choice, Columns, PhotoOptions
 
@@ -39,11 +40,11 @@ class Format(StrEnum):
 
 @app.command()
 def demo(device: Device = None) -> None:
-    """Train and test a forest on scikit-learn's digits, grouped by shape."""
+    """Train on drawn landscapes, and tag new ones."""
     from . import demo as command
 
-    with job(device) as chosen:
-        command.demo(chosen)
+    with job(device):
+        command.demo()
 
 
 @app.command()
@@ -92,10 +93,8 @@ def train(
         _names(labels), _names(levels), _names(drop), _names(categorical), id, group, separator, root
     )
     photos = PhotoOptions(descriptors, cache, no_cache, skip_unreadable, backbone, memory)
-    with job(device) as chosen:
-        training = command.prepare(
-            output, hierarchy, recipe.value, trees, rules, precision, seed, report, chosen
-        )
+    with job(device):
+        training = command.prepare(output, hierarchy, recipe.value, trees, rules, precision, seed, report)
         command.train(data, output, columns, training, photos, as_json)
 
 
@@ -141,8 +140,8 @@ def predict(
         Columns(id=id, root=root),
         Choice(top, threshold, leaves, single_path, confidence, similar),
     )
-    with job(device) as chosen:
-        command.predict(model, paths, columns, choice, format.value, scores, chosen, write_xmp)
+    with job(device):
+        command.predict(model, paths, columns, choice, format.value, scores, write_xmp)
 
 
 @app.command()
@@ -163,8 +162,8 @@ def evaluate(
     from . import evaluate as command
 
     columns = Columns(_names(labels), _names(levels), _names(drop), separator=separator, root=root)
-    with job(device) as chosen:
-        command.evaluate(model, data, columns, leaves, as_json, report, chosen)
+    with job(device):
+        command.evaluate(model, data, columns, leaves, as_json, report)
 
 
 @app.command()

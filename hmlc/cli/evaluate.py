@@ -2,8 +2,6 @@
 
 from pathlib import Path
 
-import torch
-
 import hmlc
 from pcanet_torch._core import ranks
 from pcanet_torch._core.progress import notice
@@ -21,11 +19,10 @@ def evaluate(
     leaves: bool,
     as_json: bool,
     report: Path | None,
-    device: torch.device,
 ) -> None:
     if report is not None and ranks.rank() == 0:
         check_report_output(report)
-    model = hmlc.load(model_path, device)
+    model = hmlc.load(model_path)
     if isinstance(model, HMLCForest):
         result = rows.evaluate(model, paths, columns, leaves, report)
     else:

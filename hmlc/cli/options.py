@@ -5,8 +5,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
-    import torch
-
     from ..hierarchy.hierarchy import Hierarchy
 
 
@@ -30,7 +28,6 @@ class Training(NamedTuple):
     recipe: str
     settings: dict[str, Any]
     report: Path | None
-    device: "torch.device"
 
 
 class PhotoOptions(NamedTuple):

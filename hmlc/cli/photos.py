@@ -8,6 +8,7 @@ import hmlc
 from pcanet_torch._core import ranks
 from pcanet_torch._core.progress import notice
 from pcanet_torch._io.images import is_image_name, list_images
+from pcanet_torch._io.jobs import device_for
 from pcanet_torch._io.tables import TABLE_SUFFIXES
 
 from ..data.formats import is_arff
@@ -66,7 +67,8 @@ def train(
         settings["descriptors"] = [name.strip() for name in options.descriptors.split(",") if name.strip()]
     cache = None if options.no_cache else options.cache or default_cache()
     settings |= {"backbone": options.backbone, "cache": cache, "memory": options.memory}
-    annotator = ImageAnnotator.preset(training.recipe, photos.hierarchy, **settings).to(training.device)
+    annotator = ImageAnnotator.preset(training.recipe, photos.hierarchy, **settings)
+    annotator.to(device_for(len(photos.paths), "photos"))
     held_out = annotator.cross_fit(photos.paths, photos.Y, skip_unreadable=options.skip_unreadable)
     notice(f"In use: {', '.join(annotator.member_names)}")
     figures = evaluate_photos(annotator, photos, report=training.report, held_out=held_out)
@@ -89,6 +91,7 @@ def predict(
         photos += (
             listed_photos(path, columns.root) if path.suffix.lower() in TABLE_SUFFIXES else list_images(path)
         )
+    annotator.to(device_for(len(photos), "photos"))
     among = listable(annotator.hierarchy, choice.leaves).to(annotator.device)
     if choice.top is not None:
         among &= annotator.fusion.tags  # or the list would fill with broad groups, which outscore the rest
@@ -107,6 +110,7 @@ def evaluate(
 
     _refuse_arff(paths)
     photos = _read(paths, columns, annotator.hierarchy, skip_unknown=True)
+    annotator.to(device_for(len(photos.paths), "photos"))
     return evaluate_photos(annotator, photos, leaves=leaves, report=report)
 
 

@@ -5,8 +5,6 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
-import torch
-
 import hmlc
 from pcanet_torch._core import ranks
 from pcanet_torch._core.progress import first_few, notice
@@ -24,12 +22,11 @@ def predict(
     choice: Choice,
     style: str,
     scores_path: Path | None,
-    device: torch.device,
     write_xmp: bool = False,
 ) -> None:
     if scores_path is not None:
         listing.check_scores_output(scores_path)
-    model = hmlc.load(model_path, device)
+    model = hmlc.load(model_path)
     if isinstance(model, HMLCForest):
         if write_xmp:
             raise ValueError(f"--write-xmp is for photos, but {model_path} holds a forest")

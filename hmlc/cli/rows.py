@@ -10,6 +10,7 @@ from torch import Tensor
 from pcanet_torch._core import ranks
 from pcanet_torch._core.progress import first_few, notice
 from pcanet_torch._io.images import is_image_name
+from pcanet_torch._io.jobs import device_for
 from pcanet_torch._io.report import Report
 from pcanet_torch._io.tables import TABLE_SUFFIXES
 
@@ -36,7 +37,8 @@ def train(paths: list[Path], columns: Columns, training: Training) -> tuple[HMLC
         raise ValueError(f"{paths[0]}: no row has a label, so there is nothing to learn")
     read = _say_what_was_read(data, rows)
     preset = "paper" if training.recipe == "paper" else "accurate"
-    forest = HMLCForest.preset(preset, data.hierarchy, **training.settings).to(training.device)
+    forest = HMLCForest.preset(preset, data.hierarchy, **training.settings)
+    forest.to(device_for(len(rows) * data.X.shape[1], "values to learn"))
     own = _share(rows)
     scores = forest.cross_fit(
         _take(data.X, own),
@@ -215,6 +217,7 @@ def _labelled_rows(data: TableData, paths: list[Path]) -> Tensor:
 
 
 def _scores(forest: HMLCForest, X: Tensor, rows: Tensor) -> Tensor:
+    forest.to(device_for(len(rows), "rows to score"))
     return ranks.gather_rows(forest(_coded(_take(X, _share(rows)))))
 
 

@@ -5,8 +5,6 @@ import time
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from pcanet_torch._core import ranks
 from pcanet_torch._core.model import Model
 from pcanet_torch._core.progress import notice
@@ -29,7 +27,6 @@ def prepare(
     precision: float | None,
     seed: int,
     report: Path | None,
-    device: torch.device,
 ) -> Training:
     """Check that the outputs can be written, and read the small files, before any long work."""
     check_model_output(output, "HMLCForest", "ImageAnnotator")
@@ -42,9 +39,7 @@ def prepare(
         settings["precision"] = precision
     if rules is not None:
         settings["rules"] = _read_rules(rules)
-    return Training(
-        None if hierarchy is None else Hierarchy.read(hierarchy), recipe, settings, report, device
-    )
+    return Training(None if hierarchy is None else Hierarchy.read(hierarchy), recipe, settings, report)
 
 
 def train(

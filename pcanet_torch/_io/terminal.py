@@ -1,4 +1,4 @@
-"""What the two commands share: short errors, the device, torchrun, and output in which names stay text."""
+"""What the two commands share: options, short errors, and output in which names stay text."""
 
 import csv
 import gc
@@ -7,23 +7,19 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, Any, TextIO
+from typing import Annotated, Any, TextIO
 
 import typer
 
 from .. import __version__
-from .._core.progress import printable, show_progress
-
-if TYPE_CHECKING:
-    import torch
+from .._core.progress import printable
 
 _UsageError: Any = typer.BadParameter.__base__  # typer does not export it
 _SHORT_SPINS = {"GOMP_SPINCOUNT": "1000", "KMP_BLOCKTIME": "0", "OPENBLAS_THREAD_TIMEOUT": "16"}
 
-Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="cuda if there is one")]
+Device = Annotated[str | None, typer.Option(help="cpu, cuda or cuda:N.", show_default="cuda for a large job")]
 Seed = Annotated[int, typer.Option(help="Seed of every random choice.", min=0)]
 
 
@@ -101,45 +97,6 @@ def run(app: typer.Typer, name: str) -> None:
 def complain(message: str) -> None:
     """Print a message on standard error, with its control characters spelt out."""
     print(*map(printable, message.split("\n")), sep="\n", file=sys.stderr)
-
-
-@contextmanager
-def job(device: str | None) -> Iterator["torch.device"]:
-    """Yield the device to work on, with progress shown. Under torchrun the block runs `across_ranks`."""
-    import torch
-    import torch.distributed as dist
-
-    from .._core import ranks
-
-    chosen = _choose_device(device)
-    with ExitStack() as stack:
-        if int(os.environ.get("WORLD_SIZE", 1)) > 1 and dist.is_torchelastic_launched():
-            if chosen.type == "cuda":
-                chosen = _choose_device(f"cuda:{os.environ['LOCAL_RANK']}")
-                torch.cuda.set_device(chosen)
-            dist.init_process_group("cpu:gloo,cuda:nccl" if chosen.type == "cuda" else "gloo")
-            stack.callback(dist.destroy_process_group)
-            stack.enter_context(ranks.across_ranks())
-        if ranks.rank() == 0:
-            stack.enter_context(show_progress())
-        try:
-            yield chosen
-        except torch.OutOfMemoryError as error:
-            raise MemoryError(f"{chosen} ran out of memory: free some, or use --device cpu") from error
-        except RuntimeError as error:
-            if "DefaultCPUAllocator" not in str(error):  # torch has no class for main memory running out
-                raise
-            raise MemoryError from error
-
-
-def _choose_device(name: str | None) -> "torch.device":
-    import torch
-
-    cards = torch.cuda.device_count() if name != "cpu" and torch.cuda.is_available() else 0
-    present = ["cpu", *["cuda"][:cards], *(f"cuda:{index}" for index in range(cards))]
-    if name is not None and name not in present:
-        raise ValueError(f"--device {name}: this machine has {', '.join(present)}")
-    return torch.device(name or ("cuda" if cards else "cpu"))
 
 
 def write_csv(

@@ -9,11 +9,10 @@ from typer import Argument, Option
 
 from .._core.progress import notice
 from .._io.files import check_model_output
-from .._io.terminal import Device, RecipeName, Seed, job, new_app, print_table, run
+from .._io.jobs import device_for, job
+from .._io.terminal import Device, RecipeName, Seed, new_app, print_table, run
 
 if TYPE_CHECKING:
-    import torch
-
     from .._io.images import Failure
     from ..plants import PlantIdentifier
     from ..plants.identifier import Answers
@@ -97,7 +96,7 @@ def train(
 
     if report:
         check_report_output(report)
-    with job(device) as chosen:
+    with job(device):
         settings = varied_paper(changes) if changes else recipe.value
         photos, summary = read_labelled(data, root)
         for line in summary.lines():
@@ -105,7 +104,7 @@ def train(
         model = PlantIdentifier(
             settings, backbone=backbone, upright=upright, memory=memory, random_state=seed
         )
-        model.to(chosen).fit(photos, skip_unreadable=skip_unreadable)
+        model.to(device_for(len(photos), "photos")).fit(photos, skip_unreadable=skip_unreadable)
         if ranks.rank():
             return
         model.save(output)
@@ -158,14 +157,14 @@ def predict(
     from . import listing
     from .writing import copy_into
 
-    with job(device) as chosen:
-        identifier, malformed = _load(model, chosen), list["Failure"]()
+    with job(device):
+        identifier, malformed = _load(model), list["Failure"]()
         photos = query_photos(
             paths, organ, any(identifier.organs_) or by == Unit.observation, malformed, root
         )
         if format == Format.lifeclef and by == Unit.image:
             listing.check_run_names(photos)
-        answers = identifier._answer(photos, embed=bool(similar))
+        answers = identifier.to(device_for(len(photos), "photos"))._answer(photos, embed=bool(similar))
         if ranks.rank():
             return
         rows = _answered(answers)
@@ -209,10 +208,10 @@ def features(
     from .._core import ranks
     from ..plants.inputs import query_photos
 
-    with job(device) as chosen:
-        identifier, malformed = _load(model, chosen), list["Failure"]()
+    with job(device):
+        identifier, malformed = _load(model), list["Failure"]()
         photos = query_photos(paths, organ, any(identifier.organs_), malformed, root)
-        answers = identifier._answer(photos, embed=True)
+        answers = identifier.to(device_for(len(photos), "photos"))._answer(photos, embed=True)
         if ranks.rank():
             return
         if rows := _answered(answers):
@@ -240,9 +239,10 @@ def evaluate(
 
     if report:
         check_report_output(report)
-    with job(device) as chosen:
-        identifier = _load(model, chosen)
-        result = evaluation.evaluate(identifier, read_photos(data, root), skip_unreadable=skip_unreadable)
+    with job(device):
+        identifier, photos = _load(model), read_photos(data, root)
+        identifier.to(device_for(len(photos), "photos"))
+        result = evaluation.evaluate(identifier, photos, skip_unreadable=skip_unreadable)
         if ranks.rank():
             return
         if report:
@@ -258,7 +258,7 @@ def info(model: ModelPath, as_json: Json = False) -> None:
     """Say what a model file holds, and how it did on held-out plants."""
     from .._io.info import print_info
 
-    identifier = _load(model, "cpu")
+    identifier = _load(model)
     facts = {
         "recipe": identifier.recipe.name,
         "backbone": identifier.backbone and identifier.backbone.name,
@@ -290,8 +290,9 @@ def study(
     from ..plants.study import Trial, better_options, plot_study, run_study
 
     check_plot_output(output)
-    with job(device) as chosen:
-        trials = run_study(read_photos(data, root), chosen, seed, memory, skip_unreadable)
+    with job(device):
+        photos = read_photos(data, root)
+        trials = run_study(photos, device_for(len(photos), "photos"), seed, memory, skip_unreadable)
         if ranks.rank():
             return
         plot_study(trials, output)
@@ -304,32 +305,18 @@ def study(
 
 @app.command()
 def demo(device: Device = None) -> None:
-    """Train and test on scikit-learn's handwritten digits, which stand in for ten species."""
-    from sklearn.datasets import load_digits
+    """Train on drawn leaves, and identify new ones."""
+    from . import demo as command
 
-    from ..plants import Photo, PlantIdentifier, evaluation, validation_split
-    from .listing import print_answers
-
-    digits = load_digits()
-    photos = [
-        Photo(image / 16, str(digit)) for image, digit in zip(digits.images, digits.target, strict=True)
-    ]
-    training, test = validation_split(photos[:800])
-    with job(device) as chosen:
-        # The default recipe takes a mirror image for the same plant, and a mirrored 2 is a 5.
-        model = PlantIdentifier("paper").to(chosen).fit(training)
-        result = evaluation.evaluate(model, test)
-    names = [f"a handwritten {photo.species}" for photo in test[:3]]
-    print_answers(Unit.image.value, names, model.ranked(result.scores[:3], 2), Format.table)
-    print(f"\nTop-1 accuracy on {len(test)} images that training never saw: {result.summary()['top1']:.3f}")
-    print("With your own photos, a folder for each species: pcanet train photos/ -o plants.safetensors")
+    with job(device):
+        command.demo()
 
 
-def _load(path: Path, device: "torch.device | str") -> "PlantIdentifier":
+def _load(path: Path) -> "PlantIdentifier":
     from .._core.model import load
     from ..plants import PlantIdentifier
 
-    model = load(path, device)
+    model = load(path)
     if not isinstance(model, PlantIdentifier) or not model.species_:
         raise ValueError(f"{path} is not a trained plant identifier: make one with pcanet train")
     return model

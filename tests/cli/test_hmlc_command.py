@@ -212,10 +212,12 @@ def test_an_error_is_one_line_and_loses_nothing(command, line, message):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-def test_the_demo_learns_digits(command):
+def test_the_demo_tags_landscapes_and_not_static(command):
     status, output, _ = command("demo")
     assert status == 0
-    assert float(re.search(r"pooled AUPRC +(\S+)", output)[1]) > 0.98
+    tags = ["sky/sunset", "water/sea", "sky/day", "land/meadow", "sky/night", "land/desert"]
+    assert sorted(re.findall(r"\w+/\w+", output.split("static")[0])) == sorted(tags)
+    assert "/" not in output.split("static")[1].split("\n\n")[0]
 
 
 def python(*arguments):

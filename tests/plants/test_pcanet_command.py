@@ -240,7 +240,10 @@ def test_a_name_cannot_send_a_copy_out_of_its_folder(tmp_path):
 
 
 def test_demo(pcanet):
-    assert float(pcanet("demo").out.split("never saw: ")[1].split()[0]) > 0.9
+    lines = pcanet("demo").out.splitlines()
+    for line in lines[1:5]:
+        assert line.count(line.split(",")[0]) == 2, "the species that was drawn is the answer"
+    assert all("unknown" in line for line in lines[5:7])
 
 
 def test_help_does_not_import_torch():
