@@ -1,6 +1,5 @@
 """Drawing the rows that each tree grows on, a whole group at a time."""
 
-import zlib
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -39,7 +38,7 @@ class Bags:
         features, given = self.examples.features, self.examples.weights
         if given is None:
             return torch.ones(features.height, dtype=torch.int64, device=features.cells.device)
-        return fixed_row_weights(given, self.bootstrap).to(features.cells.device)
+        return fixed_row_weights(given, self.bootstrap)
 
     @cached_property
     def merged_weights(self) -> Tensor:
@@ -89,8 +88,7 @@ class Bags:
 
     def left_out(self, trees: Trees) -> Tensor:
         """Return (rows, trees) bool: whether a tree has seen neither a row nor its group."""
-        batches = trees.bags.split(1 + _ENTRIES_AT_ONCE // len(self.weights))
-        return torch.cat([self._draws(some) == 0 for some in batches]).T
+        return torch.cat([self._draws(some) == 0 for some in self._batches(trees)]).T
 
     def sample(self, most: int) -> Tensor:
         """Return at most `most` rows on which to choose settings, repeated in proportion to their weights."""
@@ -104,10 +102,10 @@ class Bags:
         rows = torch.repeat_interleave(counts.long())
         return rows if len(rows) <= most else rows[draws.shuffle(self.seed, len(rows), rows.device)[:most]]
 
-    def checksum(self) -> int:
-        """Hash the labels, weights and groups, to tell these bags from those of other rows."""
-        labels, checksum = self.examples.labels, 0
-        for part in labels.offsets, labels.columns, self.examples.weights, *(self.grouping or ()):
-            if part is not None:
-                checksum = zlib.crc32(part.cpu().contiguous().numpy().data, checksum)
-        return checksum
+    def grew(self, trees: Trees, leaves: Tensor) -> bool:
+        """Return whether the trees grew on these bags, given the (rows, trees) leaves that the rows reach."""
+        drawn = torch.cat([self.of(some) > 0 for some in self._batches(trees)]).T
+        return torch.equal(leaves[drawn].bincount(minlength=len(trees.leaf_rows)).int(), trees.leaf_rows)
+
+    def _batches(self, trees: Trees) -> tuple[Tensor, ...]:
+        return trees.bags.split(1 + _ENTRIES_AT_ONCE // len(self.weights))

@@ -126,16 +126,16 @@ def fit_calibration(truth: Tensor, evidence: Evidence, frequencies: Tensor, path
         )
         wanted = paths.own(truth[some]).argmax(1)
         hits = likely[some].gather(1, paths.labels[wanted, :1]).sum()
-    unchanged = torch.eye(inputs.shape[2], dtype=torch.float64)[0]
+    unchanged = torch.eye(inputs.shape[2], dtype=torch.float64, device=inputs.device)[0]
     # With one row for each label every score is wrong out of bag, which says nothing about new rows.
     if hits < _FEWEST_HITS:
         return (unchanged if paths is None else 2 * unchanged).float()
-    return ((_fit_softmax(inputs.cpu().double(), wanted.cpu(), unchanged) * _GRID).round() / _GRID).float()
+    return ((_fit_softmax(inputs.double(), wanted, unchanged) * _GRID).round() / _GRID).float()
 
 
 def _fit_softmax(inputs: Tensor, wanted: Tensor, start: Tensor) -> Tensor:
     """Return the weights under which (cases, options, terms) `inputs` best pick the `wanted` options."""
-    weights, chosen = start.clone(), inputs[torch.arange(len(wanted)), wanted].sum(0)
+    weights, chosen = start.clone(), inputs[torch.arange(len(wanted), device=wanted.device), wanted].sum(0)
 
     def loss(trial: Tensor) -> float:
         misfit = (inputs @ trial).logsumexp(1).sum() - chosen @ trial
@@ -146,7 +146,7 @@ def _fit_softmax(inputs: Tensor, wanted: Tensor, start: Tensor) -> Tensor:
         means = weighted.sum(1)
         curvature = weighted.flatten(0, 1).T @ inputs.flatten(0, 1) - means.T @ means
         slope = chosen - means.sum(0) + _CAUTION * (start - weights)
-        step = torch.linalg.solve(curvature + _CAUTION * torch.eye(len(start)), slope)
+        step = torch.linalg.solve(curvature + _CAUTION * torch.eye(len(start), device=start.device), slope)
         while step.abs().max() > 1 / _GRID and loss(weights + step) > before:
             step /= 2
         weights += step

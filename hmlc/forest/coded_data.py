@@ -8,7 +8,7 @@ from torch import Tensor
 
 from .codes import MISSING, rank_columns
 from .csr import Matrix
-from .segments import add_by
+from .segments import add_by, repeatable_sums
 
 MAX_CATEGORIES = 1024
 
@@ -117,13 +117,12 @@ def _fixed_label_weights(weights: Tensor, labels: Matrix, bag_weight: int) -> Te
 
 
 def fixed_row_weights(weights: Tensor, bootstrap: bool) -> Tensor:
-    """Turn sample weights into integers. Whole numbers of a moderate sum are kept, and 0 stays 0.
+    """Turn float64 sample weights into integers. Whole numbers of a moderate sum are kept, and 0 stays 0.
 
     A bootstrap only draws by them. Without one they are summed and squared, which leaves fewer bits.
     """
-    weights = weights.double().cpu()
     limit = 1 << 30 if bootstrap else min(max(1 << 22, 8 * len(weights)), 1 << 24)
     if weights.sum() <= limit and not weights.frac().any():
         return weights.long()
     shares = weights / weights.max()
-    return torch.maximum((shares / math.fsum(shares.tolist()) * limit).round().long(), weights > 0)
+    return torch.maximum((shares / repeatable_sums(shares) * limit).round().long(), weights > 0)

@@ -102,21 +102,22 @@ def _expected_twins(features: Matrix, rows: Tensor, equal: Tensor) -> Tensor:
     `equal` has each one's first equal. A row that has no equal gets 0.
     """
     features = features.without_empty_columns()[0]
-    counts, host = equal.bincount(minlength=len(rows)), torch.device("cpu")
+    counts = equal.bincount(minlength=len(rows))
     repeated = (counts > 1).nonzero()[:, 0]
-    sample = features.take(rows[:: 1 + len(rows) // _SAMPLED_ROWS]).compressed().to(host)
-    own = features.take(rows[repeated]).compressed().to(host)
+    sample = features.take(rows[:: 1 + len(rows) // _SAMPLED_ROWS]).compressed()
+    own = features.take(rows[repeated]).compressed()
     assert sample.columns is not None and own.columns is not None and own.offsets is not None
     known, wanted = _cell_hashes(sample.cells, sample.columns).sort()[0], _cell_hashes(own.cells, own.columns)
     owners = torch.repeat_interleave(own.offsets.diff())
     matches = (torch.searchsorted(known, wanted, right=True) - torch.searchsorted(known, wanted)).double()
-    own_shares = counts[repeated].cpu().double()[owners] / len(rows)
+    own_shares = counts[repeated].double()[owners] / len(rows)
     shares = (matches / sample.height - own_shares) / (1 - own_shares)  # among the other rows
     zeros = add_by(sample.columns, (sample.cells != 0).double(), own.width)
     zeros.div_(-sample.height).clamp_(min=1e-9 - 1).log1p_()  # the log of each column's share of zeros
     ratios = shares.clamp(min=1e-30).log() - zeros[own.columns]
     chances = (add_by(owners, ratios * (own.cells != 0), own.height) + zeros.sum()).exp()
-    expected = chances.to(rows.device) * max(int(counts.count_nonzero()), len(rows) / 2)
+    # Rounding hides the order in which a device has added.
+    expected = (chances * max(int(counts.count_nonzero()), len(rows) / 2)).float()
     return expected.new_zeros(len(rows)).index_put_((repeated,), expected)[equal]
 
 

@@ -317,7 +317,7 @@ def _among(encoding: Encoding, features: Matrix) -> Tensor:
 def _best_blend(truth: Tensor, trees: Tensor, kernel: Tensor) -> tuple[float, float]:
     """Return the least squared error of any positive mix of two centred answers, and the second's share."""
     vectors = torch.stack([trees, kernel, truth]).flatten(1).double()
-    products, shares = (vectors @ vectors.T).cpu(), torch.arange(21, dtype=torch.float64) / 20
+    products, shares = vectors @ vectors.T, torch.arange(21, dtype=torch.float64, device=truth.device) / 20
     mixes = torch.stack([1 - shares, shares], 1)
     explained = (mixes @ products[:2, 2]).clamp(min=0) ** 2 / (
         (mixes @ products[:2, :2] * mixes).sum(1) + 1e-9

@@ -163,7 +163,7 @@ class HMLCForest(Model):
         self.path_ends_: list[int] = []
         self._coded_here = False  # whether the codes of `categories` were chosen by `fit`, not by the user
         self.oob_scores_: Tensor | None = None
-        self._seed = self._checksum = self._depth = self._longest = 0
+        self._seed = self._depth = self._longest = 0
         self._steps: list[int] = []
         for name, tensor in (no_trees()._asdict() | no_projections()._asdict()).items():
             self.register_buffer(name, tensor)
@@ -253,7 +253,6 @@ class HMLCForest(Model):
         for name, tensor in (predictor.trees._asdict() | predictor.projections._asdict()).items():
             setattr(self, name, tensor)
         self.n_features_in_, self._seed = features.width, bags.seed
-        self._checksum = bags.checksum() if self.bootstrap else -1  # then no rows are out of bag
         self.path_ends_ = path_ends(bags, self.hierarchy)
         self._choose_out_of_bag(predictor, bags, by_name)
         self._prepare(predictor)
@@ -311,7 +310,7 @@ class HMLCForest(Model):
         self._depth, self._longest = predictor.depth, predictor.longest
         is_capped = len(self.calibration) or self.kernel_ is not None
         steps = list(map(torch.tensor, steps_down(self.hierarchy))) if is_capped else []
-        self._edges = torch.cat([self._edges[:, :0].cpu(), *steps], 1).to(self.device)
+        self._edges = torch.cat([torch.empty(2, 0, dtype=torch.int64), *steps], 1).to(self.device)
         self._steps = [step.shape[1] for step in steps]
         if self.path_ends_:
             self._path_labels, self._parents = paths_to(self.path_ends_, self.hierarchy, self.device)
@@ -481,10 +480,10 @@ class HMLCForest(Model):
         counted = torch.ones(examples.features.height, len(self.roots), dtype=torch.bool, device=self.device)
         if out_of_bag:
             codes = validation.group_codes(rows_like(groups, X, "groups"), len(counted), self.device)
-            bags = Bags(examples, True, self._seed)
-            if bags.checksum() != self._checksum:
+            bags, leaves = Bags(examples, True, self._seed), predictor.leaves(examples.features)
+            if not bags.grew(predictor.trees, leaves):
                 bags = Bags(examples, True, self._seed, find_groups(examples, codes))
-            if bags.checksum() != self._checksum:
+            if not bags.grew(predictor.trees, leaves):
                 raise ValueError(
                     "out of bag needs bootstrap=True, and the weights, groups and training rows in their "
                     "order: pass held-out rows with out_of_bag=False"
@@ -583,7 +582,6 @@ class HMLCForest(Model):
             "kernel": self.kernel_ is not None,
             "coded_here": self._coded_here,
             "labels": self._label_checksum(),
-            "training_rows": self._checksum,
             "seed": self._seed,
         }
 
@@ -594,7 +592,7 @@ class HMLCForest(Model):
         schema = Schema(facts["feature_names"], facts["categories"], facts.get("times"))
         self.feature_names, self.categories, self.times = schema.checked(columns)
         self._coded_here, self.roles_ = bool(facts.get("coded_here")), facts.get("roles")
-        self.n_features_in_, self._checksum, self._seed = columns, facts["training_rows"], int(facts["seed"])
+        self.n_features_in_, self._seed = columns, int(facts["seed"])
         self.path_ends_ = list(map(self.hierarchy.index, facts.get("path_ends", ())))
         self.kernel_ = KernelMember() if facts.get("kernel") else None
         self.training_, self.oob_scores_ = facts.get("training"), None

@@ -4,10 +4,10 @@ float32 keeps about seven digits, which is enough for measurements, but not for 
 numbers, long codes or coordinates.
 """
 
-import numpy as np
 import torch
 
 from .csr import Matrix
+from .segments import add_by, sorted_rows
 
 _EXACT_UP_TO = 1 << 24  # float32 has every whole number up to here
 _SAMPLED_ROWS = 4096
@@ -28,17 +28,19 @@ def narrowed(features: Matrix) -> Matrix:
 
 def _merges_values(features: Matrix) -> bool:
     """Return whether float32 would merge over 1% of the distinct values that a column has in a sample."""
-    rows = torch.arange(0, features.height, 1 + features.height // _SAMPLED_ROWS)
-    cells, _, indices, width = features.take(rows.to(features.cells.device)).to(torch.device("cpu"))
-    if indices is None:
-        values, columns = np.sort(cells.numpy().T.copy()).ravel(), np.arange(width).repeat(len(rows))
-    else:
-        order = np.lexsort([cells.numpy(), indices.numpy()])
-        values, columns = cells.numpy()[order], indices.numpy()[order]
-    # Zeros are passed over, so that dense and sparse input are judged alike.
-    steps = (
-        (columns[1:] == columns[:-1]) & (values[1:] > values[:-1]) & (values[1:] != 0) & (values[:-1] != 0)
+    rows = torch.arange(
+        0, features.height, 1 + features.height // _SAMPLED_ROWS, device=features.cells.device
     )
-    merged = np.bincount(columns[1:][steps & (np.diff(values.astype(np.float32)) == 0)])
-    distinct = np.bincount(columns[1:][steps])[: len(merged)]
-    return bool((merged > _MOST_MERGED * distinct).any())
+    cells, _, columns, width = features.take(rows)
+    if columns is None:
+        values = sorted_rows(cells.T).flatten()
+        columns = torch.arange(width, dtype=torch.int32, device=rows.device).repeat_interleave(len(rows))
+    else:
+        values, by_value = cells.sort()
+        columns, by_column = columns[by_value].sort(stable=True)
+        values = values[by_column]
+    # Zeros are passed over, so that dense and sparse input are judged alike.
+    filled, rounded = values != 0, values.float()
+    steps = (columns[1:] == columns[:-1]) & (values[1:] > values[:-1]) & filled[1:] & filled[:-1]
+    merged = columns[1:][steps & (rounded[1:] == rounded[:-1])].bincount(minlength=width)
+    return bool((merged > _MOST_MERGED * add_by(columns[1:], steps.int(), width)).any())

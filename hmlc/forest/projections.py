@@ -6,16 +6,17 @@ many labels prevail. Inputs and weights are small integers, which makes every fl
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from pcanet_torch._core import ranks
-from pcanet_torch._core.arrays import Array
+from pcanet_torch._core.memory import piece_bytes
 
 from . import draws
+from .coded_data import MAX_CATEGORIES
 from .csr import Matrix
-from .segments import spread
+from .segments import repeatable_sums, sorted_rows, spread
 from .validation import Examples
 
 MAX_INPUTS = 2048
@@ -24,7 +25,7 @@ MAX_SPARSE_CELLS = 1 << 27
 _PER_SET = 64
 _UNIT, _CLIP, _INDICATOR = 64, 3, 2  # steps to a standard deviation; then two lengths in deviations
 _GAP = 10  # an outlier is this many times as far from the median as the value before it
-_PENALTIES = 10.0 ** (np.arange(-6, 4) / 2)
+_PENALTIES = [10 ** (power / 2) for power in range(-6, 4)]
 _LARGEST_WEIGHT = 4095
 _ROWS_AT_ONCE = 4096
 
@@ -115,8 +116,7 @@ def fit_projections(
     X, labels, device = examples.features.to_dense(), examples.labels, bags.device
     assert labels.offsets is not None and labels.columns is not None
     used = bags.any(0)
-    columns, centres, scales, reaches = (part.to(device) for part in choose_inputs(X[used], examples.nominal))
-    basis = Projections(columns, centres, scales, reaches, no_projections().projection_weights)
+    basis = Projections(*choose_inputs(X[used], examples.nominal), no_projections().projection_weights)
     width = len(basis.projection_columns)
     count = min(_PER_SET, width)
     sizes = (label_weights / label_weights.max()).sqrt().mul(_UNIT).round().to(device)
@@ -133,59 +133,71 @@ def fit_projections(
             block = torch.cat([targets.new_ones(len(rows), 1), basis.inputs(X[rows]), targets], 1)
             # The penalty is judged by a formula that takes rows to be independent, which copies are not.
             moments.addmm_((block if penalty is None else block * bag[rows, None]).T, block)
-        moments = moments.cpu()
         total, means = float(moments[0, 0]), moments[0, 1:] / moments[0, 0]
         covariance = moments[1:, 1:] / total - means[:, None] * means
         if penalty is None:
             penalty = _best_penalty(covariance, width, total)
-        ridge = covariance[:width, :width] + penalty * torch.eye(width, dtype=torch.float64)
+        ridge = covariance[:width, :width] + penalty * torch.eye(width, dtype=torch.float64, device=device)
         solution = torch.cholesky_solve(covariance[:width, width:], torch.linalg.cholesky(ridge))
         weights.append((solution / solution.abs().amax(0).clamp(min=1e-9) * _LARGEST_WEIGHT).round())
-    return basis._replace(
-        projection_weights=ranks.from_rank(0, torch.stack(weights, 1).to(device, torch.int16))
-    )
+    return basis._replace(projection_weights=ranks.from_rank(0, torch.stack(weights, 1).short()))
 
 
 def choose_inputs(X: Tensor, nominal: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Make an input of each numeric column, and of as many nominal values as fit, the most frequent first."""
-    inputs, indicators = [], []
-    for column, (values, is_nominal) in enumerate(zip(X.T.cpu().numpy(), nominal.tolist(), strict=True)):
-        values = values[~np.isnan(values)].astype(np.float64)
-        if is_nominal:
-            counts = np.bincount(values.astype(np.int64))
-            if len(values) == len(X) and np.count_nonzero(counts) <= 2:  # the commoner value adds nothing
-                counts[counts.argmax()] = 0
-            indicators += [(-counts[value], column, value) for value in np.flatnonzero(counts)]
-        elif len(values):
-            usual, reach = _without_outliers(values)
-            if (deviation := usual.std()) > 1e-30:
-                inputs.append((column, usual.mean(), _UNIT / deviation, reach))
-    for _, column, value in sorted(indicators)[: MAX_INPUTS - len(inputs)]:
-        inputs.append((column, value, -1, np.inf))
-    columns, centres, scales, reaches = torch.tensor(inputs or [(0, 0, 0, 0)], dtype=torch.float64).unbind(1)
-    return columns.int(), centres.to(X.dtype), scales.float(), reaches.float()
+    step = 1 + piece_bytes(X.device) // (64 * len(X))
+    numeric = torch.cat([_numeric_inputs(X, some) for some in (~nominal).nonzero()[:, 0].split(step)])
+    inputs = torch.cat([numeric, _indicators(X, nominal.nonzero()[:, 0])[: MAX_INPUTS - len(numeric)]])
+    columns, centres, scales, reaches = (inputs if len(inputs) else inputs.new_zeros(1, 4)).unbind(1)
+    return columns.int(), centres.to(X.dtype).contiguous(), scales.float(), reaches.float()
 
 
-def _without_outliers(values: Array) -> tuple[Array, float]:
-    """Drop a minority that a wide gap parts from the rest, such as -9999 for "unknown". A long tail stays.
+def _numeric_inputs(X: Tensor, columns: Tensor) -> Tensor:
+    """Return a row of column, centre, scale and reach for each of the `columns` that varies."""
+    values, reaches = _without_outliers(sorted_rows(X.T[columns]).double())
+    counts, lowest = (~values.isnan()).sum(1, keepdim=True), values.nan_to_num(torch.inf).amin(1, True)
+    centres = lowest + repeatable_sums(values - lowest) / counts
+    deviations = (repeatable_sums((values - centres).square()) / counts).sqrt()
+    inputs = torch.cat([columns[:, None].double(), centres, _UNIT / deviations, reaches], 1)
+    return inputs[deviations[:, 0] > 1e-30]
 
-    Return the other values, and a distance from their mean that falls in the gap, or infinity.
+
+def _without_outliers(values: Tensor) -> tuple[Tensor, Tensor]:
+    """Blank a minority that a wide gap parts from the rest of its sorted row, such as -9999 for "unknown".
+
+    A long tail stays. Return the values, and for each row a distance that falls in the gap, or infinity.
     """
-    distinct = np.unique(values)
-    middle = np.median(distinct)
-    distances = np.sort(np.abs(distinct - middle))[len(distinct) // 2 :]
-    if len(gaps := np.flatnonzero(distances[1:] > _GAP * distances[:-1])):
-        usual = values[np.abs(values - middle) <= distances[gaps[0]]]
-        if 2 * len(usual) > len(values):
-            return usual, distances[gaps[0] + 1] / 2
-    return values, np.inf
+    values = functional.pad(values, (0, 1), value=torch.nan)
+    present = ~values.isnan()
+    is_new = present & (values != values.roll(1, 1))
+    distinct = is_new.sum(1, keepdim=True)
+    middles = torch.searchsorted(is_new.cumsum(1), torch.cat([distinct - 1, distinct], 1) // 2 + 1)
+    distances = (values - values.gather(1, middles * (distinct > 0)).mean(1, keepdim=True)).abs()
+    rising = sorted_rows(distances.where(is_new, torch.nan))
+    is_outer = torch.arange(values.shape[1] - 1, device=values.device) >= distinct // 2
+    has_gap, gaps = ((rising[:, 1:] > _GAP * rising[:, :-1]) & is_outer).max(1, keepdim=True)
+    usual = distances <= rising.gather(1, gaps)
+    parted = has_gap & (2 * usual.sum(1, keepdim=True) > present.sum(1, keepdim=True))
+    return values.where(usual | ~parted, torch.nan), (rising.gather(1, gaps + 1) / 2).where(parted, torch.inf)
+
+
+def _indicators(X: Tensor, columns: Tensor) -> Tensor:
+    """Return rows as `_numeric_inputs` does for the values of nominal `columns`, the most frequent first."""
+    values = X.T[columns]
+    counts = columns.new_zeros(len(columns), MAX_CATEGORIES)
+    counts.scatter_add_(1, values.nan_to_num().long(), (~values.isnan()).long())
+    is_binary = (counts.sum(1) == len(X)) & (counts.count_nonzero(1) <= 2)  # the commoner value adds nothing
+    counts[is_binary, counts.argmax(1)[is_binary]] = 0
+    which, value = counts.nonzero()[counts[counts > 0].argsort(descending=True, stable=True)].unbind(1)
+    ones = torch.ones_like(value, dtype=torch.float64)
+    return torch.stack([columns[which].double(), value.double(), -ones, torch.inf * ones], 1)
 
 
 def _best_penalty(covariance: Tensor, width: int, rows: float) -> float:
     """Choose the ridge by generalised cross-validation. `covariance` is of the inputs, then the targets."""
     spectrum, directions = torch.linalg.eigh(covariance[:width, :width])
     power = (directions.T @ covariance[:width, width:]).square().sum(1)
-    penalties = torch.from_numpy(_PENALTIES)[:, None] * _UNIT**2
+    penalties = spectrum.new_tensor(_PENALTIES)[:, None] * _UNIT**2
     explained = (power * (spectrum + 2 * penalties) / (spectrum + penalties) ** 2).sum(1)
     freedom = (rows - 1 - (spectrum / (spectrum + penalties)).sum(1)).clamp(min=1e-3)
     return float(penalties[((covariance[width:, width:].trace() - explained) / freedom**2).argmin()])

@@ -100,12 +100,12 @@ class OutOfBag:
 
     def add_calibration(self) -> None:
         """Fit the calibration."""
-        frequencies = (self.truth(self.judged).sum(0).cpu() / len(self.judged)).to(self.scoring.weights)
+        frequencies = (self.truth(self.judged).sum(0).double() / len(self.judged)).float()
         unseen = ~self._judged_scores[:, 0].isnan()
         rows = self.judged[unseen]
         evidence = self._evidence(rows, self._judged_scores[unseen])
         weights = fit_calibration(self.truth(rows), evidence, frequencies, self.scoring.paths)
-        self.scoring = self.scoring._replace(frequencies=frequencies, weights=weights.to(frequencies))
+        self.scoring = self.scoring._replace(frequencies=frequencies, weights=weights)
 
     def scores(self, rows: Tensor) -> Tensor:
         """Return the final (rows, labels) scores, with NaN for a row that every tree has seen."""

@@ -1,7 +1,10 @@
 """Sums, extremes and index arithmetic over ragged rows that are laid end to end."""
 
+import numpy as np
 import torch
 from torch import Tensor
+
+_STEPS = 2.0**38  # 2²⁴ values of so many steps have a sum within int64
 
 
 def offsets_of(lengths: Tensor) -> Tensor:
@@ -39,6 +42,19 @@ def running_sums(values: Tensor, runs: Tensor) -> Tensor:
     _, run, lengths = torch.unique_consecutive(runs, return_inverse=True, return_counts=True)
     sums = values.cumsum(0)
     return sums - (sums - values)[lengths.cumsum(0) - lengths][run]
+
+
+def repeatable_sums(values: Tensor) -> Tensor:
+    """Sum float64 rows in fixed point, so that the order of adding plays no part. NaN counts as 0."""
+    values = values.nan_to_num()
+    spans = values.abs().amax(-1, keepdim=True).clamp(min=1e-300)
+    return (values / spans * _STEPS).round().long().sum(-1, keepdim=True).double() / _STEPS * spans
+
+
+def sorted_rows(values: Tensor) -> Tensor:
+    """Sort each row, with NaN last. On the CPU NumPy, which needs no indices, is ten times as fast."""
+    values = values.contiguous()
+    return torch.from_numpy(np.sort(values.numpy())) if values.is_cpu else values.sort().values
 
 
 def pieces(costs: Tensor, budget: float) -> list[slice]:

@@ -1,6 +1,7 @@
 """From what users pass as X, Y and sample weights to checked tensors."""
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import Tensor
 from pcanet_torch._core import ranks
 from pcanet_torch._core.arrays import ArrayLike, as_tensor
 
+from ..decisions.ancestry import with_ancestors
 from ..hierarchy.hierarchy import Hierarchy
 from .coded_data import check_categories
 from .codes import MAX_ROWS
@@ -74,10 +76,9 @@ def examples(
 ) -> Examples:
     """Check the arguments of `fit` against each other, and join those of all ranks."""
     _check_rows(features.height, least=0)  # a rank may have none
-    offsets, columns = hierarchy.label_rows(Y)
-    if len(offsets) - 1 != features.height:
-        raise ValueError(f"X has {features.height:,} rows but Y has {len(offsets) - 1:,}")
-    labels = Matrix(torch.ones(len(columns), dtype=torch.bool), offsets, columns.int(), len(hierarchy))
+    labels = _label_matrix(Y, hierarchy)
+    if labels.height != features.height:
+        raise ValueError(f"X has {features.height:,} rows but Y has {labels.height:,}")
     weights = None if sample_weight is None else as_tensor(sample_weight).double()
     if weights is not None and weights.shape != (features.height,):
         raise ValueError(
@@ -109,18 +110,35 @@ def group_codes(groups: "Groups | None", rows: int, device: torch.device) -> Ten
         raise ValueError("groups must be given on every rank or on none")
     if groups is None:
         return None
+    is_coded = isinstance(groups, Tensor) and groups.ndim == 1 and not groups.is_floating_point()
+    if all(ranks.gather(is_coded)):
+        codes = ranks.gather_rows(as_tensor(groups).to(device, torch.int64))
+    else:
+        codes = torch.tensor(_numbered(groups), dtype=torch.int64, device=device)
+    if len(codes) != rows:
+        raise ValueError(f"X has {rows:,} rows but groups has {len(codes):,}")
+    return codes
+
+
+def _numbered(groups: Groups) -> list[int]:
+    """Return, for each row of all ranks, the first row of its group."""
     own = getattr(groups, "tolist", lambda: groups)()
     if not isinstance(own, list | tuple | range) or any(isinstance(group, list) for group in own):
         raise ValueError("groups must hold one number or name for each row of X")
-    values = [group for part in ranks.gather(own) for group in part]
-    if len(values) != rows:
-        raise ValueError(f"X has {rows:,} rows but groups has {len(values):,}")
     firsts: dict[object, int] = {}
-    codes = [
+    return [
         row if str(group) in _MISSING_GROUPS else firsts.setdefault(group, row)
-        for row, group in enumerate(values)
+        for row, group in enumerate(chain.from_iterable(ranks.gather(own)))
     ]
-    return torch.tensor(codes, device=device)
+
+
+def _label_matrix(Y: Any, hierarchy: Hierarchy) -> Matrix:
+    """Return the labels and their ancestors in compressed rows. Indicators on a GPU stay there."""
+    is_there = isinstance(Y, Tensor) and not Y.is_cpu and Y.layout == torch.strided
+    if is_there and Y.shape[1:] == (len(hierarchy),) and ((Y == 0) | (Y == 1)).all():
+        return Matrix.dense(with_ancestors(Y, hierarchy)).compressed()
+    offsets, columns = hierarchy.label_rows(Y)
+    return Matrix(torch.ones(len(columns), dtype=torch.bool), offsets, columns.int(), len(hierarchy))
 
 
 def _check_rows(rows: int, least: int) -> None:
@@ -146,7 +164,7 @@ def _nominal_mask(nominal: ArrayLike | None, categories: Categories | None, widt
             f"got {mask.dtype} of shape {tuple(mask.shape)}"
         )
     if categories is not None:
-        mask = mask.cpu() | torch.tensor([values is not None for values in categories])
+        mask = mask | mask.new_tensor([values is not None for values in categories])
     return mask.contiguous()
 
 
