@@ -1,21 +1,27 @@
 """The `pcanet` command. Each subcommand imports what it needs, so that `--help` does not wait for torch."""
 
 import json
+from collections import deque
+from collections.abc import Iterator
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from .._core.progress import notice
+from .._core.progress import notice, track
 from .._io.files import check_model_output
 from .._io.jobs import device_for, job
 from .._io.terminal import Device, RecipeName, Seed, new_app, print_table, run
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from .._io.images import Failure
     from ..plants import PlantIdentifier
     from ..plants.identifier import Answers
+
+_FEATURE_ROWS = 512  # that `features` holds at a time, on each rank
 
 app = new_app("Identify plants from photos with PCANet.")
 
@@ -189,7 +195,7 @@ def predict(
         listing.print_answers(
             by.value, names, listed, format, decide, [nearest[n] for n in rows] if similar else None
         )
-    _raise_failures(answers, malformed, "identified")
+    _raise_failures(malformed + answers.failures, len(rows), "identified")
 
 
 @app.command()
@@ -208,16 +214,25 @@ def features(
     from .._core import ranks
     from ..plants.inputs import query_photos
 
+    def batches() -> Iterator[tuple["Tensor", list[str]]]:
+        size = _FEATURE_ROWS * ranks.size()
+        for start in track(range(0, len(photos), size), "Writing features"):
+            answers = identifier._answer(photos[start : start + size], embed=True)
+            failures.extend(failure._replace(row=start + failure.row) for failure in answers.failures)
+            rows = _answered(answers)
+            yield answers.embeddings[rows], [str(photos[start + row].image) for row in rows]
+
     with job(device):
-        identifier, malformed = _load(model), list["Failure"]()
-        photos = query_photos(paths, organ, any(identifier.organs_), malformed, root)
-        answers = identifier.to(device_for(len(photos), "photos"))._answer(photos, embed=True)
+        identifier, failures = _load(model), list["Failure"]()
+        photos = query_photos(paths, organ, any(identifier.organs_), failures, root)
+        identifier.to(device_for(len(photos), "photos"))
         if ranks.rank():
+            deque(batches(), maxlen=0)  # the first rank writes what the others compute
             return
-        if rows := _answered(answers):
-            write_features(output, answers.embeddings[rows], [str(photos[row].image) for row in rows])
-            notice(f"Wrote {len(rows):,} rows of {answers.embeddings.shape[1]:,} numbers to {output}")
-    _raise_failures(answers, malformed, "described")
+        count, width = write_features(output, batches())
+        if count:
+            notice(f"Wrote {count:,} rows of {width:,} numbers to {output}")
+    _raise_failures(failures, count, "described")
 
 
 @app.command()
@@ -326,12 +341,11 @@ def _answered(answers: "Answers") -> list[int]:
     return sorted(set(range(len(answers.scores))) - {failure.row for failure in answers.failures})
 
 
-def _raise_failures(answers: "Answers", malformed: list["Failure"], done: str) -> None:
+def _raise_failures(failures: list["Failure"], answered: int, done: str) -> None:
     from .._io.images import unreadable
 
-    if malformed or answers.failures:
-        total = len(answers.scores) + len(malformed)
-        raise unreadable(malformed + answers.failures, f"{len(_answered(answers))} of {total} were {done}")
+    if failures:
+        raise unreadable(failures, f"{answered} of {answered + len(failures)} were {done}")
 
 
 def main() -> None:

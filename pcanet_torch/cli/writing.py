@@ -4,7 +4,7 @@ import filecmp
 import itertools
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -51,11 +51,29 @@ def check_features_output(path: Path) -> None:
     )
 
 
-def write_features(path: Path, features: "Tensor", images: Sequence[str]) -> None:
-    """Write the rows to `path`, and their images' paths to a CSV file beside it."""
-    import numpy as np
+def write_features(path: Path, batches: Iterable[tuple["Tensor", Sequence[str]]]) -> tuple[int, int]:
+    """Write batches of (rows, their images' paths) to `path` and a CSV file beside it, and return the shape.
 
-    with atomic_write(path) as array, atomic_write(path.with_suffix(".csv")) as listing:
-        np.save(array, features.cpu().numpy())
-        with listing.open("w", encoding="utf-8", newline="") as file:
-            write_csv(["image"], zip(images), file)
+    Only one batch is in memory at a time. If there is no row at all, nothing is written.
+    """
+    from numpy.lib.format import write_array_header_1_0
+
+    batches = (batch for batch in batches if batch[1])
+    if (first := next(batches, None)) is None:
+        return 0, 0
+    count, width = 0, first[0].shape[1]
+    with (
+        atomic_write(path) as array_path,
+        atomic_write(path.with_suffix(".csv")) as listing_path,
+        array_path.open("wb") as array,
+        listing_path.open("w", encoding="utf-8", newline="") as listing,
+    ):
+        header = {"descr": "<f4", "fortran_order": False}
+        write_array_header_1_0(array, header | {"shape": (0, width)})
+        for rows, images in itertools.chain([first], batches):
+            array.write(rows.cpu().numpy().astype("<f4").tobytes())
+            write_csv(None if count else ["image"], zip(images), listing)
+            count += len(images)
+        array.seek(0)  # NumPy pads a header so that the number of rows can grow in place
+        write_array_header_1_0(array, header | {"shape": (count, width)})
+    return count, width

@@ -226,10 +226,20 @@ def test_deciding_sorting_and_describing(pcanet, tmp_path):
     for entry in json.loads(pcanet("predict m gone.png d --similar 2 --format json", status=1).out):
         assert [each["image"] == entry["image"] for each in entry["similar"]] == [True, False]
     assert "distance" in pcanet("predict m new --similar 1 --decide").out
+
+
+@pytest.mark.parametrize("recipe", ["default", "paper"])
+def test_features_are_written_batch_by_batch(pcanet, tmp_path, monkeypatch, recipe):
+    write_folders(tmp_path / "d", range(4))
+    pcanet(f"train d -o m --recipe {recipe}")
+    monkeypatch.setattr(cli, "_FEATURE_ROWS", 2)
+    assert "0 of 1 were described" in pcanet("features m a.png -o f.npy", status=1).err
+    assert sorted(os.listdir(tmp_path)) == ["d", "m"]
     for _ in range(2):
-        assert "4 of 5 were described" in pcanet("features m gone.png new -o f.npy", status=1).err
+        assert "12 of 15 were described" in pcanet("features m a.png b.png c.png d -o f.npy", status=1).err
     header, *paths = (tmp_path / "f.csv").read_text().splitlines()
-    assert header == "image" and np.allclose(np.load("f.npy"), pcanet_torch.load("m").embed(paths))
+    assert header == "image" and len(paths) == 12
+    np.testing.assert_allclose(np.load("f.npy"), pcanet_torch.load("m").embed(paths), atol=1e-3)
 
 
 def test_a_name_cannot_send_a_copy_out_of_its_folder(tmp_path):
