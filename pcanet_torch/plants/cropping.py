@@ -7,9 +7,23 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from PIL import Image
+from torch import Tensor
 
-from .._io.images import ImageSource, open_image, planes
+from .resampling import (
+    AnyImage,
+    AnySource,
+    TensorImage,
+    as_planes,
+    closer,
+    cut_square,
+    extent,
+    opened,
+    reduced,
+    resized,
+)
+from .segmentation import connected_pieces
 
 _SURVEY = 96  # the leaf is looked for in a copy with about this many pixels on its longer side
 _TOLERANCE = 24  # grey levels by which a plain background may vary
@@ -20,71 +34,80 @@ _MARGIN = 0.03  # of the frame, on each side
 
 
 class _Leaf(NamedTuple):
-    """A leaf's pixels as a mask on a small copy of the picture, and the colour around it."""
+    """Whether there is a leaf, its mask on a small copy of the picture, and the colour around it."""
 
-    mask: np.ndarray
-    background: tuple[int, ...]
-
-
-def _find_leaf(image: Image.Image) -> _Leaf | None:
-    """Segment an "RGB" or "L" image. Return None unless something stands out from a plain background."""
-    from scipy import ndimage
-
-    small = image.reduce(max(1, max(image.size) // _SURVEY))
-    pixels = planes(small).astype(np.int16)
-    background = np.median(_border(pixels), axis=1).astype(np.int16)
-    distance = np.abs(pixels - background[:, None, None]).max(axis=0)
-    if np.mean(_border(distance) <= _TOLERANCE) < _PLAIN_SHARE:
-        return None
-    # A thin stalk is faint in the small copy, so a piece reaches as far as it differs at all.
-    pieces, count = ndimage.label(distance > _TOLERANCE, structure=np.ones((3, 3)))
-    areas = np.bincount(pieces[distance > _CONTRAST], minlength=count + 1)
-    if not areas.any():
-        return None
-    return _Leaf((areas >= _SPECK * areas.max())[pieces], tuple(background.tolist()))
+    found: Tensor
+    mask: Tensor
+    background: Tensor
 
 
-def crop_leaf(source: ImageSource, size: int, upright: bool = False) -> Image.Image:
+def crop_leaf(source: AnySource, size: int, upright: bool = False) -> AnyImage:
     """Return a square image that the leaf fills with its aspect kept, optionally with its long axis vertical.
 
-    A picture without a plain background is only resized.
+    A picture without a plain background is only resized. A `TensorImage` cannot be turned upright.
     """
-    image = open_image(source, size)
+    image = opened(source, size)
     leaf = _find_leaf(image)
-    if leaf is None:
-        return image.resize((size, size), Image.Resampling.BILINEAR)
+    if isinstance(image, Image.Image) and not leaf.found:
+        return resized(image, (size, size))
     if upright:
+        assert isinstance(image, Image.Image)
         turned = image.reduce(1 + max(image.size) // (8 * size))  # a long strip would turn into a vast square
-        turned = turned.rotate(_tilt(leaf.mask), Image.Resampling.BICUBIC, True, fillcolor=leaf.background)
-        if found := _find_leaf(turned):
-            image, leaf = turned, found
-    corner, side = _square(leaf.mask, image.size)
-    if side < size <= min(image.size) and not upright:  # a small leaf, in a picture that was shrunk
-        image = open_image(source, math.ceil(size * min(image.size) / side))
-        corner, side = _square(leaf.mask, image.size)
-    # The square may reach far outside a narrow picture, so only the part inside it is resized.
-    start = np.ceil(-corner * size / side).clip(0, size - 1).astype(int)
-    stop = np.floor((image.size - corner) * size / side).clip(start + 1, size).astype(int)
-    box = (corner + np.stack([start, stop]) * side / size).clip(0, image.size)
-    part = image.resize(tuple(stop - start), Image.Resampling.BILINEAR, tuple(box.flat))
-    frame = Image.new(image.mode, (size, size), leaf.background)
-    frame.paste(part, tuple(start))
-    return frame
+        fill = tuple(leaf.background.tolist())
+        turned = turned.rotate(_tilt(leaf.mask.numpy()), Image.Resampling.BICUBIC, True, fillcolor=fill)
+        if (again := _find_leaf(turned)).found:
+            image, leaf = turned, again
+    span = _span(leaf.mask)
+    if not upright:
+        image = closer(source, image, size, _square(span, image)[1].where(leaf.found, size), size)
+    square = cut_square(image, *_square(span, image), size, leaf.background)
+    if isinstance(square, TensorImage):
+        return TensorImage(
+            as_planes(square).where(leaf.found, as_planes(resized(image, (size, size)))).permute(1, 2, 0)
+        )
+    return square
 
 
-def _border(pixels: np.ndarray) -> np.ndarray:
-    sides = pixels[..., 0, :], pixels[..., -1, :], pixels[..., 0], pixels[..., -1]
-    return np.concatenate(sides, axis=-1)
+def _find_leaf(image: AnyImage) -> _Leaf:
+    """Segment an image. A leaf is found if something stands out from a plain background."""
+    pixels = as_planes(reduced(image, (extent(image).amax().long() // _SURVEY).clamp(min=1))).int()
+    border = _border(pixels).sort().values
+    middle = torch.scalar_tensor(border.shape[1] // 2, dtype=torch.long, device="cpu")
+    background = border.index_select(1, torch.stack([middle - 1, middle])).sum(1) // 2
+    distance = (pixels - background.int()[:, None, None]).abs().amax(0)
+    plain = (_border(distance) <= _TOLERANCE).double().mean() >= _PLAIN_SHARE
+    # A thin stalk is faint in the small copy, so a piece reaches as far as it differs at all.
+    if isinstance(image, TensorImage):
+        pieces = connected_pieces(distance[None, None] > _TOLERANCE)[0, 0]
+    else:
+        from scipy import ndimage
+
+        pieces = torch.from_numpy(ndimage.label(distance.numpy() > _TOLERANCE, np.ones((3, 3)))[0]).long()
+    areas = pieces.new_zeros(1 + pieces.numel()).scatter_add(
+        0, pieces.flatten(), (distance > _CONTRAST).long().flatten()
+    )
+    largest = areas.amax().double()
+    return _Leaf(plain & (largest > 0), (areas >= _SPECK * largest)[pieces], background)
 
 
-def _square(mask: np.ndarray, size: tuple[int, int]) -> tuple[np.ndarray, float]:
-    """The (left, top) corner and the side of the square around the mask, in a picture of (width, height)."""
+def _border(pixels: Tensor) -> Tensor:
+    return torch.cat([pixels[..., 0, :], pixels[..., -1, :], pixels[..., 0], pixels[..., -1]], -1)
+
+
+def _span(mask: Tensor) -> Tensor:
+    """Return the `(2, 2)` corners of the box around a mask, as shares of its width and height."""
     spans = []
-    for axis, length in enumerate(size):
-        used = np.flatnonzero(mask.any(axis=axis))
-        spans.append(np.array([used[0], used[-1] + 1]) * length / mask.shape[1 - axis])
-    side = max(stop - start for start, stop in spans) / (1 - 2 * _MARGIN)
-    return np.mean(spans, axis=1) - side / 2, side
+    for used in mask.any(0), mask.any(1):
+        start, past_end = used.float().argmax(), used.flip(0).float().argmax()
+        spans.append(torch.stack([start, used.shape[0] - past_end]).double() / used.shape[0])
+    return torch.stack(spans, 1)
+
+
+def _square(span: Tensor, image: AnyImage) -> tuple[Tensor, Tensor]:
+    """Return the (left, top) corner and the side of the square around a span, in the pixels of `image`."""
+    starts, stops = span * extent(image)
+    side = (stops - starts).amax() / (1 - 2 * _MARGIN)
+    return (starts + stops - side) / 2, side
 
 
 def _tilt(mask: np.ndarray) -> float:

@@ -7,15 +7,15 @@ Only `_cut` works on a photo itself, whose size is its own. All else is batched.
 import math
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample, pad
 
 from .._core.precision import exact_float32
-from .._io.images import ImageSource, open_image, to_tensor
+from .._io.images import ImageSource, open_image
 from ..color import as_float, luminance
+from .resampling import AnyImage, AnySource, TensorImage, as_planes, closer, cut_square, extent, resized
 from .segmentation import SURVEY, Leaves, contrast, dilate, find_leaves
 
 _BRIGHTNESS = 0.38  # the mean luminance that every leaf is given
@@ -50,75 +50,76 @@ def frame_leaf(source: ImageSource, size: int, upright: bool = False) -> Image.I
 
 
 def frame_leaves(
-    sources: Sequence[ImageSource],
-    images: Sequence[Image.Image],
+    sources: Sequence[AnySource],
+    images: Sequence[AnyImage],
     size: int,
     upright: bool,
     device: torch.device,
 ) -> Tensor:
-    """Return `(N, 4, size, size)` frames of `images`, which are `open_image(source, size)`.
+    """Return `(N, 4, size, size)` frames of `images`, which are `opened(source, size)`.
 
     Where no leaf is found, the frame is the stretched photo and its cover is 0.
     """
+    if images and isinstance(images[0], TensorImage):  # an export takes all the looks at its one photo
+        [source], [image] = sources, images
+        looks = _look([(source, image, inset) for inset in _INSETS], size, upright, device)
+        first = pad(_shows_leaf(looks).float(), (0, 1), value=1).argmax(0, keepdim=True)
+        return torch.cat([looks, _stretched_frame(image, size)[None]])[first]
     frames = torch.zeros(len(images), 4, size, size, dtype=torch.uint8, device=device)
     missing = list(range(len(images)))
     for inset in _INSETS:
         if missing:
             with exact_float32(device):
-                _frame_into(frames, missing, sources, images, inset, upright)
-            missing = (frames[:, 3].sum((1, 2)) < 255 * _LEAST_COVER * size**2).nonzero()[:, 0].tolist()
+                frames[missing] = _look(
+                    [(sources[n], images[n], inset) for n in missing], size, upright, device
+                )
+            missing = (~_shows_leaf(frames)).nonzero()[:, 0].tolist()
     for row in missing:
-        frames[row] = stretched_frame(images[row], size)
+        frames[row] = _stretched_frame(images[row], size)
     return frames
 
 
-def stretched_frame(image: Image.Image, size: int) -> Tensor:
+def _stretched_frame(image: AnyImage, size: int) -> Tensor:
     """Return the frame of a whole photo, in which nothing is marked as leaf."""
-    return pad(to_tensor(image, (size, size)), (0, 0, 0, 0, 0, 1))
+    return pad(_rgb(resized(image, (size, size))), (0, 0, 0, 0, 0, 1))
 
 
-def _frame_into(
-    frames: Tensor,
-    rows: list[int],
-    sources: Sequence[ImageSource],
-    images: Sequence[Image.Image],
-    inset: float,
-    upright: bool,
-) -> None:
-    """Fill those of `rows` whose photos show a leaf inside a margin of `inset`."""
-    size, device = frames.shape[-1], frames.device
-    whole = np.array([images[row].size for row in rows], np.float64)
-    boxes = np.hstack([whole * inset, whole * (1 - inset)])
-    surveys = [_resized(images[row], (SURVEY, SURVEY), box) for row, box in zip(rows, boxes, strict=True)]
-    sizes = torch.from_numpy(whole * (1 - 2 * inset)).float().to(device)
+def _shows_leaf(frames: Tensor) -> Tensor:
+    return frames[:, 3].float().mean((1, 2)) >= 255 * _LEAST_COVER
+
+
+def _look(
+    looks: Sequence[tuple[AnySource, AnyImage, float]], size: int, upright: bool, device: torch.device
+) -> Tensor:
+    """Return a frame for each (source, image, inset): of a leaf inside that margin, or else of zeros."""
+    sources, images, insets = zip(*looks, strict=True)
+    whole = torch.stack([extent(image) for image in images])
+    boxes = whole[:, None] * whole.new_tensor([(inset, 1 - inset) for inset in insets])[..., None]
+    surveys = [_rgb(resized(image, (SURVEY, SURVEY), box)) for image, box in zip(images, boxes, strict=True)]
+    sizes = (boxes[:, 1] - boxes[:, 0]).float().to(device)
     leaves = find_leaves(as_float(torch.stack(surveys).to(device)), sizes)
-    if found := leaves.found.nonzero()[:, 0].tolist():
-        leaves = Leaves(*(part[found] for part in leaves))
-        cuts = [
-            _cut(sources[rows[n]], images[rows[n]], boxes[n, :2] + (x, y) - side / 2, side, size)
-            for n, (x, y, side) in zip(found, leaves.square.tolist(), strict=True)
-        ]
-        lifted = lift(as_float(torch.stack(cuts).to(device)), leaves, sizes[found])
-        frames[[rows[n] for n in found]] = (255 * pose(lifted, size, upright)).round().byte()
+    frames = torch.zeros(len(looks), 4, size, size, dtype=torch.uint8, device=device)
+    traced = isinstance(images[0], TensorImage)
+    if rows := list(range(len(looks))) if traced else leaves.found.nonzero()[:, 0].tolist():
+        leaves = Leaves(*(part[rows] for part in leaves))
+        centres, sides = leaves.square.cpu().double().split([2, 1], 1)
+        corners = boxes[rows, 0] + centres - sides / 2
+        cuts = [_cut(sources[row], images[row], corners[n], sides[n, 0], size) for n, row in enumerate(rows)]
+        posed = pose(lift(as_float(torch.stack(cuts).to(device)), leaves, sizes[rows]), size, upright)
+        frames[rows] = (255 * leaves.found[:, None, None, None] * posed).round().byte()
+    return frames
 
 
-def _resized(image: Image.Image, size: Sequence[int], box: np.ndarray) -> Tensor:
-    return to_tensor(image.resize((size[0], size[1]), Image.Resampling.BILINEAR, tuple(box.flat)))
-
-
-def _cut(source: ImageSource, image: Image.Image, corner: np.ndarray, side: float, frame: int) -> Tensor:
+def _cut(source: AnySource, image: AnyImage, corner: Tensor, side: Tensor, frame: int) -> Tensor:
     """Return a square of `image`, a little finer than a frame of `frame` pixels needs."""
     size = max(2 * SURVEY, frame * 4 // 7 * 2)
-    if side < size and frame <= min(image.size):  # a small leaf, in a photo that may have been shrunk
-        larger = open_image(source, math.ceil(size * min(image.size) / side))
-        factor = larger.width / image.width
-        image, corner, side = larger, corner * factor, side * factor
-    # The square may reach far outside a narrow photo, so only the part inside it is resized.
-    start = np.ceil(-corner * size / side).clip(0, size - 1).astype(int)
-    stop = np.floor((image.size - corner) * size / side).clip(start + 1, size).astype(int)
-    part = _resized(image, stop - start, (corner + np.stack([start, stop]) * side / size).clip(0, image.size))
-    around = (0, 0), (start[1], size - stop[1]), (start[0], size - stop[0])
-    return torch.from_numpy(np.pad(part.numpy(), around, "edge"))
+    larger = closer(source, image, frame, side, size)
+    factor = extent(larger)[0] / extent(image)[0]
+    return _rgb(cut_square(larger, corner * factor, side * factor, size))
+
+
+def _rgb(image: AnyImage) -> Tensor:
+    return as_planes(image).expand(3, -1, -1)
 
 
 def lift(cuts: Tensor, leaves: Leaves, sizes: Tensor) -> Tensor:

@@ -26,8 +26,6 @@ from .pictures import PictureMaker, batch_size
 from .recipes import RECIPES, Recipe
 from .training import HeldOut, Training
 
-_LEAST_ORGAN_SHARE = 0.01  # an organ less likely than this is not asked
-
 
 class Candidate(NamedTuple):
     """One of a photo's likeliest species.
@@ -345,10 +343,7 @@ class PlantIdentifier(Model):
         if unknown := [row for row, organ in zip(mine, stated, strict=True) if organ < 0]:
             router, maker, sources = self.models[-1], self._maker(False, False), [p.image for p in photos]
             for batch, pixels in maker.read(sources, unknown, "Telling organs apart", failures, self.device):
-                pictures = maker.split(pixels)
-                likely = router(router.features(pictures, None), pictures.found())
-                likely = likely * (likely >= _LEAST_ORGAN_SHARE * likely.amax(1, keepdim=True))
-                shares[numbers.new_tensor(batch) - mine.start] = likely / likely.sum(1, keepdim=True)
+                shares[numbers.new_tensor(batch) - mine.start] = router.shares(maker.split(pixels))
         return shares
 
     def _maker(self, lifts: bool, with_backbone: bool) -> PictureMaker:

@@ -26,6 +26,7 @@ from .pictures import Pictures
 from .recipes import Recipe, View
 from .shape import SHAPE_FEATURES, shape_features
 
+_LEAST_ORGAN_SHARE = 0.01  # an organ less likely than this is not asked
 _MIRRORS = [3], [2], [2, 3]
 _SKETCH = 509  # numbers that stand for the counts in an embedding
 _WIDEST_BACKBONE = 2053  # a longer output is folded to this
@@ -65,6 +66,12 @@ class OrganModel(Model):
             if self.recipe.rejects and self.gallery is not None:
                 nearest = self.gallery.distances(self.embed(features)).amin(1)
             return self.scores(values, found, nearest)
+
+    def shares(self, pictures: Pictures) -> Tensor:
+        """For the model that tells organs apart, return `(N, organs)` weights of their answers."""
+        likely = self(self.features(pictures, None), pictures.found())
+        likely = likely * (likely >= _LEAST_ORGAN_SHARE * likely.amax(1, keepdim=True))
+        return likely / likely.sum(1, keepdim=True)
 
     def scores(self, values: Mapping[str, Tensor], found: Tensor, nearest: Tensor | None) -> Tensor:
         """Blend the members' values, and scale down the pictures that lie far from the `nearest` photo."""

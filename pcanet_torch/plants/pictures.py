@@ -6,13 +6,11 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 
 from .._core.memory import side_by_side
-from .._io.images import Failure, ImageSource, open_image, planes, stretch
+from .._io.images import Failure, ImageSource, stretch
 from .._io.labelled import decode_rows
 from ..color import luminance
 from . import shape
@@ -20,6 +18,7 @@ from .copies import FINGERPRINT
 from .cropping import crop_leaf
 from .framing import frame_leaves
 from .recipes import Recipe
+from .resampling import AnyImage, AnySource, TensorImage, as_planes, grey, opened, resized
 
 _FRAMING_BYTES = 1 << 20  # for each photo, so that a CPU thread takes about four at a time
 
@@ -105,50 +104,54 @@ class PictureMaker:
             if self.lifts:
                 yield list(batch), self._lifted([sources[row] for row in batch], list(batch.values()), device)
             else:
-                yield list(batch), torch.from_numpy(np.stack(list(batch.values()))).to(device)
+                yield list(batch), torch.stack(list(batch.values())).to(device)
+
+    def traced(self, photo: TensorImage) -> Pictures:
+        """Return the pictures of one photo, by steps that an export can follow."""
+        if self.lifts:
+            return self.split(self._framed([photo], [self._open(photo)], photo.pixels.device))
+        return self.split(self._stretched(photo)[None])
 
     @property
     def _side(self) -> int:
         return max(max(each[1:]) for each in self.shapes if each[0])
 
-    def _open(self, source: ImageSource) -> Image.Image:
-        return open_image(source, self._side)
+    def _open(self, source: AnySource) -> AnyImage:
+        return opened(source, self._side)
 
-    def _stretched(self, source: ImageSource) -> np.ndarray:
+    def _stretched(self, source: AnySource) -> Tensor:
         """Return the row of a whole photo, or of a plain crop if the recipe or `upright` asks for one."""
         crops = self.recipe.crop or (self.upright and not self.recipe.lift)
         image = crop_leaf(source, self._side, self.upright) if crops else self._open(source)
         *_, cover, backbone, whole = self.shapes
-        parts = [
-            _pixels(image.convert("L") if v.colors == "grey" else image, v.shape) for v in self.recipe.views
-        ]
-        parts.append(np.zeros(math.prod(cover), np.uint8))
-        return np.concatenate(parts + [_pixels(image, each) for each in (backbone, whole) if each[0]])
+        parts = [_pixels(grey(image) if v.colors == "grey" else image, v.shape) for v in self.recipe.views]
+        parts.append(parts[0].new_zeros(math.prod(cover)))
+        return torch.cat(parts + [_pixels(image, each) for each in (backbone, whole) if each[0]])
 
-    def _lifted(self, sources: list[ImageSource], images: list[Image.Image], device: torch.device) -> Tensor:
+    def _lifted(self, sources: list[ImageSource], images: list[AnyImage], device: torch.device) -> Tensor:
         rows = torch.empty(len(images), self.row_bytes, dtype=torch.uint8, device=device)
 
         def work(some: slice) -> None:
-            frames = frame_leaves(sources[some], images[some], self._side, True, device)
-            out = self.split(rows[some])
-            for part in *out.views, out.backbone:
-                if part.shape[1]:
-                    colors = _at_size(frames[:, :3], part)
-                    part.copy_(
-                        luminance(*colors.float().split(1, 1)).round() if part.shape[1] == 1 else colors
-                    )
-            out.cover.copy_(_at_size(frames[:, 3:], out.cover))
-            whole = np.stack([_pixels(image, self.shapes[-1]) for image in images[some]])
-            out.whole.copy_(torch.from_numpy(whole).view(out.whole.shape))
+            rows[some] = self._framed(sources[some], images[some], device)
 
         side_by_side(work, len(images), _FRAMING_BYTES * (1 if device.type == "cpu" else 16), device)
         return rows
 
+    def _framed(self, sources: Sequence[AnySource], images: list[AnyImage], device: torch.device) -> Tensor:
+        """Return the rows of photos whose leaves are lifted."""
+        colors, covers = frame_leaves(sources, images, self._side, True, device).split([3, 1], 1)
+        *views, cover, backbone, whole = self.shapes
+        parts = [_at_size(colors, each) for each in views] + [_at_size(covers, cover)]
+        parts += [_at_size(colors, backbone)] if backbone[0] else []
+        parts.append(torch.stack([_pixels(image, whole) for image in images]).to(device))
+        return torch.cat([part.flatten(1) for part in parts], 1)
 
-def _pixels(image: Image.Image, shape: tuple[int, int, int]) -> np.ndarray:
-    return np.broadcast_to(planes(image, shape[1:]), shape).ravel()
+
+def _pixels(image: AnyImage, shape: tuple[int, int, int]) -> Tensor:
+    return as_planes(resized(image, shape[1:])).expand(shape).flatten()
 
 
-def _at_size(frames: Tensor, like: Tensor) -> Tensor:
-    size = like.shape[2], like.shape[3]
-    return frames if frames.shape[2:] == size else (255 * stretch(frames, size)).round()
+def _at_size(frames: Tensor, shape: tuple[int, int, int]) -> Tensor:
+    """Return the bytes of frames at another size, and in grey if `shape` has fewer channels."""
+    pixels = frames if frames.shape[2:] == shape[1:] else (255 * stretch(frames, shape[1:])).round()
+    return (pixels if pixels.shape[1] == shape[0] else luminance(*pixels.float().split(1, 1)).round()).byte()

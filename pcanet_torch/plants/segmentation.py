@@ -12,7 +12,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import avg_pool2d, interpolate, pad
+from torch.nn.functional import avg_pool2d, interpolate, max_pool2d, pad
+
+from .._core.private import is_traced
 
 SURVEY = 128  # the side of the stretched copy in which a leaf is looked for
 _RING = 2  # pixels of border
@@ -35,7 +37,7 @@ class Leaves(NamedTuple):
         peak: `(N, 1, 1, 1)`, the brightest value, which `contrast` needs.
         edge: `(N, 1, 1, 1)`, the contrast at which the leaf ends.
         square: `(N, 3)`, the centre's x and y and the side, in the photo's pixels, of a square that holds
-            the leaf. The side does not depend on how the leaf is turned.
+            the leaf. The side does not depend on how the leaf is turned. All are 1 if none is found.
     """
 
     found: Tensor
@@ -78,7 +80,8 @@ def find_leaves(surveys: Tensor, sizes: Tensor) -> Leaves:
     centre = (forward - backward)[:, :: _DIRECTIONS // 4] / 2
     side = (forward + backward).amax(1, keepdim=True) + 4 * sizes.amax(1, keepdim=True) / SURVEY
     edge = (0.45 * typical).maximum(_FAINT + 2 * noise)
-    return Leaves(found, dilate(leaf).float(), background, peak, edge, torch.cat([centre, side], 1))
+    square = torch.cat([centre, side], 1).where(found[:, None], 1)
+    return Leaves(found, dilate(leaf).float(), background, peak, edge, square)
 
 
 def contrast(pixels: Tensor, background: Tensor, peak: Tensor) -> Tensor:
@@ -91,7 +94,9 @@ def contrast(pixels: Tensor, background: Tensor, peak: Tensor) -> Tensor:
 
 
 def dilate(maps: Tensor) -> Tensor:
-    """Return the largest value in each 3×3 window of `(..., H, W)` maps that hold nothing below 0."""
+    """Return the largest value in each 3×3 window of `(N, C, H, W)` maps that hold nothing below 0."""
+    if is_traced(maps):  # onnxruntime has no maximum of narrow types
+        return max_pool2d(maps.float(), 3, 1, 1).to(maps.dtype)
     maps = pad(maps, (1, 1, 1, 1))
     maps = maps[..., :-2, :].maximum(maps[..., 1:-1, :]).maximum(maps[..., 2:, :])
     return maps[..., :-2].maximum(maps[..., 1:-1]).maximum(maps[..., 2:])
@@ -103,10 +108,10 @@ def connected_pieces(masks: Tensor) -> Tensor:
     Every pixel points at a pixel of its piece. In each round the pixels pointed at turn to the highest
     number beside their followers, and the pointers are followed, so the rounds grow with log(H·W).
     """
-    inside = masks.flatten(1)
+    inside, narrow = masks.flatten(1), torch.float32 if is_traced(masks) else torch.int16
     parents = pad(torch.arange(1, inside.shape[1] + 1, device=masks.device) * inside, (1, 0))
     for _ in range(5):
-        beside = dilate(parents[:, 1:].reshape(masks.shape).short()).flatten(1) * inside
+        beside = dilate(parents[:, 1:].reshape(masks.shape).to(narrow)).flatten(1) * inside
         parents = parents.scatter_reduce(1, parents[:, 1:], beside.long(), "amax")
         for _ in range(7):
             parents = parents.gather(1, parents)

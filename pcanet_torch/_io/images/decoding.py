@@ -15,6 +15,7 @@ from .sources import FORMATS, ImageSource
 from .tones import to_bytes, to_srgb
 
 MAX_PIXELS = 160_000_000
+SHRINK_FACTORS = 8, 4, 2
 _SMALL_FILE = 1 << 18  # bytes
 # A PIL image reads its file on first use, and may stand twice in a list that threads are working on.
 _LOCKS = [threading.Lock() for _ in range(61)]
@@ -162,7 +163,7 @@ def _plain(image: Image.Image, at_least: int | None, borrowed: bool = False) -> 
     image.info = info
     with suppress(Exception):  # broken EXIF says nothing about the pixels
         ImageOps.exif_transpose(image, in_place=True)
-    if factor := next((f for f in (8, 4, 2) if at_least and min(image.size) >= f * at_least), None):
+    if factor := next((f for f in SHRINK_FACTORS if at_least and min(image.size) >= f * at_least), None):
         image = image.reduce(factor)
     image = to_srgb(image, info.get("icc_profile"))
     image.info = {}  # or opening the result would turn it and apply its profile again
