@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import torch
@@ -31,7 +32,8 @@ from . import recipes
 from .budget import Budget
 from .cache import Cache
 from .copies import copy_groups
-from .exif import read_exif
+from .exif import Tags, read_exif
+from .export import export_annotator
 from .extraction import Extractor, describe_photos, fit_codebooks
 from .features import training_features
 from .fusion import Evidence, Fusion
@@ -337,6 +339,23 @@ class ImageAnnotator(Assembly):
             holder.attach(module)
         return self
 
+    def export(self, path: PathLike) -> float:
+        """Write an annotator that uses only a backbone as an ONNX file, checked in onnxruntime.
+
+        Its input `image` is one (H, W, 3) uint8 photo of any size, and its output `scores` is (1, L).
+
+        Args:
+            path: The file. It is written only if its scores agree with this annotator's.
+
+        Returns:
+            The largest difference in a score that the check found.
+
+        Raises:
+            ValueError: If other descriptor sets are in use, or the check fails.
+        """
+        self._require_fitted(len(self.fusion.thresholds))
+        return export_annotator(self, path)
+
     def _learn(
         self, photos: list[CheckedPhoto], features: list[Any], truth: Tensor, budget: Budget
     ) -> HeldOut:
@@ -381,37 +400,39 @@ class ImageAnnotator(Assembly):
     def _scores(self, sources: Sequence[ImageSource], members: bool) -> tuple[Tensor, list[Failure]]:
         """Return (N, 1, L) scores, or with `members` theirs too, and the photos that could not be read."""
         self._require_fitted(len(self.fusion.thresholds))
-        used, weighted = self._in_use(), self.fusion.weights.any(1).tolist()
+        used, weighted = self._in_use(), self.fusion.weighted
         shape = len(sources), 1 + members * sum(used), len(self.hierarchy)
         columns = [0] + [1 + sum(used[:place]) for place, on in enumerate(weighted) if on and members]
         scores = torch.full(shape, torch.nan, dtype=torch.float32, device=self.device)
-        forests = [member for member, on in zip(self.members, weighted, strict=False) if on]
-        described = [
-            m for m, on in zip(self.members, used, strict=False) if on and isinstance(m, PixelMember)
-        ]
         failures: list[Failure] = []
-        uses_exif = any(isinstance(member, ExifMember) and member.forest.n_features_in_ for member in forests)
-        exif = dict(read_ahead(read_exif, sources, failures)) if uses_exif else {}
-
-        descriptors = [member.descriptor for member in described]
+        exif = dict(read_ahead(read_exif, sources, failures)) if self._uses_exif() else {}
+        descriptors = [member.descriptor for member in self._described()]
         for rows, values in describe_photos(descriptors, sources, self.longest, self.device, failures):
-            with exact_float32(self.device):
-                features = {
-                    member: member.features(own) for member, own in zip(described, values, strict=True)
-                }
-                each = [
-                    member(features.get(member, [exif.get(row, {}) for row in rows])) for member in forests
-                ]
-                distances = None
-                if self.ridge and weighted[-1]:
-                    kernel, distances = self.ridge([features.get(member) for member in self._pixel_members()])
-                    each.append(kernel)
-                answers = [self.fusion(torch.stack(each), distances), *(own.clamp(0, 1) for own in each)]
+            answers = self._answers(values, [exif.get(row, {}) for row in rows])
             for column, answer in zip(columns, answers, strict=False):
                 scores[rows, column] = answer
         if failures:
             scores[[failure.row for failure in failures]] = torch.nan
         return scores, [Failure(*pair) for pair in dict(failures).items()]
+
+    def _answers(self, values: Sequence[Tensor], exif: Sequence[Tags]) -> list[Tensor]:
+        """Return the (N, L) fused scores and then each weighted member's, from the values of `_described`."""
+        with exact_float32(self.device):
+            features = {m: m.features(own) for m, own in zip(self._described(), values, strict=True)}
+            each = [m(features.get(m, exif)) for m in compress(self.members, self.fusion.weighted)]
+            distances = None
+            if self.ridge and self.fusion.weighted[-1]:
+                kernel, distances = self.ridge([features.get(member) for member in self._pixel_members()])
+                each.append(kernel)
+            return [self.fusion(torch.stack(each), distances), *(own.clamp(0, 1) for own in each)]
+
+    def _described(self) -> list[PixelMember]:
+        """Return the members in use that look at pixels."""
+        return [m for m in compress(self.members, self._in_use()) if isinstance(m, PixelMember)]
+
+    def _uses_exif(self) -> bool:
+        weighted = compress(self.members, self.fusion.weighted)
+        return any(isinstance(member, ExifMember) and member.forest.n_features_in_ for member in weighted)
 
     def _all_names(self) -> list[str]:
         return [*self.descriptors, *(["kernel"] if self.ridge else [])]
@@ -422,17 +443,17 @@ class ImageAnnotator(Assembly):
     def _kernel_shares(self) -> list[float]:
         """Return each member's share of the fitted kernel's distances, in the order of `_all_names`."""
         shares = dict.fromkeys(self.members, 0.0)
-        if self.ridge and self.fusion.weights[-1].any():
-            squares = self.ridge.gains.square()
-            shares.update(zip(self._pixel_members(), (squares / squares.sum()).tolist(), strict=True))
+        if self.ridge and self.fusion.weighted[-1]:
+            shares.update(zip(self._pixel_members(), self.ridge.shares(), strict=True))
         return [*shares.values(), *([0.0] if self.ridge else [])]
 
     def _in_use(self) -> list[bool]:
         """Return, for each of `_all_names`, whether it has a weight or a share of the kernel."""
         if not len(self.fusion.weights):
             return [True] * len(self._all_names())
-        weighted = self.fusion.weights.any(1).tolist()
-        return [own or share > 0 for own, share in zip(weighted, self._kernel_shares(), strict=True)]
+        return [
+            on or share > 0 for on, share in zip(self.fusion.weighted, self._kernel_shares(), strict=True)
+        ]
 
     def _own_modules(self) -> list[ModuleDescriptor | Backbone]:
         """Return what holds a module whose code a file cannot keep."""

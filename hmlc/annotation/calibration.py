@@ -14,6 +14,7 @@ from torch.nn import functional
 from ..forest.kernel_ridge import spread_evenly
 from ..hierarchy.hierarchy import Hierarchy
 from .compact import Compact
+from .weights import widened
 
 _MOST_CUE_TAGS = 512  # the commonest tags, whose companions are remembered
 _FOUND = 0.05  # the score from which a tag speaks for its companions
@@ -121,9 +122,7 @@ class Calibration(Compact):
             return cues.sum(0), cues.sum(0), cues.sum(0)
         start = _log(scores[cells]) - _log(1 - scores[cells])
         counts = torch.where(telling[cells], 1, 1 / rate)
-        weights = _logistic_regression(
-            *(each.cpu().double() for each in (cues, start, labels[cells], counts))
-        )
+        weights = _logistic_regression(*map(widened, (cues, start, labels[cells], counts)))
         return weights.float().to(scores.device), cues.amin(0), cues.amax(0)
 
     def _shares(self, together: Tensor) -> Tensor:

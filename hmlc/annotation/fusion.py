@@ -52,6 +52,7 @@ class Fusion(Model):
 
     Attributes:
         weights: (members, L). A member that is not in use has only zeros.
+        weighted: For each member, whether it has a weight.
         tags: (L,) bool: the labels that are the most specific ones of some training photo.
         thresholds: (L,) the scores from which labels are given.
         break_even: (L,) the probability from which giving a label raises its F1. Empty without calibration.
@@ -74,11 +75,13 @@ class Fusion(Model):
         for name in Fusion.__annotations__:
             self.register_buffer(name, torch.empty(0))
         self.calibration = Calibration(hierarchy)
+        self.weighted: list[bool] = []
 
     def fit(self, evidence: Evidence, weights: Tensor, balance: bool, precision: float | None) -> Tensor:
         """Fit with (members, L) `weights`, and return the annotator's held-out scores."""
         members, distances, labels, groups, testable = evidence
         self.weights, self.frequencies = weights, labels.float().mean(0)
+        self.weighted = weights.any(1).tolist()
         self.tags = (labels & (sum_of_children(labels.float(), self.hierarchy) == 0)).any(0)
         if testable is None:
             scores = self._averaged(members)
@@ -120,7 +123,7 @@ class Fusion(Model):
 
     def _summed(self, members: Tensor) -> Tensor:
         """Return the weighted sum, not clipped to [0, 1]: values below 0 still rank the photos."""
-        weights = self.weights[self.weights.any(1)]
+        weights = torch.stack(list(itertools.compress(self.weights, self.weighted)))
         return ((members - self.frequencies).nan_to_num_(0) * weights[:, None]).sum(0) + self.frequencies
 
     def _averaged(self, members: Tensor) -> Tensor:
@@ -186,6 +189,10 @@ class Fusion(Model):
         if prefix + "weights" in state and prefix + "farthest" not in state:  # format 1
             for name in "break_even", "farthest", *self.calibration.state_dict(prefix="calibration."):
                 state[prefix + name] = torch.empty(0)
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        super()._load_from_state_dict(*args)
+        self.weighted = self.weights.any(1).tolist() if len(self.weights) else []
 
     def _check(self) -> None:
         if len(self.frequencies) not in (0, len(self.hierarchy)):

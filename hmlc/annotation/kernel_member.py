@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ..forest.kernel_ridge import fit_on_landmarks, spread_evenly, squared_distances
 from .compact import Compact
-from .weights import non_negative
+from .weights import non_negative, widened
 
 _SHARPNESS = 0.7  # the kernel is exp(−this · squared distance), for sets that have a total variance of 1
 _RIDGE = 0.07
@@ -46,10 +46,12 @@ class KernelMember(Compact):
         for name in "gains", "landmarks", "coefficients", "prior":
             self.register_buffer(name, torch.empty(0))
         self.register_buffer("_squares", torch.empty(0), persistent=False)
+        self._gains: list[float] = []  # to branch on without reading a device
 
     def fit(self, sets: Sequence[Tensor], labels: Tensor, groups: Tensor, landmarks: int) -> KernelAnswer:
         """Fit to (N, L) labels, and return each row's answer from a fit without its group."""
         self.gains = (_SHARPNESS * set_shares(sets, labels, groups)).sqrt()
+        self._gains = self.gains.tolist()
         rows = self._joined(sets).half().float()
         chosen = spread_evenly(len(rows), landmarks, rows.device)
         self.landmarks = rows[chosen]
@@ -72,14 +74,16 @@ class KernelMember(Compact):
         nearest = distances.amin(1)
         return KernelAnswer(torch.addmm(self.prior, _similarities(distances), self.coefficients), nearest)
 
+    def shares(self) -> list[float]:
+        """Return each set's share of the squared distances."""
+        return [gain**2 / sum(other**2 for other in self._gains) for gain in self._gains]
+
     def _joined(self, sets: Sequence[Tensor]) -> Tensor:
-        return torch.cat(
-            [rows * gain for rows, gain in zip(sets, self.gains.tolist(), strict=True) if gain], 1
-        )
+        return torch.cat([rows * gain for rows, gain in zip(sets, self._gains, strict=True) if gain], 1)
 
     def _load_from_state_dict(self, *args: Any) -> None:
         super()._load_from_state_dict(*args)
-        self._squares = self.landmarks.square().sum(-1)
+        self._squares, self._gains = self.landmarks.square().sum(-1), self.gains.tolist()
 
 
 def set_shares(sets: Sequence[Tensor], labels: Tensor, groups: Tensor) -> Tensor:
@@ -94,7 +98,7 @@ def set_shares(sets: Sequence[Tensor], labels: Tensor, groups: Tensor) -> Tensor
     apart = groups[rows, None] != groups[rows]
     parts = *(each[rows] for each in sets), targets
     similarities = torch.stack([(part @ part.T * apart).flatten() for part in parts])
-    products = (similarities @ similarities.T).cpu().double()
+    products = widened(similarities @ similarities.T)
     lengths = products.diagonal().sqrt().clamp(min=1e-9)
     cosines = products / lengths / lengths[:, None]
     alignments, distinct = cosines[:-1, -1], len(groups[rows].unique())
@@ -102,7 +106,7 @@ def set_shares(sets: Sequence[Tensor], labels: Tensor, groups: Tensor) -> Tensor
         return torch.full((len(sets),), 1 / len(sets), dtype=torch.float32, device=labels.device)
     shares = alignments * (alignments >= _LEAST_ALIGNMENT * alignments.max())
     if distinct >= _ENOUGH_FOR_JOINT_SHARES:
-        among = cosines[:-1, :-1] + 1e-3 * torch.eye(len(sets), device="cpu")
+        among = cosines[:-1, :-1] + 1e-3 * torch.eye(len(sets), device=cosines.device)
         joint = non_negative(among[None], (alignments * (shares > 0))[None])[0] / lengths[:-1]
         strong = alignments >= _STRONG_ALIGNMENT * alignments.max()
         kept = strong | (joint >= _LEAST_JOINT_SHARE * joint.sum())

@@ -108,7 +108,7 @@ class ExifMember(Member):
         return _silenced(scores, everyone)
 
     def forward(self, photos: Sequence[Tags]) -> Tensor:
-        if self.forest.categories is None:
+        if self.forest.categories is None or not any(photos):
             shape = len(photos), len(self.forest.hierarchy)
             return torch.full(shape, torch.nan, dtype=torch.float32, device=self.forest.device)
         return _silenced(self.forest(exif_matrix(photos, self.forest.categories)).float(), photos)

@@ -1,6 +1,6 @@
 """A descriptor's principal components, on which trees and the kernel do better than on raw values."""
 
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -37,6 +37,7 @@ class Projection(Compact):
         self.random_state = random_state
         for name in "exponent", "pieces", "mean", "axes", "spread", "least_captured":
             self.register_buffer(name, torch.empty(0))
+        self._exponent, self._pieces = 1.0, 1  # the buffers' values, to branch on without reading a device
 
     def fit(self, rows: Tensor, exponent: float = 0.5, pieces: int = 1) -> Self:
         """Find the axes by subspace iteration from a random start.
@@ -46,8 +47,8 @@ class Projection(Compact):
             exponent: The power that values are raised to if none is negative.
             pieces: If more than 1, a row is this many vectors side by side, which get equal lengths.
         """
-        self.exponent = torch.where(rows.min() >= 0, exponent, 1).float()
-        self.pieces = torch.tensor(pieces, device=rows.device)
+        self._exponent, self._pieces = exponent if rows.min() >= 0 else 1.0, pieces
+        self.exponent, self.pieces = rows.new_tensor(self._exponent), torch.tensor(pieces, device=rows.device)
         for part in rows.split(256):
             part.copy_(self._evened(part))
         self.mean = rows.mean(0)
@@ -81,18 +82,22 @@ class Projection(Compact):
         components /= lengths.clamp(min=1e-4)
         outside = (_NEARLY_ONE - components.square().sum(1, keepdim=True)).clamp_(min=0).sqrt_()
         features = torch.cat([components, outside], 1)
-        if rows.shape[1] >= _WIDE and int(self.pieces) == 1:
+        if rows.shape[1] >= _WIDE and self._pieces == 1:
             distances.div_(_USUAL_DISTANCE).clamp_(min=1)
         return features * distances
 
     def _evened(self, rows: Tensor) -> Tensor:
-        exponent, pieces = float(self.exponent), int(self.pieces)
-        if exponent != 1:
-            rows = rows.clamp(min=0).pow_(exponent)
-        if pieces > 1:
-            rows = functional.normalize(rows.unflatten(1, (pieces, -1)), dim=2, eps=_SHORTEST_PIECE)
+        if self._exponent != 1:
+            rows = rows.clamp(min=0).pow_(self._exponent)
+        if self._pieces > 1:
+            rows = functional.normalize(rows.unflatten(1, (self._pieces, -1)), dim=2, eps=_SHORTEST_PIECE)
             rows = functional.normalize(rows.flatten(1))
         return rows
+
+    def _load_from_state_dict(self, *args: Any) -> None:
+        super()._load_from_state_dict(*args)
+        if self.axes.numel():
+            self._exponent, self._pieces = float(self.exponent), int(self.pieces)
 
     def _migrate(self, state: dict[str, Tensor], prefix: str) -> None:
         super()._migrate(state, prefix)

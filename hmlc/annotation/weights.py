@@ -8,6 +8,8 @@ import itertools
 import torch
 from torch import Tensor
 
+from pcanet_torch._core.backend import has_float64
+
 # A label's weights are half its own and half the common ones when it has this many photos.
 _POSITIVES_FOR_OWN_WEIGHTS = 100
 _FEW = 5
@@ -27,9 +29,9 @@ def learnt_weights(members: Tensor, labels: Tensor, testable: Tensor) -> Tensor:
 
 def _least_squares(rises: Tensor, labels: Tensor) -> Tensor:
     """Return (members, L) non-negative weights that predict each label best, drawn to those best for all."""
-    by_label, positives = rises.permute(2, 0, 1), labels.sum(0).cpu().double()
+    by_label, positives = rises.permute(2, 0, 1), widened(labels.sum(0))
     centred = _centred(labels).T[..., None]
-    grams, sums = (by_label @ by_label.mT).cpu().double(), (by_label @ centred)[..., 0].cpu().double()
+    grams, sums = widened(by_label @ by_label.mT), widened((by_label @ centred)[..., 0])
     # Per positive photo, so that rare labels have a say in the common weights.
     shares = 1 / (positives + _FEW) / (positives / (positives + _FEW)).sum().clamp(min=1e-9)
     typical = (grams * shares[:, None, None]).sum(0)
@@ -70,6 +72,11 @@ def non_negative(grams: Tensor, sums: Tensor) -> Tensor:
         slope = sums[:, member] - (grams[:, member] * weights).sum(1)
         weights[:, member] = (weights[:, member] + slope / grams[:, member, member]).clamp(min=0)
     return weights
+
+
+def widened(values: Tensor) -> Tensor:
+    """Return float64, on the host only if the device has no such type."""
+    return (values if has_float64(values.device) else values.cpu()).double()
 
 
 def _errors(members: list[Tensor], labels: Tensor) -> Tensor:

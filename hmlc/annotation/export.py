@@ -1,0 +1,84 @@
+"""An annotator that looks only through its backbone, as an ONNX file from one photo's raw pixels."""
+
+import copy
+import warnings
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor, nn
+
+from pcanet_torch._io.files import PathLike
+from pcanet_torch._io.images.resizing import stretch_photo
+from pcanet_torch._io.onnx import PHOTO_AXES, check_onnx_output, write_onnx
+
+from ..descriptors.networks import BackboneDescriptor
+
+if TYPE_CHECKING:
+    from .annotator import ImageAnnotator
+
+_TOLERANCE = 1e-3
+_TOLERANCE_OF_TREES = 0.02  # where rounding can send a photo the other way at a split
+
+
+class _OnePhoto(nn.Module):
+    """(H, W, 3) uint8 to (1, L) scores."""
+
+    def __init__(self, annotator: "ImageAnnotator") -> None:
+        super().__init__()
+        self.annotator = annotator
+
+    def forward(self, photo: Tensor) -> Tensor:
+        longest, (height, width) = self.annotator.longest, photo.shape[:2]
+        longer = torch.sym_max(torch.sym_max(height, width), longest)
+        rows, columns = (
+            torch.sym_max(1, (side * longest + longer // 2) // longer) for side in (height, width)
+        )
+        [member] = self.annotator._described()
+        vectors = member.descriptor.backbone(stretch_photo(photo, (rows, columns)))
+        return self.annotator._answers([vectors], [{}])[0]
+
+
+def export_annotator(annotator: "ImageAnnotator", path: PathLike) -> float:
+    """Write the file, and return the largest difference from the annotator's scores that its check found."""
+    check_onnx_output(path)
+    sets = [name for name in annotator.member_names if annotator.descriptors.get(name) is not None]
+    if others := [name for name in sets if not isinstance(annotator.descriptors[name], BackboneDescriptor)]:
+        raise ValueError(
+            f"only a backbone can be exported, and this annotator uses {', '.join(others)}: "
+            "train one with --backbone dinov2 and no --descriptors or --recipe"
+        )
+    if not sets:
+        raise ValueError("this annotator uses only EXIF, and an exported one is given only pixels")
+    if annotator._uses_exif():
+        warnings.warn("the exported model is given no EXIF, so it scores as for photos without", stacklevel=3)
+    annotator = copy.deepcopy(annotator).cpu().float()
+    assert annotator.backbone is not None
+    annotator.backbone._blueprint = None  # which keeps it in float32, as the file is
+    hierarchy, fusion = annotator.hierarchy, annotator.fusion
+    has_trees = any(fusion.weighted[: len(annotator.members)])
+    return write_onnx(
+        _OnePhoto(annotator),
+        path,
+        input_name="image",
+        axes=PHOTO_AXES,
+        checks=[(photo, annotator([photo.permute(2, 0, 1)])) for photo in _test_photos(annotator.longest)],
+        tolerance=_TOLERANCE_OF_TREES if has_trees else _TOLERANCE,
+        metadata={
+            "labels": hierarchy.names,
+            "thresholds": annotator.thresholds_.tolist(),
+            "parents": hierarchy.parents,
+            "tags": fusion.tags.tolist(),
+        },
+    )
+
+
+def _test_photos(longest: int) -> list[Tensor]:
+    """Return made-up photos. The one that has to shrink is plain, so that rounding cannot change it."""
+    generator = torch.Generator().manual_seed(0)
+    patches = torch.randint(256, (3, 6, 8, 3), generator=generator, dtype=torch.uint8, device="cpu")
+    sizes = (longest * 2 // 3 + 1, longest), (longest, longest // 4 + 1)
+    photos = [
+        stretch_photo(each, size)[0].permute(1, 2, 0) for each, size in zip(patches, sizes, strict=False)
+    ]
+    plain = patches[-1, 0, 0].expand(2 * longest + 1, 3 * longest, 3)
+    return [photo.contiguous() for photo in (plain, *photos)]
