@@ -75,11 +75,11 @@ def training_features(
 def _raw_blocks(
     photos: Sequence[CheckedPhoto], extractor: Extractor, budget: Budget | None
 ) -> list[list[Any]]:
-    """Return each descriptor's values as blocks in main memory. The first shows if all fit the `budget`."""
+    """Return each descriptor's values as blocks, CSR if sparse. The first shows if all fit the `budget`."""
     held: list[list[Any]] = [[] for _ in extractor.descriptors]
     for values in extractor.blocks(photos):
         for blocks, descriptor, block in zip(held, extractor.descriptors, values, strict=True):
-            blocks.append(_scipy().csr_array(block.cpu().numpy()) if descriptor._sparse else block.cpu())
+            blocks.append(_scipy().csr_array(block.cpu().numpy()) if descriptor._sparse else block)
         if budget is not None and len(held[0]) == 1:
             size = sum(block.nbytes if isinstance(block, Tensor) else 8 * block.nnz for [block] in held)
             budget.require(1.5 * size / len(values[0]) * len(photos))

@@ -22,7 +22,7 @@ _MOST_JUDGED_PHOTOS = 10_000
 _LEAST_MIDPOINT = 0.2  # of a leaf's clearest cases; with few photos the best F1 can lie at 0
 _STRANGEST = 0.01  # the share of training photos that would count as unknown
 _ALWAYS_KNOWN = 0.5  # a squared distance; that of two training photos is 1.4 on average
-_ENOUGH_TO_KNOW_STRANGERS = 30
+_ENOUGH_TO_KNOW_STRANGERS = 6
 # An unknown photo's scores are cut to the first share of each label's frequency. It is told by the second.
 _UNKNOWN_CEILING, _UNKNOWN_BELOW = 0.4, 0.5
 

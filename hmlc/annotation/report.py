@@ -68,10 +68,11 @@ def _add_tags(page: Report, judged: Judged, thresholds: list[float], names: Sequ
 
 def _add_mistakes(page: Report, judged: Judged, tags: Tensor, names: Sequence[str]) -> None:
     photos, truth, scores, given = judged
+    learnt = given.any(0)  # or the misses would all be of tags that one photo has
     page.heading("The surest mistakes")
     kinds = {
         "Tags given to photos that do not have them.": (given & ~truth & tags, scores),
-        "Tags that photos have and were not given.": (truth & ~given & tags, -scores),
+        "Tags that photos have and were not given.": (truth & ~given & tags & learnt, -scores),
     }
     for title, (wrong, sureness) in kinds.items():
         if cells := _surest(wrong, sureness, _MISTAKES):

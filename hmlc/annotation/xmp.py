@@ -16,6 +16,7 @@ from PIL import IptcImagePlugin
 
 from pcanet_torch._io.files import PathLike, atomic_write
 from pcanet_torch._io.images import open_header
+from pcanet_torch._io.images.sources import IMAGE_SUFFIXES
 from pcanet_torch._io.tables import clean_name
 
 from ..hierarchy.hierarchy import Hierarchy
@@ -95,8 +96,9 @@ def read_keywords(photo: PathLike) -> list[Chain]:
 def write_xmp(photo: PathLike, labels: Iterable[str], hierarchy: Hierarchy | None = None) -> Path | None:
     """Add keywords to a photo's XMP sidecar. The photo is not touched, and the sidecar keeps all it had.
 
-    The sidecar is the "photo.jpg.xmp" or "photo.xmp" that is there, or else a new "photo.jpg.xmp". Names go
-    to `dc:subject`, and paths to `lr:hierarchicalSubject` and to digiKam's list if the sidecar has one.
+    The sidecar is the "photo.jpg.xmp" or "photo.xmp" that is there, or else a new "photo.jpg.xmp". A
+    "photo.xmp" that another photo shares is left alone. Names go to `dc:subject`, and paths to
+    `lr:hierarchicalSubject` and to digiKam's list if the sidecar has one.
 
     Args:
         photo: The photo's path.
@@ -127,8 +129,7 @@ def write_xmp(photo: PathLike, labels: Iterable[str], hierarchy: Hierarchy | Non
         raise ValueError(f"{photo}: {bad[0]!r} cannot be a keyword")
     if not paths:
         return None
-    names = sidecar_names(photo)
-    sidecar = Path(next(filter(os.path.lexists, names), names[0]))
+    sidecar = _own_sidecar(photo)
     exists = os.path.lexists(sidecar)
     packet = _parsed(sidecar.read_bytes() if exists else _NEW_SIDECAR, sidecar)
     lists = {_SUBJECT: [path[-1] for path in paths]}
@@ -144,6 +145,17 @@ def write_xmp(photo: PathLike, labels: Iterable[str], hierarchy: Hierarchy | Non
     with atomic_write(sidecar) as temporary:
         temporary.write_bytes(_serialised(packet))
     return sidecar
+
+
+def _own_sidecar(photo: PathLike) -> Path:
+    """Return the sidecar to write to, which must not give a namesake such as "photo.png" these tags too."""
+    names, stem = sidecar_names(photo), os.path.splitext(photo)[0]
+    found = next(filter(os.path.lexists, names), names[0])
+    if os.path.splitext(found)[0] == stem:
+        namesakes = (stem + ending for suffix in IMAGE_SUFFIXES for ending in (suffix, suffix.upper()))
+        if len({os.stat(name).st_ino for name in namesakes if os.path.exists(name)}) > 1:
+            return Path(names[0])
+    return Path(found)
 
 
 def _path(entry: str, separator: str) -> Chain:

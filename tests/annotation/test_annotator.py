@@ -163,6 +163,12 @@ def test_a_photo_unlike_any_in_training_gets_no_tag(fitted, held_out):
     assert fitted.predict(held_out.paths).any(1).all()
 
 
+def test_a_dozen_photos_are_enough_to_tell_a_stranger(hierarchy, train, held_out):
+    annotator = small(hierarchy, ["rgb", "lbp"]).fit(train.paths[:12], train.Y[:12])
+    assert annotator.annotate([Image.new("RGB", (40, 40), "white")]) == [[]]
+    assert annotator.predict(held_out.paths).any(1).all()
+
+
 def test_copies_are_held_out_together(tmp_path):
     generator = torch.Generator().manual_seed(0)
     pictures = nn.functional.interpolate(torch.rand(80, 3, 4, 4, generator=generator), 48, mode="bilinear")

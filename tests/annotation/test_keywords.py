@@ -171,6 +171,13 @@ def test_exiftool_reads_back_the_old_entries_and_the_new_tags(tmp_path, exiftool
     assert b"<!-- mine -->" in old.read_bytes() and b"two&#10;lines" in old.read_bytes()
 
 
+def test_a_sidecar_that_two_photos_share_gets_the_tags_of_neither(tmp_path):
+    first, second, shared = photo(tmp_path / "a.jpg"), photo(tmp_path / "a.png"), tmp_path / "a.xmp"
+    write_xmp(first, ["old"]).rename(shared)
+    assert [write_xmp(first, ["horse"]).name, write_xmp(second, ["jet"]).name] == ["a.jpg.xmp", "a.png.xmp"]
+    assert sorted(read_keywords(second)) == [("jet",), ("old",)]
+
+
 def test_writing_touches_no_photo_and_changes_nothing_the_second_time(tmp_path):
     content = photo(tmp_path / "a.jpg").read_bytes()
     graph = Hierarchy.from_edges([("Music", "AC/DC"), ("Bands", "AC/DC")])

@@ -23,14 +23,14 @@ _ENDINGS = (
     "jp2 j2k j2c jpc jpf jpx sgi rgb rgba bw fits ras pxr"
 )
 FORMATS = (*_COMMON.split(), *_RARE.split())
-_SUFFIXES = tuple(f".{ending}" for ending in f"{_ENDINGS} {_RARE}".lower().split())
+IMAGE_SUFFIXES = tuple(f".{ending}" for ending in f"{_ENDINGS} {_RARE}".lower().split())
 _SIDECARS = (".xmp", ".xml", ".txt")
 _LEFTOVERS = ("__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini")
 
 
 def is_image_name(name: str) -> bool:
     """Return whether a file's name ends as a picture's does, in any letter case."""
-    return name.lower().endswith(_SUFFIXES)
+    return name.lower().endswith(IMAGE_SUFFIXES)
 
 
 def walk_files(folder: Path, _above: frozenset[str] = frozenset()) -> Iterator[Path]:
@@ -61,7 +61,7 @@ def types_text(files: Iterable[Path]) -> str:
 
 def other_files(files: Iterable[Path]) -> str:
     """Return `types_text` for the files that are neither pictures nor their sidecars."""
-    return types_text(file for file in files if not file.name.lower().endswith(_SUFFIXES + _SIDECARS))
+    return types_text(file for file in files if not file.name.lower().endswith(IMAGE_SUFFIXES + _SIDECARS))
 
 
 def list_images(inputs: "ImageSource | Iterable[ImageSource]") -> list[ImageSource]:
