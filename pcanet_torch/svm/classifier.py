@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .._core import ranks
 from .._core.arrays import Array, ArrayLike, DeviceLike, as_tensor
 from .._core.backend import has_float64, operator
 from .._core.model import Model, all_or_nothing
@@ -18,7 +19,7 @@ from .objective import Problems, Solution
 from .products import products
 from .rescaling import find_rescaling, rescaled, rescaled_copy
 from .solver import solve, solver_bytes
-from .targets import ClassWeight, encode, fold_numbers, refuse_measurements, row_weights
+from .targets import ClassWeight, encode, fold_numbers, refuse_measurements, row_weights, signed_targets
 
 
 class LinearSVM(Model):
@@ -209,32 +210,22 @@ class LinearSVM(Model):
         fold = None if folds is None else fold_numbers(folds, len(features))
 
         device = self.device if has_float64(self.device) else torch.device("cpu")
-        problems = self._problems(len(classes), codes, weights, fold, device)
+        C = self.C if weights is None else self.C * float(weights.mean())
         with exact_float32(device):
-            matrix = self._rescaled_matrix(features, problems.C, device)
+            matrix = self._rescaled_matrix(features, C, device)
+            targets = signed_targets(len(classes), codes, weights, fold, matrix.mine).to(device)
+            problems = Problems(targets, 1 if len(classes) == 2 else len(classes), C, self.tol, self.max_iter)
             solution = solve(matrix, problems)
         self._keep(solution, problems.kept)
         self.classes_, self.gap_, self.n_iter_ = classes, solution.gap, solution.steps
 
         by_fit = solution.outputs.unflatten(0, (-1, problems.kept))
         outputs = _both_signs(by_fit[0])
-        self._warn_of_failure(outputs.max(0).indices.cpu(), codes, weights)
+        self._warn_of_failure(ranks.gather_rows(outputs.max(0).indices).cpu(), codes, weights)
         if fold is not None:
-            outputs = _both_signs(by_fit.gather(0, fold.to(device).expand(1, problems.kept, -1))[0])
-        return outputs.T[matrix.mine].float().to(self.device)
-
-    def _problems(
-        self, classes: int, codes: Tensor, weights: Tensor | None, fold: Tensor | None, device: torch.device
-    ) -> Problems:
-        """Return a problem for each class on all the rows, then the same without each fold in turn."""
-        # Two classes pose one problem, with the signs exchanged.
-        solved = torch.arange(1 if classes == 2 else 0, classes, device="cpu")
-        targets, C = 2 * (codes == solved[:, None]).char() - 1, self.C
-        if weights is not None:
-            targets, C = targets * (weights / weights.mean()).sqrt(), C * float(weights.mean())
-        if fold is not None:
-            targets = torch.cat([targets, *(targets * (fold != 1 + left) for left in range(int(fold.max())))])
-        return Problems(targets.to(device), len(solved), C, self.tol, self.max_iter)
+            fits = fold[matrix.mine].to(device).expand(1, problems.kept, -1)
+            outputs = _both_signs(by_fit.gather(0, fits)[0])
+        return outputs.T.float().to(self.device)
 
     def _rescaled_matrix(self, features: Tensor, C: float, device: torch.device) -> FeatureMatrix:
         """Set `rescaling`, and return the features as the solvers will see them."""

@@ -5,6 +5,8 @@ The weights are a sum of rows, w = Σ β·x. Given the set S of rows inside the 
 matrix covers only a working set, and a pass over the features finds the rows that it still lacks.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
@@ -50,31 +52,46 @@ def solve_dual(matrix: FeatureMatrix, problems: Problems, dtype: torch.dtype) ->
     known, steps = None, 0
     while True:
         gram = gram_matrix(matrix, None if complete else working, known, dtype)
-        coefficients, taken = _share_out(gram, coefficients, problems._replace(targets=targets[:, working]))
+        posed = problems._replace(targets=matrix.at(targets, working))
+        coefficients, taken = _share_out(gram, coefficients, posed)
         steps += taken
-        own_outputs, lengths = _times(coefficients, gram), gram.diagonal().sqrt()
+        own_outputs, lengths = _times(coefficients, gram), gram.diagonal().double().sqrt()
         wanted = problems.kept if complete and trusted else len(targets)
         precision = dtype if dtype == torch.float64 else _precision(coefficients, own_outputs, lengths)
         weights = matrix.weighted_sum(coefficients[:wanted].to(precision), working)
         biases = coefficients.sum(1) * matrix.intercept
-        outputs = own_outputs if complete and trusted else matrix.times(weights) + biases[:, None]
-        if trusted:
-            outputs[:, working] = own_outputs.clone()
+        if complete and trusted:
+            outputs = own_outputs[:, matrix.mine]
+        else:
+            outputs = matrix.times(weights).add_(biases[:, None])
+        places, own = matrix.own(working)
+        if trusted and not complete:
+            outputs[:, own] = own_outputs[:, places]
 
-        slack = slacks(targets, outputs)
-        outside = slack.clamp(min=0).index_fill_(1, working, 0)
-        gaps = _gaps(
-            coefficients, targets[:, working], outputs[:, working], lengths, C, outside.square().sum(1)
-        )
-        urgency = outside[gaps > problems.tol].sum(0)
-        staying = (slack[:, working] + _NEAR).mul(targets[:, working].abs()).amax(0) > 0
-        staying = (staying | coefficients.any(0)).nonzero()[:, 0]
+        gaps, urgency = biases.clone(), biases.new_zeros(targets.shape[1])
+        staying = coefficients.any(0)
+        for group in _groups(len(targets), matrix.rows, matrix.device):
+            outside = slacks(targets[group], outputs[group]).clamp_(min=0).index_fill_(1, own, 0)
+            loss = ranks.add_up(outside.square().sum(1))
+            inner = own_outputs[group] if trusted else matrix.at(outputs[group], working)
+            with ranks.alone():
+                gaps[group] = _gaps(coefficients[group], posed.targets[group], inner, lengths, C, loss)
+            urgency += outside[gaps[group] > problems.tol].sum(0)
+            near = (slacks(posed.targets[group], inner) + _NEAR) * posed.targets[group].abs()
+            staying |= near.amax(0) > 0
+        urgency, staying = ranks.gather_rows(urgency), staying.nonzero()[:, 0]
         joining = min(int(urgency.count_nonzero()), max(len(staying), size) // 2, MOST_ROWS - len(staying))
         if not joining or steps >= problems.max_iter:
             return Solution(weights, biases, outputs, float(gaps.max()), steps)
         working = torch.cat([working[staying], urgency.topk(joining).indices.sort().values])
         coefficients = torch.cat([coefficients[:, staying], coefficients.new_zeros(len(targets), joining)], 1)
         known = gram, staying
+
+
+def _groups(problems: int, rows: int, device: torch.device) -> list[slice]:
+    """Split the problems into groups whose tables of a value per row are small."""
+    size = max(1, piece_bytes(device) // (8 * rows))
+    return [slice(first, first + size) for first in range(0, problems, size)]
 
 
 def _times(coefficients: Tensor, gram: Tensor) -> Tensor:
@@ -110,53 +127,57 @@ def _share_out(gram: Tensor, coefficients: Tensor, problems: Problems) -> tuple[
     """Run `_newton` on each rank's share of the problems, and join the results."""
     share = ranks.share(len(coefficients))
     own = slice(share.start, share.stop)
-    solved, steps = _newton(gram, coefficients[own].clone(), problems._replace(targets=problems.targets[own]))
+    solved, targets, steps = coefficients[own], problems.targets[own], 0
+    with ranks.alone(), task("Solving the SVM", len(solved)) as advance:
+        for group in _groups(len(solved), len(gram), gram.device):
+            steps = max(
+                steps, _newton(gram, solved[group], problems._replace(targets=targets[group]), advance)
+            )
     return ranks.gather_rows(solved), max(ranks.gather(steps))
 
 
-def _newton(gram: Tensor, solved: Tensor, problems: Problems) -> tuple[Tensor, int]:
-    """Improve the coefficients `solved` in place, and return them with the number of steps taken."""
-    C, lengths = problems.C, gram.diagonal().sqrt()
+def _newton(gram: Tensor, solved: Tensor, problems: Problems, advance: Callable[[float], None]) -> int:
+    """Improve the coefficients `solved` in place, and return the number of steps taken."""
+    C, lengths = problems.C, gram.diagonal().double().sqrt()
     unsolved = torch.arange(len(solved), device=gram.device)
     targets, coefficients, outputs = problems.targets, solved, _times(solved, gram)
-    costs = gram.new_full((len(solved),), C)
+    costs = solved.new_full((len(solved),), C)
     patience = Patience(costs)
-    with task("Solving the SVM", len(solved)) as advance:
-        for step in range(problems.max_iter):
-            # Half the tolerance is left for the rows outside the working set.
-            going = _gaps(coefficients, targets, outputs, lengths, C) > problems.tol / 2
-            if step > FULL_STEPS:
-                values = objective((coefficients * outputs).sum(1), slacks(targets, outputs), C)
-                going &= patience.lasts(unsolved, values, costs == C)
-            going = going.nonzero()[:, 0]
-            advance(len(unsolved) - len(going))
-            unsolved, costs, targets, coefficients, outputs = (
-                each[going] for each in (unsolved, costs, targets, coefficients, outputs)
-            )
-            if not len(unsolved):
-                return solved, step
-            if step == FULL_STEPS:
-                coefficients, outputs = 0 * coefficients, 0 * outputs
-                costs[:] = first_cost(float(gram.diagonal().mean()), C)
-            slack = slacks(targets, outputs)
-            if step < FULL_STEPS:
-                inside = _next_guess(coefficients, targets, slack)
-                if inside.sum(1).max() > problems.most_support:
-                    break
-                coefficients = _fit_rows(gram, targets, inside, costs)
-                outputs = _times(coefficients, gram)
-            else:
-                direction = _fit_rows(gram, targets, slack > 0, costs) - coefficients
-                change = _times(direction, gram)
-                slope, curvature = (direction * outputs).sum(1), (direction * change).sum(1)
-                taken = step_lengths(slope, curvature, slack, targets * change, costs)
-                coefficients, outputs = coefficients + taken * direction, outputs + taken * change
-                costs = next_costs(costs, slack > 0, slacks(targets, outputs) > 0, C)
-            # A system that rounding has made singular gives NaN, which ends that problem where it was.
-            solved[unsolved] = torch.where(
-                coefficients.isfinite().all(1, keepdim=True), coefficients, solved[unsolved]
-            )
-    return solved, problems.max_iter
+    for step in range(problems.max_iter):
+        # Half the tolerance is left for the rows outside the working set.
+        going = _gaps(coefficients, targets, outputs, lengths, C) > problems.tol / 2
+        if step > FULL_STEPS:
+            values = objective((coefficients * outputs).sum(1), slacks(targets, outputs), C)
+            going &= patience.lasts(unsolved, values, costs == C)
+        going = going.nonzero()[:, 0]
+        advance(len(unsolved) - len(going))
+        unsolved, costs, targets, coefficients, outputs = (
+            each[going] for each in (unsolved, costs, targets, coefficients, outputs)
+        )
+        if not len(unsolved):
+            return step
+        if step == FULL_STEPS:
+            coefficients, outputs = 0 * coefficients, 0 * outputs
+            costs[:] = first_cost(float(lengths.square().mean()), C)
+        slack = slacks(targets, outputs)
+        if step < FULL_STEPS:
+            inside = _next_guess(coefficients, targets, slack)
+            if inside.sum(1).max() > problems.most_support:
+                break
+            coefficients = _fit_rows(gram, targets, inside, costs)
+            outputs = _times(coefficients, gram)
+        else:
+            direction = _fit_rows(gram, targets, slack > 0, costs) - coefficients
+            change = _times(direction, gram)
+            slope, curvature = (direction * outputs).sum(1), (direction * change).sum(1)
+            taken = step_lengths(slope, curvature, slack, targets * change, costs)
+            coefficients, outputs = coefficients + taken * direction, outputs + taken * change
+            costs = next_costs(costs, slack > 0, slacks(targets, outputs) > 0, C)
+        # A system that rounding has made singular gives NaN, which ends that problem where it was.
+        solved[unsolved] = torch.where(
+            coefficients.isfinite().all(1, keepdim=True), coefficients, solved[unsolved]
+        )
+    return problems.max_iter
 
 
 def _next_guess(coefficients: Tensor, targets: Tensor, slack: Tensor) -> Tensor:

@@ -19,7 +19,8 @@ def is_tall(rows: int, columns: int) -> bool:
 class FeatureMatrix:
     """Every rank's `values` one under another, with a last column of ones if there is an intercept.
 
-    Row numbers count across the ranks, and each method gives every rank the same answer.
+    Row numbers count across the ranks, and each method gives every rank the same answer. The exceptions are
+    tables of a value per problem and row, of which a rank takes and is given only its own rows.
 
     Attributes:
         width: The columns of `values`. `columns` also counts the intercept's.
@@ -62,15 +63,20 @@ class FeatureMatrix:
         places = ((rows >= self.first) & (rows < self.first + len(self.values))).nonzero()[:, 0]
         return places, rows[places] - self.first
 
+    def at(self, table: Tensor, rows: Tensor) -> Tensor:
+        """Return the entries of a `(problems, own rows)` table for these `rows` of all ranks."""
+        places, own = self.own(rows)
+        return _assembled(table.index_select(1, own).T, places, len(rows)).T.contiguous()
+
     def times(self, weights: Tensor) -> Tensor:
-        """Return float64 outputs `(problems, rows)`. Only float64 `weights` may end in an intercept."""
+        """Return float64 outputs `(problems, own rows)`. Only float64 `weights` may end in an intercept."""
         if weights.dtype == torch.float64:
-            return ranks.gather_rows(all_outputs(self.values, weights).T).T.contiguous()
-        return ranks.gather_rows(products(self.values, weights, torch.float64)).T.contiguous()
+            return all_outputs(self.values, weights)
+        return products(self.values, weights, torch.float64).T.contiguous()
 
     def masked_sum(self, factors: Tensor, along: Tensor | None = None) -> Tensor:
-        """Return `factors` `(problems, rows)` times the rows. With `along`, each also times its output."""
-        return ranks.add_up(masked_sums(self.values, factors[:, self.mine], along)[:, : self.columns])
+        """Return `factors` `(problems, own rows)` times the rows, and with `along` times their outputs."""
+        return ranks.add_up(masked_sums(self.values, factors, along)[:, : self.columns])
 
     def sample(self, size: int) -> Tensor:
         """Return the numbers of `size` rows drawn at random, in order, and the same at every call."""
@@ -91,20 +97,23 @@ class FeatureMatrix:
         tile = pick(self.values, rows.flatten()).to(self.device).to(dtype).unflatten(0, rows.shape)
         return pad(tile, (0, 1), value=1) if self.intercept else tile
 
-    def column_share(self, rows: Tensor | None, columns: slice, dtype: torch.dtype) -> Tensor:
-        """Return this rank's share of `columns`, for `rows` of all ranks (None: every row)."""
-        band = self.values[:, columns]
-        if rows is None:
-            tile = ranks.gather_rows(band.to(self.device).to(dtype))
-        else:
-            places, own = self.own(rows)
-            tile = pick(band, own).to(self.device).to(dtype)
-            if ranks.size() > 1:
-                spread = tile.new_zeros(len(rows), tile.shape[1])
-                spread[places] = tile
-                tile = ranks.add_up(spread)
+    def column_share(self, rows: Tensor | slice, columns: slice, dtype: torch.dtype) -> Tensor:
+        """Return this rank's share of `columns`, for `rows` of all ranks. A slice is for one rank alone."""
+        if isinstance(rows, slice):
+            return self.values[rows, columns].to(self.device).to(dtype)
+        places, own = self.own(rows)
+        tile = _assembled(pick(self.values, own, columns).to(self.device).to(dtype), places, len(rows))
         share = ranks.share(tile.shape[1])
         return tile[:, share.start : share.stop]
+
+
+def _assembled(part: Tensor, places: Tensor | slice, rows: int) -> Tensor:
+    """Return that many `rows`, with each rank's `part` in its `places`."""
+    if ranks.size() == 1:
+        return part
+    whole = part.new_zeros(rows, part.shape[1])
+    whole[places] = part
+    return ranks.add_up(whole)
 
 
 def _survey(values: Tensor) -> tuple[Tensor, bool]:

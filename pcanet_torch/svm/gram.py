@@ -1,5 +1,6 @@
 """The Gram matrix of some rows, built from tiles. For bytes it is exact on every device."""
 
+import itertools
 import math
 
 import torch
@@ -12,6 +13,9 @@ from .._core.progress import track
 from .feature_matrix import FeatureMatrix
 
 _ALIGN = 32  # CUDA's int8 product wants every side a multiple of 8, and over 16 rows
+_GROUP = (
+    4096  # rows. Two groups are read whole before any other, or a file on disk would be read for each band
+)
 
 
 def tile_bytes(device: torch.device) -> int:
@@ -36,32 +40,40 @@ def gram_matrix(
     like = torch.empty(0, device=matrix.device)
     gram = empty(like, (padded, padded), torch.float64).zero_()
     # Only the lower triangle is multiplied, in strips.
-    tall = min(max(padded // 6 // _ALIGN, 4), 32 if matrix.device.type == "cpu" else 64) * _ALIGN
-    strips = [slice(top, min(top + tall, padded)) for top in range(first, padded, tall)]
+    tall = min(max(padded // 6 // _ALIGN, 4), 32 if gram.is_cpu else 64) * _ALIGN
     block = 2048 if gram.is_cpu else padded  # larger temporaries would be fresh pages each time
+    group = min(_GROUP, padded) if gram.is_cpu and ranks.size() == 1 else padded
     # Sums of 2**16 products of bytes fit int32; sums in float32 are kept short for their rounding.
     widest = (1 << 15 if gram.is_cpu else 1 << 16) if dtype == torch.uint8 else 1 << 12
-    across = min(max(tile_bytes(matrix.device) // (padded * dtype.itemsize) // 1024, 1) * 1024, widest)
+    across = min(max(tile_bytes(matrix.device) // (group * dtype.itemsize) // 1024, 1) * 1024, widest)
     own = math.ceil(matrix.width / ranks.size())
-    across = 128 * math.ceil(
-        own / math.ceil(own / across) / 128
-    )  # even tiles, since a short one costs as much
-    buffer = empty(like, (padded, across), dtype)
+    across = 128 * math.ceil(own / math.ceil(own / across) / 128)  # even tiles: a short one costs as much
+    buffers, step = [empty(like, (group, across), dtype) for _ in range(2)], across * ranks.size()
+    if rows is None and ranks.size() > 1:
+        rows = torch.arange(count, device=matrix.device)
 
-    step = across * ranks.size()
-    for left in track(range(0, matrix.width, step), "Comparing rows"):
-        tile = matrix.column_share(rows, slice(left, left + step), dtype)
-        _fill(buffer, tile)
-        for strip in strips:
-            for start in range(0, strip.stop, block):
-                others = slice(start, min(start + block, strip.stop))
-                gram[strip, others] += multiply(buffer[strip], buffer[others])
+    def band(some: slice, left: int, buffer: Tensor) -> Tensor:
+        tile = matrix.column_share(some if rows is None else rows[some], slice(left, left + step), dtype)
+        return _fill(buffer[: some.stop - some.start], tile)
+
+    groups = _slices(0, padded, group)
+    pairs = [
+        (new, old) for place, new in enumerate(groups) if new.stop > first for old in groups[: place + 1]
+    ]
+    for (new, old), left in track(
+        list(itertools.product(pairs, range(0, matrix.width, step))), "Comparing rows"
+    ):
+        news = band(new, left, buffers[0])
+        olds, part = news if old == new else band(old, left, buffers[1]), gram[new, old]
+        for strip in _slices(max(first - new.start, 0), len(news), tall):
+            for others in _slices(0, strip.stop if old == new else len(olds), block):
+                part[strip, others] += multiply(news[strip], olds[others])
     ranks.add_up(gram[first:])
 
     # A byte x went in as x - 128, and so did the zeros of the last row: taking that row's products
     # off again leaves those of the bytes themselves.
     offsets = gram[-1].clone()
-    for strip in strips:
+    for strip in [strip for some in groups for strip in _slices(max(first, some.start), some.stop, tall)]:
         lower = gram[strip, : strip.stop]
         lower.sub_(offsets[strip, None]).sub_(offsets[: strip.stop] - offsets[-1] - int(matrix.intercept))
         gram[: strip.start, strip] = lower[:, : strip.start].T
@@ -72,8 +84,12 @@ def gram_matrix(
     return gram[:count, :count]
 
 
-def _fill(buffer: Tensor, tile: Tensor) -> None:
-    """Put `tile` in the corner of `buffer` with zeros around it. Bytes become int8, less 128."""
+def _slices(start: int, stop: int, step: int) -> list[slice]:
+    return [slice(top, min(top + step, stop)) for top in range(start, stop, step)]
+
+
+def _fill(buffer: Tensor, tile: Tensor) -> Tensor:
+    """Return `buffer` with `tile` in its corner and zeros around it. Bytes become int8, less 128."""
     rows, columns = tile.shape
     zero = 128 if buffer.dtype == torch.uint8 else 0
     if zero:
@@ -82,6 +98,7 @@ def _fill(buffer: Tensor, tile: Tensor) -> None:
         buffer[:rows, :columns] = tile
     buffer[rows:] = zero
     buffer[:rows, columns:] = zero
+    return buffer
 
 
 def _int8_product(left: Tensor, right: Tensor) -> Tensor:

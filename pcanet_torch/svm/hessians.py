@@ -111,7 +111,7 @@ class NewtonSystems:
     def _factor(self, problems: Tensor, inside: Tensor, right: Tensor, costs: Tensor) -> Tensor:
         """Solve by Cholesky, having brought each XᵀX up to date."""
         matrix = self.matrix
-        inside = inside[:, matrix.mine].to(torch.promote_types(inside.dtype, torch.int8))
+        inside = inside.to(torch.promote_types(inside.dtype, torch.int8))
         if self.known is None or self.afresh:
             common = inside.amin(0, keepdim=True)
             shared = right.new_zeros(1, matrix.columns, matrix.columns)
@@ -142,7 +142,7 @@ def _affordable_steps(inside: Tensor, columns: int) -> int:
 
     Both are counted in multiply-adds of a matrix product. A pass is bound by memory, and has a fixed cost.
     """
-    rows = int(inside.count_nonzero())
+    rows = int(ranks.add_up(inside.count_nonzero()))
     factoring = len(inside) * columns**3 / 3 + 0.4 * rows * columns**2
     one_pass = 8 * rows * columns + 3e7
     return max(16, int(2 * factoring / one_pass))

@@ -2,6 +2,7 @@
 
 Arrays are `(problems, rows)`. A target is y, which is 1 or -1, times the root of the row's weight: so it is
 0 for a row that the problem leaves out. An intercept is the weight of a last column of ones.
+Each rank holds only its own rows of these arrays, and sums over the rows run across the ranks.
 """
 
 import math
@@ -10,6 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 from torch.linalg import vecdot
+
+from .._core import ranks
 
 _SEARCH_STEPS = 60
 _SEARCH_SHARE = 0.03  # of a step's length, to within which it is sought
@@ -43,7 +46,8 @@ def slacks(targets: Tensor, outputs: Tensor) -> Tensor:
 
 def objective(squared_norms: Tensor, slack: Tensor, C: float) -> Tensor:
     """Return each problem's objective. It is never 0, so that it can divide."""
-    return squared_norms / 2 + C * slack.clamp(min=0).square_().sum(1) + torch.finfo(slack.dtype).tiny
+    loss = ranks.add_up(slack.clamp(min=0).square_().sum(1))
+    return squared_norms / 2 + C * loss + torch.finfo(slack.dtype).tiny
 
 
 def first_cost(mean_square: float, C: float) -> float:
@@ -57,7 +61,7 @@ def first_cost(mean_square: float, C: float) -> float:
 
 def next_costs(costs: Tensor, before: Tensor, after: Tensor, C: float) -> Tensor:
     """Raise the cost of each problem whose step hardly changed which rows are inside the margin."""
-    settled = 200 * (before != after).count_nonzero(1) <= before.count_nonzero(1)
+    settled = ranks.add_up(200 * (before != after).count_nonzero(1) - before.count_nonzero(1)) <= 0
     return torch.where(settled, 10 * costs, costs).clamp(max=C)
 
 
@@ -85,8 +89,11 @@ def step_lengths(slope: Tensor, curvature: Tensor, slack: Tensor, gain: Tensor, 
     low, high = torch.zeros_like(slope), torch.full_like(slope, torch.inf)
     squares = gain.square()
     for _ in range(_SEARCH_STEPS):
-        falling = doubled * vecdot(left.clamp_(min=0), gain) - slope.addcmul(length, curvature)
-        move = (falling / curvature.addcmul(doubled, vecdot(left.sign_(), squares))).nan_to_num_(0, 0, 0)
+        pull, bend = ranks.add_up(
+            torch.stack([vecdot(left.clamp_(min=0), gain), vecdot(left.sign_(), squares)])
+        )
+        falling = doubled * pull - slope.addcmul(length, curvature)
+        move = (falling / curvature.addcmul(doubled, bend)).nan_to_num_(0, 0, 0)
         proposal, settled = length + move, move.abs() <= _SEARCH_SHARE * length
         if settled.all():
             return proposal[:, None]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from .._core.memory import empty
 from .._core.progress import task
 from .feature_matrix import FeatureMatrix
 from .hessians import MOST_ITERATIVE_STEPS, NewtonSystems, problems_at_once
@@ -15,10 +16,9 @@ def solve_primal(matrix: FeatureMatrix, problems: Problems, start: Solution | No
     """Solve from zero, or from `start`, a group of problems at a time."""
     targets = problems.targets
     weights = targets.new_zeros(len(targets), matrix.columns, dtype=torch.float64)
-    outputs = torch.zeros_like(targets, dtype=torch.float64)
+    outputs = empty(targets, targets.shape, torch.float32)
     if start is not None:
         weights[:, : matrix.width], weights[:, matrix.width :] = start.weights, start.biases[:, None]
-        outputs = matrix.times(weights)
     size = problems_at_once(matrix)
     systems = NewtonSystems(matrix, len(targets), problems.C)
     cost = problems.C if start is not None else first_cost(systems.mean_square, problems.C)
@@ -28,7 +28,13 @@ def solve_primal(matrix: FeatureMatrix, problems: Problems, start: Solution | No
             group = slice(first, first + size)
             systems.restart()
             some = problems._replace(targets=targets[group])
-            gaps, taken = _newton(systems, some, weights[group], outputs[group], cost, advance)
+            found = (
+                torch.zeros_like(some.targets, dtype=torch.float64)
+                if start is None
+                else matrix.times(weights[group])
+            )
+            gaps, taken = _newton(systems, some, weights[group], found, cost, advance)
+            outputs[group] = found
             gap, steps = gap.maximum(gaps.max()), max(steps, taken)
     return Solution(weights[:, : matrix.width], weights[:, matrix.width :].sum(1), outputs, float(gap), steps)
 

@@ -29,15 +29,15 @@ def tiles(
         columns = slice(left, min(left + across, width))
         for top in range(0, count, down):
             some = slice(top, top + down)
-            tile = values[some, columns] if rows is None else pick(values[:, columns], rows[some])
+            tile = values[some, columns] if rows is None else pick(values, rows[some], columns)
             if tile.itemsize > dtype.itemsize:  # less to send, and the device may lack float64
                 tile = tile.to(dtype)
             yield some, columns, tile.to(device).to(dtype)
 
 
-def pick(values: Tensor, rows: Tensor) -> Tensor:
-    """Return `values[rows]`, wherever the row numbers lie."""
-    return values.index_select(0, rows.to(values.device))
+def pick(values: Tensor, rows: Tensor, columns: slice = slice(None)) -> Tensor:
+    """Return `values[rows, columns]`, wherever the row numbers lie."""
+    return values[:, columns].index_select(0, rows.to(values.device))
 
 
 @kernel(cpu="products_numba", least=WORTH_A_TWIN)

@@ -44,7 +44,7 @@ def solve(matrix: FeatureMatrix, problems: Problems) -> Solution:
 
 def solver_bytes(rows: int, columns: int, problems: int, device: torch.device) -> int:
     """Estimate the memory that `solve` takes beside the features."""
-    tables = 80 * rows * problems + 2 * tile_bytes(device) + 4 * piece_bytes(device)
+    tables = 48 * rows * problems + 2 * tile_bytes(device) + spare_bytes(device) + 4 * piece_bytes(device)
     if is_tall(rows, columns):
         spare = spare_bytes(device)
         copies = min(8 * columns**2 * problems, spare) + min(8 * rows * columns, spare)

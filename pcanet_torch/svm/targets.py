@@ -76,6 +76,20 @@ def fold_numbers(folds: ArrayLike, rows: int) -> Tensor:
     return (codes + 1 - int((names < 0).sum())).clamp(min=0)
 
 
+def signed_targets(
+    classes: int, codes: Tensor, weights: Tensor | None, fold: Tensor | None, mine: slice
+) -> Tensor:
+    """Return the targets of the rows `mine` for each class, then the same without each fold in turn."""
+    # Two classes pose one problem, with the signs exchanged.
+    solved = torch.arange(1 if classes == 2 else 0, classes, device="cpu")
+    targets = (codes[mine] == solved[:, None]).char().mul_(2).sub_(1)
+    if weights is not None:
+        targets = targets * (weights[mine] / weights.mean()).sqrt().float()
+    if fold is None:
+        return targets
+    return torch.cat([targets, *(targets * (fold[mine] != 1 + left) for left in range(int(fold.max())))])
+
+
 def _of_all_ranks(name: str, values: ArrayLike, rows: int) -> Array:
     """Return every rank's `values`, having checked that this one has a number or a string for each row."""
     array = values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)

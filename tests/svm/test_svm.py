@@ -54,6 +54,8 @@ def test_reaches_the_optimum(device, shape, scale, intercept):
 def test_each_route_for_large_inputs_reaches_the_optimum(device, monkeypatch, route, weighted):
     if "working set" in route:
         monkeypatch.setattr(dual, "first_working_size", lambda rows, problems: 40)
+        monkeypatch.setattr(dual, "piece_bytes", lambda device: 2 * 8 * 200)  # two problems at a time
+        monkeypatch.setattr("pcanet_torch.svm.gram._GROUP", 64)
     if route == "outgrown working set":
         for module in dual, solver:
             monkeypatch.setattr(module, "MOST_ROWS", 60)
@@ -133,6 +135,7 @@ def test_threads_factor_under_inference_mode():
 @pytest.mark.parametrize("int8", [True, False])
 def test_byte_products_are_exact_past_int32(device, monkeypatch, int8):
     monkeypatch.setattr("pcanet_torch.svm.gram.multiplies_bytes", lambda device: int8)
+    monkeypatch.setattr("pcanet_torch.svm.gram._GROUP", 32)
     if not multiplies_bytes(device):  # its product of int8 may saturate
         monkeypatch.setattr(
             "pcanet_torch.svm.gram.int8_product", lambda left, right: left.int() @ right.int().T
@@ -208,7 +211,9 @@ def test_prediction_checks_its_input():
 
 
 @pytest.mark.cpu_kernels
-@pytest.mark.parametrize(("rows", "columns", "problems"), [(1, 270_001, 9), (67, 4133, 6), (261, 33_001, 19)])
+@pytest.mark.parametrize(
+    ("rows", "columns", "problems"), [(1, 270_001, 9), (67, 4133, 6), (261, 33_001, 19), (2100, 300, 3)]
+)
 def test_products_with_bytes_match_float64(rows, columns, problems):
     generator = torch.Generator().manual_seed(0)
     values = torch.randint(0, 256, (rows, columns), generator=generator, dtype=torch.uint8)

@@ -1,6 +1,7 @@
 """CPU twins of `products` for bytes, which are widened in registers."""
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..._core.threads import parallel_map, parallel_ranges
 
 _COLUMNS = 2048  # of a tile; sums over no more than these are kept in float32
 _ROWS = 64
+_BLOCK = 2048  # rows
 
 
 def _covered(values: Tensor, other: Tensor) -> bool:
@@ -92,29 +94,33 @@ def row_sums(values: Tensor, factors: Tensor, rows: Tensor) -> Tensor:
     """Return `factors @ values[rows]`, visiting only the non-zero factors: a problem's support vectors."""
     if not _covered(values, factors):
         return NotImplemented
-    problems, places = factors.nonzero(as_tuple=True)
-    ends = np.searchsorted(problems.numpy(), np.arange(len(factors) + 1))
-    total = np.empty((len(factors), values.shape[1]), np.float32)
-    arrays = values.numpy(), rows[places].numpy(), factors[problems, places].numpy(), ends, total
-    # No piece is narrower than a strip, so the last strip of each can be moved left to end with it.
-    parallel_ranges(lambda start, stop: _sum_rows(*arrays, start, stop), values.shape[1], _COLUMNS)
+    total = np.zeros((len(factors), values.shape[1]), np.float32)
+    # One block of rows is finished before the next: its strips stay in the cache, and a file is read once.
+    for some, block in zip(rows.split(_BLOCK), factors.split(_BLOCK, 1), strict=True):
+        problems, places = block.nonzero(as_tuple=True)
+        ends = np.searchsorted(problems.numpy(), np.arange(len(factors) + 1))
+        arrays = values.numpy(), some[places].numpy(), block[problems, places].numpy(), ends, total
+        parallel_ranges(partial(_sum_rows, *arrays), values.shape[1] // (4 * WIDE), _COLUMNS // (4 * WIDE))
+    if rest := values.shape[1] % (4 * WIDE):
+        total[:, -rest:] = (factors.double() @ values[rows, -rest:].double()).numpy()
     return torch.from_numpy(total)
 
 
 @compiled
 def _sum_rows(values: Any, rows: Any, factors: Any, ends: Any, total: Any, start: int, stop: int) -> None:
     width = values.shape[1]
-    for strip in range(start, stop, 4 * WIDE):
-        left = min(strip, stop - 4 * WIDE)
+    for left in range(start * 4 * WIDE, stop * 4 * WIDE, 4 * WIDE):
         for problem in range(len(total)):
-            first, second, third, fourth = zeros(WIDE), zeros(WIDE), zeros(WIDE), zeros(WIDE)
+            at = problem * width + left
+            first, second = load(total, at, WIDE), load(total, at + WIDE, WIDE)
+            third, fourth = load(total, at + 2 * WIDE, WIDE), load(total, at + 3 * WIDE, WIDE)
             for entry in range(ends[problem], ends[problem + 1]):
                 place, factor = rows[entry] * width + left, factors[entry]
                 first = multiply_add(load(values, place, WIDE), factor, first)
                 second = multiply_add(load(values, place + WIDE, WIDE), factor, second)
                 third = multiply_add(load(values, place + 2 * WIDE, WIDE), factor, third)
                 fourth = multiply_add(load(values, place + 3 * WIDE, WIDE), factor, fourth)
-            store(total, problem * width + left, first)
-            store(total, problem * width + left + WIDE, second)
-            store(total, problem * width + left + 2 * WIDE, third)
-            store(total, problem * width + left + 3 * WIDE, fourth)
+            store(total, at, first)
+            store(total, at + WIDE, second)
+            store(total, at + 2 * WIDE, third)
+            store(total, at + 3 * WIDE, fourth)
