@@ -116,7 +116,10 @@ class Model(nn.Module):
 
     @all_or_nothing
     def load_state_dict(self, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
-        """As `nn.Module` does it, except that a state which is refused leaves the model as it was."""
+        """Load a `state_dict`. One that is refused leaves the model as it was.
+
+        `strict` and `assign` are those of `nn.Module.load_state_dict`.
+        """
         return super().load_state_dict(state_dict, strict, assign)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:

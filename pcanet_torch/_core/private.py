@@ -77,6 +77,8 @@ def cpu_rounds_products() -> bool:
 
 def int8_product(left: Tensor, right: Tensor, out: Tensor | None = None) -> Tensor:
     """Return `left @ right.T` as int32, for int8 matrices on a device that `multiplies_bytes`."""
+    if left.shape[1] == 1:  # `right.T` is then a row of the strides that `_int_mm` fails on
+        return torch.mul(left.int(), right.T.int(), out=out)
     return _int_mm(_row_major(left), _row_major(right).T, out=out)
 
 

@@ -239,4 +239,5 @@ def test_two_ranks_grow_the_forest_of_one_process(tmp_path):
             torch.load(tmp_path / f"{rank}.pt", weights_only=False), alone, strict=True
         ):
             assert_same_forest(forest, expected)
-            assert torch.equal(forest(X), expected(X))
+            rounding = 1e-3 if forest.kernel else 0  # its regression is solved in float32
+            torch.testing.assert_close(forest(X), expected(X), atol=rounding, rtol=0)

@@ -6,6 +6,7 @@ import zlib
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from PIL import Image, ImageCms
 
@@ -302,6 +303,11 @@ def test_a_compressed_big_endian_float_tiff(tmp_path):
     assert np.array_equal(pixels(path)[..., 0], GREY)
 
 
-def test_deep_colour_in_planes_is_refused_and_not_scrambled(tmp_path):
-    with pytest.raises(ValueError, match="a kind of TIFF"):
-        load_image(write_tiff(tmp_path / "a.tif", COLOR * np.uint16(257), photometric=2, extra={284: 2}))
+@pytest.mark.parametrize("white", [4095, 65535])
+def test_deep_colour_in_planes_is_read_or_refused_but_not_scrambled(tmp_path, white):
+    planes = np.rint(COLOR.transpose(2, 0, 1) / 255 * white).astype(np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", planes, photometric="rgb", planarconfig="separate")
+    try:
+        assert np.abs(pixels(tmp_path / "a.tif").astype(int) - COLOR).max() <= 1
+    except ValueError as error:  # older Pillows cannot unpack it
+        assert "a kind of TIFF" in str(error)

@@ -4,7 +4,7 @@ import io
 import os
 import threading
 from contextlib import suppress
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import torch
@@ -22,7 +22,9 @@ _LOCKS = [threading.Lock() for _ in range(61)]
 _TIFF_STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 # Pillow keeps only the high byte of 16-bit colour. Unpacked in the other byte order, it keeps the low one.
 _OTHER_BYTE = {
-    f"{mode};16{one}": f"{mode};16{other}" for mode in ("RGB", "RGBA") for one, other in ("BL", "LB", "NB")
+    f"{mode};16{one}": f"{mode};16{other}"
+    for mode in ("RGB", "RGBA", *"RGBA")
+    for one, other in ("BL", "LB", "NB")
 }
 # libtiff has already put these in the machine's byte order, and Pillow would swap them again.
 _NATIVE = {"F;32BF": "F;32NF", "I;16BS": "I;16NS", "I;32BS": "I;32NS"}
@@ -166,6 +168,8 @@ def _plain(image: Image.Image, at_least: int | None, borrowed: bool = False) -> 
     if factor := next((f for f in SHRINK_FACTORS if at_least and min(image.size) >= f * at_least), None):
         image = image.reduce(factor)
     image = to_srgb(image, info.get("icc_profile"))
+    if isinstance(image, ImageFile.ImageFile):  # a decoder may keep its own state in `info`
+        image = image.copy()
     image.info = {}  # or opening the result would turn it and apply its profile again
     return image
 
@@ -176,11 +180,12 @@ def _packing(image: Image.Image) -> str:
     return str(args[0] if isinstance(args, tuple) and args else args)
 
 
-def _repacked(image: ImageFile.ImageFile, packing: str) -> ImageFile.ImageFile:
-    image.tile = [
-        tile._replace(args=(packing, *tile.args[1:]) if isinstance(tile.args, tuple) else packing)
-        for tile in image.tile
-    ]
+def _repacked(image: ImageFile.ImageFile, packings: dict[str, str]) -> ImageFile.ImageFile:
+    """Return an image that will be decoded with each packing replaced by its entry in `packings`."""
+    for place, tile in enumerate(image.tile):
+        args: Any = tile.args
+        args = (packings[args[0]], *args[1:]) if isinstance(args, tuple) else packings[args]
+        image.tile[place] = tile._replace(args=args)
     return image
 
 
@@ -190,15 +195,15 @@ def _with_all_bits(image: ImageFile.ImageFile, file: IO[bytes]) -> Image.Image:
     16-bit colour is decoded a second time, for its low bytes, if the high ones show 14 bits or fewer.
     """
     packing = _packing(image)
-    if packing == "R" and _tiff_tag(image, "BitsPerSample") == 16:  # a plane for each colour
+    if packing == "R" and _tiff_tag(image, "BitsPerSample") == 16:  # planes, which older Pillows scramble
         raise ValueError(_ODD_TIFF)
     if packing in _NATIVE and image.tile[0].codec_name == "libtiff":
-        return _repacked(image, _NATIVE[packing])
+        return _repacked(image, _NATIVE)
     if packing not in _OTHER_BYTE or "transparency" in image.info:
         return image
     if (pixels := np.array(image))[..., :3].max() >= 64:
         return image
-    low = np.asarray(_repacked(open_header(file), _OTHER_BYTE[packing]))
+    low = np.asarray(_repacked(open_header(file), _OTHER_BYTE))
     pixels[..., :3] = to_bytes(pixels[..., :3].astype(np.uint16) << 8 | low[..., :3])
     joined = Image.fromarray(pixels)
     joined.info = image.info
