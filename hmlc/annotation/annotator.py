@@ -68,6 +68,7 @@ class ImageAnnotator(Assembly):
         hierarchy: The labels.
         descriptors: A list, or a dict by name, of set names such as "gist", modules of
             `hmlc.descriptors`, `PCANet`s, and other modules from images to vectors. They are copied.
+            None takes the default recipe's, which beside a backbone are only "fisher_color" and "exif".
         backbone: A pretrained network as one more set: "dinov2", any timm name, a folder that holds a timm
             model, or a module from (N, 3, 224, 224) floats in [0, 1] to vectors.
         n_estimators: The trees in each forest.
@@ -101,7 +102,7 @@ class ImageAnnotator(Assembly):
     def __init__(
         self,
         hierarchy: Hierarchy,
-        descriptors: recipes.Choices = recipes.DEFAULT_SETS,
+        descriptors: recipes.Choices | None = None,
         *,
         backbone: BackboneLike | None = None,
         n_estimators: int = 100,
@@ -340,7 +341,7 @@ class ImageAnnotator(Assembly):
         return self
 
     def export(self, path: PathLike) -> float:
-        """Write an annotator that uses only a backbone as an ONNX file, checked in onnxruntime.
+        """Write an annotator with a backbone as an ONNX file, checked in onnxruntime.
 
         Its input `image` is one (H, W, 3) uint8 photo of any size, and its output `scores` is (1, L).
 
@@ -351,7 +352,7 @@ class ImageAnnotator(Assembly):
             The largest difference in a score that the check found.
 
         Raises:
-            ValueError: If other descriptor sets are in use, or the check fails.
+            ValueError: If a descriptor set in use cannot be exported, or the check fails.
         """
         self._require_fitted(len(self.fusion.thresholds))
         return export_annotator(self, path)

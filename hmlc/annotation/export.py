@@ -1,4 +1,4 @@
-"""An annotator that looks only through its backbone, as an ONNX file from one photo's raw pixels."""
+"""An annotator with a backbone as an ONNX file from one photo's raw pixels."""
 
 import copy
 import warnings
@@ -11,7 +11,11 @@ from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.images.resizing import stretch_photo
 from pcanet_torch._io.onnx import PHOTO_AXES, check_onnx_output, write_onnx
 
+from ..descriptors.descriptor import Descriptor
+from ..descriptors.fisher import FisherVector
 from ..descriptors.networks import BackboneDescriptor
+from ..descriptors.patches import SMALLEST
+from ..descriptors.photo_batch import PhotoBatch
 
 if TYPE_CHECKING:
     from .annotator import ImageAnnotator
@@ -31,20 +35,20 @@ class _OnePhoto(nn.Module):
         longest, (height, width) = self.annotator.longest, photo.shape[:2]
         longer = torch.sym_max(torch.sym_max(height, width), longest)
         rows, columns = (
-            torch.sym_max(1, (side * longest + longer // 2) // longer) for side in (height, width)
+            torch.sym_max(SMALLEST, (side * longest + longer // 2) // longer) for side in (height, width)
         )
-        [member] = self.annotator._described()
-        vectors = member.descriptor.backbone(stretch_photo(photo, (rows, columns)))
-        return self.annotator._answers([vectors], [{}])[0]
+        batch = PhotoBatch(stretch_photo(photo, (rows, columns)))
+        values = [member.descriptor._describe(batch) for member in self.annotator._described()]
+        return self.annotator._answers(values, [{}])[0]
 
 
 def export_annotator(annotator: "ImageAnnotator", path: PathLike) -> float:
     """Write the file, and return the largest difference from the annotator's scores that its check found."""
     check_onnx_output(path)
-    sets = [name for name in annotator.member_names if annotator.descriptors.get(name) is not None]
-    if others := [name for name in sets if not isinstance(annotator.descriptors[name], BackboneDescriptor)]:
+    sets = {name: d for name in annotator.member_names if (d := annotator.descriptors.get(name)) is not None}
+    if others := [name for name, descriptor in sets.items() if not _exports(descriptor)]:
         raise ValueError(
-            f"only a backbone can be exported, and this annotator uses {', '.join(others)}: "
+            f"this annotator uses {', '.join(others)}, which cannot be exported: "
             "train one with --backbone dinov2 and no --descriptors or --recipe"
         )
     if not sets:
@@ -52,8 +56,8 @@ def export_annotator(annotator: "ImageAnnotator", path: PathLike) -> float:
     if annotator._uses_exif():
         warnings.warn("the exported model is given no EXIF, so it scores as for photos without", stacklevel=3)
     annotator = copy.deepcopy(annotator).cpu().float()
-    assert annotator.backbone is not None
-    annotator.backbone._blueprint = None  # which keeps it in float32, as the file is
+    if annotator.backbone is not None:
+        annotator.backbone._blueprint = None  # which keeps it in float32, as the file is
     hierarchy, fusion = annotator.hierarchy, annotator.fusion
     has_trees = any(fusion.weighted[: len(annotator.members)])
     return write_onnx(
@@ -70,6 +74,13 @@ def export_annotator(annotator: "ImageAnnotator", path: PathLike) -> float:
             "tags": fusion.tags.tolist(),
         },
     )
+
+
+def _exports(descriptor: Descriptor) -> bool:
+    """Return whether a descriptor's code can be traced once for photos of all sizes."""
+    if isinstance(descriptor, FisherVector):
+        return descriptor.local == "color"
+    return isinstance(descriptor, BackboneDescriptor)
 
 
 def _test_photos(longest: int) -> list[Tensor]:

@@ -21,7 +21,6 @@ from .weights import earns_weight
 # Weaker components help the kernel, but in a forest they only crowd out the strong ones.
 _FOREST_COMPONENTS = 64
 _TRIAL_TREES = 16
-_ENOUGH_FOR_THE_KERNEL = 2000  # photos, from which forests on its own components add nothing to it
 
 
 class Member(Assembly):
@@ -129,8 +128,8 @@ def grow_forests(
         labels: (N, L) bool, of all photos.
         groups: (N,) integers, equal for copies. None if no label can be tested on held-out photos.
         kernel: The kernel member's held-out scores, if there is one.
-        wanted: The positions of the forests to grow. By default a few trees of each show whether it adds
-            anything to the kernel member.
+        wanted: The positions of the forests to grow. By default a few trees show whether one adds
+            anything. Beside the kernel member only EXIF's is tried.
     """
     share, frequencies = ranks.share(len(labels)), labels.float().mean(0)
     own = slice(share.start, share.stop)
@@ -142,12 +141,8 @@ def grow_forests(
     def adds_something(place: int) -> bool:
         if groups is None:  # there is no telling, but the kernel does not see EXIF
             return isinstance(members[place], ExifMember) and any(ranks.gather(any(inputs[place])))
-        if (
-            kernel is not None
-            and len(labels) >= _ENOUGH_FOR_THE_KERNEL
-            and isinstance(members[place], PixelMember)
-        ):
-            return False
+        if kernel is not None and isinstance(members[place], PixelMember):
+            return False  # trees on the kernel's own components add nothing to it
         trial = grow(place, n_estimators=min(_TRIAL_TREES, members[place].forest.n_estimators))
         others = [] if kernel is None else [kernel - frequencies]
         return earns_weight((trial - frequencies).nan_to_num_(0), others, labels)

@@ -33,6 +33,7 @@ _PLAIN: dict[str, Callable[[], Descriptor]] = {
 _FISHER = {f"fisher_{local}": local for local in LOCALS}
 
 DEFAULT_SETS = ("hsv", "lbp", "gist", *_FISHER, EXIF)
+SETS_BESIDE_A_BACKBONE = ("fisher_color", EXIF)  # a network trained to ignore colour lacks little else
 DEFAULT_FOREST: dict[str, Any] = {"max_features": 0.1, "min_samples_leaf": 8, "w0": 1.0}
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -49,8 +50,12 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def build_sets(choices: Choices, backbone: BackboneLike | None, seed: int) -> dict[str, Descriptor | None]:
+def build_sets(
+    choices: Choices | None, backbone: BackboneLike | None, seed: int
+) -> dict[str, Descriptor | None]:
     """Give each choice a name and a descriptor of its own. EXIF, which needs no pixels, has None."""
+    if choices is None:
+        choices = DEFAULT_SETS if backbone is None else SETS_BESIDE_A_BACKBONE
     if isinstance(choices, str | nn.Module) or (not choices and backbone is None):
         raise ValueError(f"descriptors must be a list or dict of names and modules, got {choices!r:.60}")
     if isinstance(choices, Mapping):

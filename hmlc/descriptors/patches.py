@@ -14,14 +14,14 @@ from .keypoints import grid_points
 from .photo_batch import PhotoBatch, floats
 from .sift import sampled_sift
 
-_SMALLEST = 4
+SMALLEST = 4  # pixels, to which a shorter side is padded
 
 
 def _opponent(pixels: Tensor) -> Tensor:
     """Return intensity and the opponent colours, which are weak in photos and so are doubled."""
     rows, columns = pixels.shape[2:]
-    if min(rows, columns) < _SMALLEST:
-        short = 0, max(0, _SMALLEST - columns), 0, max(0, _SMALLEST - rows)
+    if min(rows, columns) < SMALLEST:
+        short = 0, max(0, SMALLEST - columns), 0, max(0, SMALLEST - rows)
         pixels = functional.pad(pixels, short, mode="replicate")
     red, green, blue = pixels.unbind(1)
     planes = red + green + blue, *opponent_colors(red, green, blue)

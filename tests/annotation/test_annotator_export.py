@@ -25,9 +25,9 @@ def train(album, hierarchy):
     return read_photos(album / "train.csv", hierarchy)
 
 
-@pytest.mark.parametrize("weights", ["learn", "equal"])  # the second has a forest too
+@pytest.mark.parametrize("weights", ["learn", "equal"])  # the second keeps every set and its forest
 def test_the_file_scores_raw_photos_as_the_annotator_does(album, hierarchy, train, tmp_path, weights):
-    annotator = ImageAnnotator(hierarchy, ["exif"], backbone=backbone(), weights=weights, n_estimators=4)
+    annotator = ImageAnnotator(hierarchy, backbone=backbone(), weights=weights, n_estimators=4)
     annotator.fit(train.paths, train.Y).save(tmp_path / "model")
     assert hmlc.load(tmp_path / "model").attach(backbone()).export(tmp_path / "a.onnx") < 1e-3
     session = runtime.InferenceSession(tmp_path / "a.onnx")
@@ -44,6 +44,8 @@ def test_other_descriptor_sets_are_refused_with_the_way_out(hierarchy, train, tm
     annotator = ImageAnnotator(hierarchy, ["rgb"], n_estimators=4)
     with pytest.raises(RuntimeError, match="not fitted"):
         annotator.export(tmp_path / "a.onnx")
-    with pytest.raises(ValueError, match="uses rgb: train one with --backbone dinov2"):
+    with pytest.raises(
+        ValueError, match="uses rgb, which cannot be exported: train one with --backbone dinov2"
+    ):
         annotator.fit(train.paths, train.Y).export(tmp_path / "a.onnx")
     assert not list(tmp_path.iterdir())
