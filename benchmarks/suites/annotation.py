@@ -26,16 +26,16 @@ _RECIPES = {
     "with dinov2": ("--backbone", "dinov2"),
 }
 
-# What a user would otherwise write: arguments are the table of photos and the device.
+# What a user would otherwise write: arguments are "train" or "predict", a table of photos and the device.
 _PROBE = """
-import csv, sys, timm, torch
+import csv, pickle, sys, timm, torch
 from pathlib import Path
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import MultiLabelBinarizer
 
-table, device = Path(sys.argv[1]), sys.argv[2]
+command, table, device = sys.argv[1], Path(sys.argv[2]), sys.argv[3]
 net = timm.create_model("vit_small_patch14_reg4_dinov2.lvd142m", pretrained=True, img_size=224)
 net.eval().to(device)
 prepare = timm.data.create_transform(224, crop_pct=1.0, crop_mode="squash")
@@ -43,8 +43,12 @@ rows = list(csv.DictReader(table.open()))
 pixels = torch.stack([prepare(Image.open(table.parent / row["image"]).convert("RGB")) for row in rows])
 with torch.inference_mode():
     vectors = torch.cat([net(batch.to(device)).cpu() for batch in pixels.split(32)])
-truth = MultiLabelBinarizer().fit_transform(row["labels"].split("@") for row in rows)
-OneVsRestClassifier(LogisticRegression()).fit(vectors.numpy(), truth)
+if command == "train":
+    truth = MultiLabelBinarizer().fit_transform(row["labels"].split("@") for row in rows)
+    model = OneVsRestClassifier(LogisticRegression()).fit(vectors.numpy(), truth)
+    table.with_suffix(".pickle").write_bytes(pickle.dumps(model))
+else:
+    print(pickle.loads(table.with_suffix(".pickle").read_bytes()).predict(vectors.numpy()))
 """
 
 
@@ -63,21 +67,30 @@ def _generated(bench: Bench, folder: Path) -> None:
     rows = [f"{n}.jpg,{'flower' if n % 2 else 'temple@sky'}" for n in range(200)]
     for n, pixels in enumerate(photos(len(rows), 375, 500)):
         Image.fromarray(pixels.permute(1, 2, 0).numpy()).save(folder / f"{n}.jpg")
-    for recipe, count in ("default recipe", 200), ("paper's recipe", 4), ("with dinov2", 24):
-        table, model = folder / f"{count}.csv", folder / f"{count}.safetensors"
+    for recipe, count in ("default recipe", 200), ("paper's recipe", 4), ("with dinov2", 200):
+        if recipe == "with dinov2" and not find_spec("timm"):
+            continue
+        table, model = folder / f"{recipe}.csv", folder / f"{recipe}.safetensors"
         table.write_text("\n".join(["image,labels", *rows[:count]]))
-        train = partial(_command, bench, "train", table, "-o", model, "--no-cache", *_RECIPES[recipe])
-        contenders = {"hmlc": train}
-        if recipe == "with dinov2":
-            if not find_spec("timm"):
-                continue
-            contenders["timm and scikit-learn"] = partial(bench.python, "-c", _PROBE, table, bench.device)
-        bench.compare(f"hmlc train, {count} photos of 500×375, {recipe}", contenders, repeats=2)
-        for case, asked in ("1 photo", folder / "0.jpg"), (f"{count} photos of 500×375", table):
-            if recipe == "default recipe" and bench.wants(case := f"hmlc predict, {case}, {recipe}"):
-                if not model.exists():
+        jobs = {
+            "train": {
+                "hmlc": partial(_command, bench, "train", table, "-o", model, "--no-cache", *_RECIPES[recipe])
+            },
+            "predict": {"hmlc": partial(_command, bench, "predict", model, table)},
+        }
+        for job, contenders in jobs.items() if recipe == "with dinov2" else ():
+            contenders["timm and scikit-learn"] = partial(
+                bench.python, "-c", _PROBE, job, table, bench.device
+            )
+        bench.compare(f"hmlc train, {count} photos of 500×375, {recipe}", jobs["train"], repeats=1)
+        if recipe == "paper's recipe":
+            continue
+        one = {"hmlc": partial(_command, bench, "predict", model, folder / "0.jpg")}
+        for asked, contenders in ("1 photo", one), (f"{count} photos of 500×375", jobs["predict"]):
+            if bench.wants(case := f"hmlc predict, {asked}, {recipe}"):
+                for train in () if model.exists() else jobs["train"].values():
                     train()
-                bench.compare(case, {"hmlc": partial(_command, bench, "predict", model, asked)}, repeats=2)
+                bench.compare(case, contenders, repeats=1)
 
 
 def _corel(bench: Bench, folder: Path, scratch: Path) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from mock_device import DEVICE, MockDevice
 from PIL import Image
 from torch import nn
 
@@ -17,7 +18,7 @@ from hmlc import ImageAnnotator, LabelRules
 from hmlc.annotation import evaluate_photos, extraction, read_photos
 from hmlc.annotation.tagged import TaggedPhotos
 from hmlc.descriptors import GIST, BagOfWords, FisherVector, ModuleDescriptor, PCANetDescriptor
-from pcanet_torch import PCANet
+from pcanet_torch import PCANet, use_backend
 
 pytestmark = pytest.mark.filterwarnings("ignore:nothing was learnt")
 
@@ -204,6 +205,19 @@ def test_the_report_on_training_photos_names_a_missing_tag(hierarchy, train, tmp
     lacking, examples = (tmp_path / "index.html").read_text().split("seem to lack")[1].split("<h2>")[:2]
     assert lacking.count("<tr>") == 2 and "/4.png</td><td>plain" in lacking
     assert '"4.png' not in examples.split("The worst third")[0]
+
+
+def test_training_sends_nothing_of_the_photos_back_from_a_device(hierarchy, train, held_out):
+    sets = ["rgb", FisherVector("color", 2), "exif"]
+    with use_backend("torch"), MockDevice() as mock:
+        annotator = small(hierarchy, sets, codebook_photos=4).to(DEVICE).fit(train.paths, train.Y)
+        assert annotator(held_out.paths).device == DEVICE
+    # The cache's keys come from a codebook, and from the answers for one made-up picture.
+    assert {asker for size, asker in mock.trips if size > len(sets) + 1} <= {
+        "_section",
+        "state_bytes",
+        "<dictcomp>",
+    }
 
 
 def test_a_dtype_rounds_the_scores_and_nothing_else(hierarchy, train, held_out):
