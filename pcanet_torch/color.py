@@ -53,6 +53,6 @@ def rgb_to_hsy(images: ArrayLike) -> Tensor:
     green_blue, cyan_red = opponent_colors(green, blue, red)
     # Where green equals blue, reds sit on the seam between hues 0 and 1: rounding must not pick the side.
     green_blue = green_blue * (green_blue.abs() > rounding) + 0.0
-    turn = torch.atan2(math.sqrt(3) / 2 * green_blue, -cyan_red) / math.tau
+    turn = torch.atan2(math.sqrt(3) / 2 * green_blue, 0 - cyan_red) / math.tau  # ONNX's is wrong at -0.0
     hue = (turn - turn.floor()) * (saturation > rounding)
     return torch.stack([hue, saturation, luminance(red, green, blue)], -3)

@@ -5,7 +5,7 @@ import json
 import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -19,8 +19,13 @@ from .precision import users_precision
 from .private import is_traced, multiplies_bfloat16
 
 BackboneLike = PathLike | nn.Module
+ModelT = TypeVar("ModelT", bound=Model)
 
 _SHORT_NAMES = {"dinov2": "vit_small_patch14_reg4_dinov2.lvd142m"}
+_UNATTACHED = (
+    "this model was trained with a module of your own ({}), whose code is not in the file: "
+    "load it in Python and call attach(module)"
+)
 _USUAL_SIDE = 224
 _LARGEST_OWN_SIDE = 384
 _BYTES_PER_PIXEL = 80  # of a network's intermediates: four pictures of 224×224 fill a CPU's cache
@@ -92,10 +97,7 @@ class Backbone(Model):
     def forward(self, pictures: Tensor) -> Tensor:
         """Return (N, D) float32 vectors for (N, 3, H, W) pictures: uint8, or floats in [0, 1]."""
         if self.network is None:
-            raise RuntimeError(
-                f"this model was trained with a module of your own ({self.name}), whose code is not in the "
-                "file: load it in Python and call attach(module)"
-            )
+            raise RuntimeError(_UNATTACHED.format(self.name))
         if is_traced(pictures):
             return self._vectors(self.network, pictures)
         halved = self._blueprint is not None and multiplies_bfloat16(self.device)
@@ -175,6 +177,17 @@ def frozen_copy(module: nn.Module) -> nn.Module:
     for parameter in frozen.parameters():
         parameter.requires_grad_(False)
     return frozen
+
+
+def float32_copy(model: ModelT) -> ModelT:
+    """Return a copy of `model` on the CPU that computes as its export will: with no backbone in bfloat16."""
+    model = copy.deepcopy(model).cpu().float()
+    for backbone in model.modules():
+        if isinstance(backbone, Backbone):
+            if backbone.network is None:
+                raise ValueError(_UNATTACHED.format(backbone.name))
+            backbone._blueprint = None
+    return model
 
 
 def checked_vectors(module: nn.Module, pixels: Tensor) -> Tensor:

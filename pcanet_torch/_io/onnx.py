@@ -40,6 +40,7 @@ def write_onnx(
     checks: Sequence[tuple["Tensor", "Tensor"]],
     tolerance: float,
     metadata: Mapping[str, Any],
+    relative: bool = False,
 ) -> float:
     """Export a module on the CPU from one tensor to `scores`, check it, and only then write it to `path`.
 
@@ -52,6 +53,7 @@ def write_onnx(
             free axes must be longer than 1 and differ from each other.
         tolerance: The largest difference in a score that passes.
         metadata: Entries of the file's metadata, each written as JSON.
+        relative: Measure each difference as a share of that input's best score.
 
     Returns:
         The largest difference that was found.
@@ -61,7 +63,7 @@ def write_onnx(
     """
     check_onnx_output(path)
     content = _exported(module, checks[0][0], input_name, axes, metadata)
-    difference = _largest_difference(content, input_name, checks)
+    difference = _largest_difference(content, input_name, checks, relative)
     if not difference <= tolerance:
         raise ValueError(
             f"in onnxruntime the exported scores differ from the model's by {difference:.2g}, "
@@ -103,7 +105,9 @@ def _exported(
     return program.model_proto.SerializeToString()
 
 
-def _largest_difference(content: bytes, name: str, checks: Iterable[tuple["Tensor", "Tensor"]]) -> float:
+def _largest_difference(
+    content: bytes, name: str, checks: Iterable[tuple["Tensor", "Tensor"]], relative: bool
+) -> float:
     """Return how far onnxruntime's scores lie from those expected: NaN for a NaN, inf for another shape."""
     import onnxruntime
     import torch
@@ -116,7 +120,8 @@ def _largest_difference(content: bytes, name: str, checks: Iterable[tuple["Tenso
         for given, expected in checks:
             [scores] = session.run(["scores"], {name: given.numpy(force=True)})
             alike = scores.shape == expected.shape
-            differences.append(np.abs(scores - expected.numpy(force=True)).max() if alike else np.inf)
+            gap = np.abs(scores - expected.numpy(force=True)).max() if alike else np.inf
+            differences.append(gap / expected.max().item() if relative else gap)
     except MemoryError:
         raise
     except Exception as error:  # onnxruntime's errors have no base class of their own

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from .._core.progress import notice, track
+from .._core.progress import notice, task, track
 from .._io.files import check_model_output
 from .._io.jobs import device_for, job
 from .._io.terminal import Device, RecipeName, Seed, new_app, print_table, run
@@ -284,6 +284,24 @@ def info(model: ModelPath, as_json: Json = False) -> None:
     count = sum(images for images, _ in identifier.validation_.values())
     right = sum(images * share for images, share in identifier.validation_.values())
     print_info(model, facts, {"images": count, "top1": right / count} if count else None, as_json)
+
+
+@app.command()
+def export(
+    model: ModelPath, output: Annotated[Path, Option("--output", "-o", help="The ONNX file to write.")]
+) -> None:
+    """Write the whole identifier as one ONNX file, from a photo's pixels to its scores."""
+    from .._io.onnx import check_onnx_output
+
+    check_onnx_output(output)
+    with job("cpu"):
+        identifier = _load(model)
+        with task("Exporting and checking"):
+            difference = identifier.export(output)
+        size = output.stat().st_size / 1e6
+        notice(
+            f"Wrote {output} ({size:,.1f} MB). In onnxruntime its scores differ by {difference:.2%} at most"
+        )
 
 
 @app.command()

@@ -70,7 +70,7 @@ def crop_leaf(source: AnySource, size: int, upright: bool = False) -> AnyImage:
 
 def _find_leaf(image: AnyImage) -> _Leaf:
     """Segment an image. A leaf is found if something stands out from a plain background."""
-    pixels = as_planes(reduced(image, (extent(image).amax().long() // _SURVEY).clamp(min=1))).int()
+    pixels = as_planes(reduced(image, (extent(image).amax(0).long() // _SURVEY).clamp(min=1))).int()
     border = _border(pixels).sort().values
     middle = torch.scalar_tensor(border.shape[1] // 2, dtype=torch.long, device="cpu")
     background = border.index_select(1, torch.stack([middle - 1, middle])).sum(1) // 2
@@ -86,7 +86,7 @@ def _find_leaf(image: AnyImage) -> _Leaf:
     areas = pieces.new_zeros(1 + pieces.numel()).scatter_add(
         0, pieces.flatten(), (distance > _CONTRAST).long().flatten()
     )
-    largest = areas.amax().double()
+    largest = areas.amax(0).double()
     return _Leaf(plain & (largest > 0), (areas >= _SPECK * largest)[pieces], background)
 
 
@@ -106,7 +106,7 @@ def _span(mask: Tensor) -> Tensor:
 def _square(span: Tensor, image: AnyImage) -> tuple[Tensor, Tensor]:
     """Return the (left, top) corner and the side of the square around a span, in the pixels of `image`."""
     starts, stops = span * extent(image)
-    side = (stops - starts).amax() / (1 - 2 * _MARGIN)
+    side = (stops - starts).amax(0) / (1 - 2 * _MARGIN)
     return (starts + stops - side) / 2, side
 
 

@@ -12,11 +12,13 @@ from .._core import ranks
 from .._core.backbone import Backbone, BackboneLike
 from .._core.model import Model, all_or_nothing
 from .._core.precision import exact_float32
+from .._io.files import PathLike
 from .._io.images import Failure, image_name, unreadable
 from .._io.labelled import all_failures
 from .._io.tables import suggestion
 from .copies import FINGERPRINT, thumbnails
 from .decisions import Decision, decide
+from .export import export_identifier
 from .folds import rows_by
 from .fusion import fuse, number
 from .inputs import PlantInputs, labelled_photos, query_photos
@@ -252,6 +254,23 @@ class PlantIdentifier(Model):
             raise ValueError("this PlantIdentifier has no backbone to attach a module to")
         self.backbone.attach(module)
         return self
+
+    def export(self, path: PathLike) -> float:
+        """Write the whole identifier as an ONNX file, checked in onnxruntime.
+
+        Its input `image` is one `(H, W, 3)` uint8 photo of any size. Its output `scores` is `(1, species)`.
+
+        Args:
+            path: The file. It is written only if its scores agree with this identifier's.
+
+        Returns:
+            The largest difference that the check found, as a share of a photo's best score.
+
+        Raises:
+            ValueError: If the model cannot be exported, or the check fails.
+        """
+        self._require_fitted(self.species_)
+        return export_identifier(self, path)
 
     def fuse(self, scores: Tensor, observations: Sequence[Hashable], fusion: str | None = None) -> Tensor:
         """Combine the rows of photos into one for each observation, in order of first appearance.

@@ -45,12 +45,12 @@ def opened(source: AnySource, at_least: int | Tensor) -> AnyImage:
     if not isinstance(source, TensorImage):
         return open_image(source, int(at_least))
     factors = torch.tensor(SHRINK_FACTORS)
-    return reduced(source, torch.where(extent(source).amin() >= factors * at_least, factors, 1).amax())
+    return reduced(source, torch.where(extent(source).amin(0) >= factors * at_least, factors, 1).amax(0))
 
 
 def closer(source: AnySource, image: AnyImage, at_least: int, side: Tensor, size: int) -> AnyImage:
     """Reopen `image`, which is `opened(source, at_least)`, if a square of `side` has under `size` pixels."""
-    shorter = extent(image).amin()
+    shorter = extent(image).amin(0)
     small = (side < size) & (shorter >= at_least)
     if isinstance(image, TensorImage) or small:
         return opened(source, torch.where(small, (size * shorter / side).ceil(), at_least))
@@ -62,15 +62,15 @@ def reduced(image: AnyImage, factor: Tensor) -> AnyImage:
     if not isinstance(image, TensorImage):
         return image.reduce(int(factor))
     sums, lengths = image.pixels, []
-    for axis in 0, 1:
-        length = sums.shape[axis]
-        starts = torch.arange(0, length, factor.item())
-        places = starts[:, None] + torch.arange(factor.item())
-        blocks = pad(sums, (0, 0) * (2 - axis) + (0, 1))[(slice(None),) * axis + (places.clamp(max=length),)]
-        sums = blocks.float().sum(axis + 1)
+    for axis, length in enumerate(extent(image).long().flip(0)):
+        places = factor * _range((length + factor - 1) // factor)[:, None] + _range(factor)
+        padded = pad(sums, (0, 0) * (2 - axis) + (0, 1))
+        sums = padded[(slice(None),) * axis + (places.minimum(length),)].float().sum(axis + 1)
         lengths.append((places < length).sum(1))
     areas = (lengths[0][:, None] * lengths[1])[..., None]
-    return TensorImage(((sums.long() + areas // 2) * (2**24 // areas) // 2**24).byte())
+    return TensorImage(
+        ((sums.long() + areas // 2) * (torch.full_like(areas, 2**24) // areas) // 2**24).byte()
+    )
 
 
 def grey(image: AnyImage) -> AnyImage:
@@ -135,7 +135,7 @@ def _resampled(image: TensorImage, box: Tensor, counts: Tensor, places: list[Ten
             scales[axis].clamp(min=1),
         )
         first, last = (centres[0] - reach).clamp(min=0), (centres[-1] + reach + 1).minimum(whole[axis])
-        sources = torch.arange(first.long().item(), last.long().item())
+        sources = first.long() + _range(last.long() - first.long())
         weights = (1 - (sources.double()[:, None] + 0.5 - centres).abs() / reach).clamp(min=0)
         filters.append((sources, _rounded(weights / weights.sum(0) * _WEIGHT_STEPS) / _WEIGHT_STEPS))
     (columns, across), (rows, down) = filters
@@ -149,3 +149,8 @@ def _resampled(image: TensorImage, box: Tensor, counts: Tensor, places: list[Ten
 
 def _rounded(values: Tensor) -> Tensor:
     return (values + 0.5).floor()
+
+
+def _range(count: Tensor) -> Tensor:
+    """Return the whole numbers below `count`. A trace leaves their number open."""
+    return torch.arange(count.item())

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample, pad
 
+from .._core.private import is_traced
 from .framing import blur, pixel_centres, stalk_of
 
 SIDE = 224  # of the covers, for which the scales and ranges below were chosen
@@ -68,12 +69,21 @@ def _margin(covers: Tensor) -> tuple[Tensor, Tensor]:
     maps = _with_gradient(blur(covers, _FINEST)).flatten(2)
     run = (maps[:, 1:].square().sum(1).sqrt() * ((maps[:, 0] - 0.5).abs() < 0.3)).cumsum(1)
     length = run[:, -1:] + 1e-6
-    pixels = torch.searchsorted(run, length * (pixel_centres(_POINTS, covers.device) + 1) / 2)
+    pixels = _search(run, length * (pixel_centres(_POINTS, covers.device) + 1) / 2)
     pixels = pixels.clamp(max=SIDE**2 - 1)
     value, slope = maps.gather(2, pixels[:, None].expand(-1, 3, -1)).split([1, 2], 1)
     onto_margin = ((0.5 - value) * slope / (slope.square().sum(1, keepdim=True) + 1e-3)).clamp(-1, 1)
     places = torch.stack([pixels % SIDE, pixels // SIDE], 2) + onto_margin.mT
     return (2 * places + 1) / SIDE - 1, length[:, 0] * 2 / SIDE
+
+
+def _search(run: Tensor, wanted: Tensor) -> Tensor:
+    """`torch.searchsorted` in `(N, SIDE²)` sums. ONNX has none, so a trace finds the row, then the column."""
+    if not is_traced(run):
+        return torch.searchsorted(run, wanted)
+    lines, wanted = run.unflatten(1, (SIDE, SIDE)), wanted[..., None]
+    rows = (lines[:, None, :-1, -1] < wanted).sum(2)
+    return SIDE * rows + (lines.gather(1, rows[..., None].expand(-1, -1, SIDE)) < wanted).sum(2)
 
 
 def _across_scales(covers: Tensor, points: Tensor) -> tuple[list[Tensor], list[Tensor], list[Tensor]]:
