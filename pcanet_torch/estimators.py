@@ -114,7 +114,7 @@ class PCANetTransformer(TransformerMixin, BaseEstimator):
 
 
 class LinearSVMClassifier(ClassifierMixin, BaseEstimator):
-    """`LinearSVM` as a classifier of dense X, in the place of `LinearSVC`.
+    """`LinearSVM` as a classifier of dense or sparse X, in the place of `LinearSVC`.
 
     Args:
         C: The cost of a margin error. Lower values regularise more.
@@ -157,7 +157,8 @@ class LinearSVMClassifier(ClassifierMixin, BaseEstimator):
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn from X `(N, D)` and labels y `(N,)`, where a row of `sample_weight` 2 counts as two."""
-        X, y = validate_data(self, on_host(X), on_host(y), ensure_all_finite=False)  # the module checks that
+        # The module checks that values are finite.
+        X, y = validate_data(self, on_host(X), on_host(y), accept_sparse="csr", ensure_all_finite=False)
         check_classification_targets(y)
         classes, codes = np.unique(y, return_inverse=True)
         refuse_measurements(classes, len(codes))
@@ -190,8 +191,13 @@ class LinearSVMClassifier(ClassifierMixin, BaseEstimator):
 
     def _scores(self, X: ArrayLike) -> Array:
         check_is_fitted(self, "svm_")
-        X = validate_data(self, on_host(X), reset=False, ensure_all_finite=False)
+        X = validate_data(self, on_host(X), reset=False, accept_sparse="csr", ensure_all_finite=False)
         return finite_scores(self.svm_(X).cpu()).numpy()
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
 
 def module_settings(estimator: BaseEstimator, without: str = "") -> dict[str, Any]:

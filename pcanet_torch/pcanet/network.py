@@ -16,6 +16,7 @@ from .._core.memory import in_pieces, join, piece_bytes
 from .._core.model import Model, all_or_nothing
 from .._core.progress import task
 from .._io.datasets import Images, image_batches, is_one_image, is_shuffled, needs_decoding
+from ..svm.sparse import stack_rows
 from .features import block_grid, count_type, feature_length, pcanet_features, stage_input
 from .moments import patch_moment
 from .presets import Prepare, find_preset
@@ -201,13 +202,21 @@ class PCANet(Model):
         return self._stream(images, self.normalize, self.dtype, out, return_labels)
 
     def counts(
-        self, images: Images, *, out: Tensor | Array | None = None, return_labels: bool = False
+        self,
+        images: Images,
+        *,
+        out: Tensor | Array | None = None,
+        return_labels: bool = False,
+        sparse: bool = False,
     ) -> Any:
         """Return raw counts, in the narrowest integer type that holds a block's area.
 
-        `images`, `out`, `return_labels` and the shapes are those of `transform`.
+        `images`, `out`, `return_labels` and the shapes are those of `transform`. With `sparse`, the counts
+        are an `(N, D)` `scipy.sparse.csr_array`, which is smaller where under a fifth of them are not zero.
         """
-        return self._stream(images, None, count_type(self.block_size), out, return_labels)
+        if sparse and out is not None:
+            raise ValueError("out takes dense counts: pass either it or sparse=True")
+        return self._stream(images, None, count_type(self.block_size), out, return_labels, sparse)
 
     def _features(self, images: Tensor, normalize: str | None, dtype: torch.dtype) -> Tensor:
         """Return the features of a checked batch."""
@@ -222,6 +231,7 @@ class PCANet(Model):
         dtype: torch.dtype,
         out: Tensor | Array | None,
         return_labels: bool,
+        sparse: bool = False,
     ) -> Any:
         """Do what `transform` and `counts` say."""
         if not return_labels and is_shuffled(images):
@@ -230,13 +240,16 @@ class PCANet(Model):
                 "pass return_labels=True to get (features, labels), or use shuffle=False"
             )
         labels: list[Any] | None = [] if return_labels else None
-        parts = self._parts(self._batches(images, labels), normalize, dtype, small=out is not None)
-        features = join(list(parts)) if out is None else _fill(out, parts, math.prod(self.block_size))
+        parts = self._parts(self._batches(images, labels), normalize, dtype, small=sparse or out is not None)
+        if out is None:
+            features = stack_rows(parts) if sparse else join(list(parts))
+        else:
+            features = _fill(out, parts, math.prod(self.block_size))
         if labels is None:
-            return features[0] if out is None and is_one_image(images) else features
-        if len(labels) != len(features):
+            return features[0] if out is None and not sparse and is_one_image(images) else features
+        if len(labels) != features.shape[0]:
             raise ValueError(
-                f"{len(features)} images came with {len(labels)} labels: for return_labels, pass items "
+                f"{features.shape[0]} images came with {len(labels)} labels: for return_labels, pass items "
                 "such as (image, label) or {'image': ..., 'label': ...}"
             )
         return features, default_collate(labels)

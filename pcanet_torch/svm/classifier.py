@@ -19,6 +19,7 @@ from .objective import Problems, Solution
 from .products import products
 from .rescaling import find_rescaling, rescaled, rescaled_copy
 from .solver import solve, solver_bytes
+from .sparse import Matrix, SparseRows, is_sparse
 from .targets import ClassWeight, encode, fold_numbers, refuse_measurements, row_weights, signed_targets
 
 
@@ -113,7 +114,7 @@ class LinearSVM(Model):
         """Learn the weights. It warns if it does not converge, or does no better than a constant.
 
         Args:
-            features: `(N, D)`, dense, of any real type. They are read in tiles, so they may be
+            features: `(N, D)` of any real type, dense or sparse. They are read in tiles, so they may be
                 memory-mapped, or stay on the CPU while the module is on a GPU.
             labels: `(N,)` numbers or strings.
             sample_weight: `(N,)`. A row of weight 2 counts as two rows.
@@ -122,7 +123,7 @@ class LinearSVM(Model):
         Returns:
             The module.
         """
-        held_out = self._fit(features, labels, sample_weight, folds)
+        held_out = self._fit(_as_matrix(features), labels, sample_weight, folds)
         self.held_out_ = None if folds is None else held_out
         return self
 
@@ -149,7 +150,7 @@ class LinearSVM(Model):
             `(N, classes)` in float32.
         """
         self.held_out_ = None
-        return self._fit(features, labels, sample_weight, folds)
+        return self._fit(_as_matrix(features), labels, sample_weight, folds)
 
     def forward(self, features: ArrayLike) -> Tensor:
         """Return the decision values of `(N, D)` features: `(N, classes)`, in the order of `classes_`."""
@@ -194,11 +195,11 @@ class LinearSVM(Model):
         return solver_bytes(rows, features, classes, torch.device(device))
 
     def _fit(
-        self, features: ArrayLike, labels: ArrayLike, sample_weight: ArrayLike | None, folds: ArrayLike | None
+        self, features: Matrix, labels: ArrayLike, sample_weight: ArrayLike | None, folds: ArrayLike | None
     ) -> Tensor:
         """Fit, and return the decision values of this rank's rows, held out if there are `folds`."""
-        features = _as_matrix(features)
-        self._follow(features)
+        if isinstance(features, Tensor):
+            self._follow(features)
         classes, codes = encode("labels", labels, len(features))
         refuse_measurements(classes, len(codes))
         if len(classes) < 2 or not features.shape[1]:
@@ -227,7 +228,7 @@ class LinearSVM(Model):
             outputs = _both_signs(by_fit.gather(0, fits)[0])
         return outputs.T.float().to(self.device)
 
-    def _rescaled_matrix(self, features: Tensor, C: float, device: torch.device) -> FeatureMatrix:
+    def _rescaled_matrix(self, features: Matrix, C: float, device: torch.device) -> FeatureMatrix:
         """Set `rescaling`, and return the features as the solvers will see them."""
         matrix = FeatureMatrix(features, device, self.fit_intercept)
         self.rescaling = self.bias.new_empty(0)
@@ -278,16 +279,18 @@ class LinearSVM(Model):
                 f"are right. {cure}, or for a rare class set class_weight='balanced'",
             )
 
-    def _scores(self, features: ArrayLike) -> Tensor:
+    def _scores(self, given: ArrayLike) -> Tensor:
         """Return the decision values in float32, whatever the module's `dtype`."""
-        features = _as_matrix(features)
+        features = _as_matrix(given)
         self._require_fitted(self.weight.numel())
         if features.shape[1] != self.weight.shape[1]:
             raise ValueError(
                 f"features has {features.shape[1]} columns, but the SVM was fitted to {self.weight.shape[1]}"
             )
         if self.rescaling.numel():
-            features = rescaled(features, self.rescaling)
+            features = rescaled(features[:, :], self.rescaling)
+        if isinstance(features, SparseRows):  # an operator takes only tensors
+            return products(features, self.weight, torch.float32).mul_(self.scale).add_(self.bias)
         return svm_scores(features, self.weight, self.scale, self.bias)
 
     def _settings(self) -> dict[str, Any]:
@@ -340,16 +343,12 @@ def finite_scores(scores: Tensor) -> Tensor:
     return scores
 
 
-def _as_matrix(features: ArrayLike) -> Tensor:
-    features = as_tensor(features)
-    if features.layout != torch.strided:
-        raise ValueError("features must be a dense (N, D) matrix, got a sparse tensor: pass .to_dense()")
-    if features.ndim != 2:
-        cure = (
-            "turn images into rows with PCANet.counts" if features.ndim > 2 else "reshape one row to (1, -1)"
-        )
-        raise ValueError(f"features must be a dense (N, D) matrix, got shape {tuple(features.shape)}: {cure}")
-    return features
+def _as_matrix(features: ArrayLike) -> Matrix:
+    matrix: Any = features if is_sparse(features) else as_tensor(features)
+    if matrix.ndim != 2:
+        cure = "turn images into rows with PCANet.counts" if matrix.ndim > 2 else "reshape one row to (1, -1)"
+        raise ValueError(f"features must be an (N, D) matrix, got shape {tuple(matrix.shape)}: {cure}")
+    return SparseRows(matrix) if is_sparse(matrix) else matrix
 
 
 def _both_signs(per_problem: Tensor) -> Tensor:

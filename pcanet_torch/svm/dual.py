@@ -9,6 +9,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from .._core import ranks
 from .._core.memory import piece_bytes
@@ -33,7 +34,8 @@ MOST_ROWS = 1 << 15  # of a Gram matrix, which then takes 8.6 GB
 
 # Full Newton steps mostly end in a dozen, but can cycle. After these, problems restart with a line search.
 FULL_STEPS = 30
-_NEAR = 0.03  # rows this close to a margin stay in the working set
+_ROUGH_STEPS = 3  # for a working set that many rows have yet to join
+_NEAR = 0.03  # rows this close to a margin join the working set, and stay in it
 
 
 def first_working_size(rows: int, problems: int) -> int:
@@ -49,10 +51,11 @@ def solve_dual(matrix: FeatureMatrix, problems: Problems, dtype: torch.dtype) ->
     complete, trusted = size == matrix.rows, dtype != torch.float32
     working = matrix.sample(size)
     coefficients = torch.zeros(len(targets), size, dtype=torch.float64, device=matrix.device)
-    known, steps = None, 0
+    known, steps, rough = None, 0, False
     while True:
-        gram = gram_matrix(matrix, None if complete else working, known, dtype)
-        posed = problems._replace(targets=matrix.at(targets, working))
+        gram = gram_matrix(matrix, working, known, dtype)
+        known, most_steps = None, min(_ROUGH_STEPS, problems.max_iter) if rough else problems.max_iter
+        posed = problems._replace(targets=matrix.at(targets, working), max_iter=most_steps)
         coefficients, taken = _share_out(gram, coefficients, posed)
         steps += taken
         own_outputs, lengths = _times(coefficients, gram), gram.diagonal().double().sqrt()
@@ -71,27 +74,32 @@ def solve_dual(matrix: FeatureMatrix, problems: Problems, dtype: torch.dtype) ->
         gaps, urgency = biases.clone(), biases.new_zeros(targets.shape[1])
         staying = coefficients.any(0)
         for group in _groups(len(targets), matrix.rows, matrix.device):
-            outside = slacks(targets[group], outputs[group]).clamp_(min=0).index_fill_(1, own, 0)
-            loss = ranks.add_up(outside.square().sum(1))
+            slack = slacks(targets[group], outputs[group]).index_fill_(1, own, -torch.inf)
+            loss = ranks.add_up(slack.clamp(min=0).square_().sum(1))
             inner = own_outputs[group] if trusted else matrix.at(outputs[group], working)
             with ranks.alone():
                 gaps[group] = _gaps(coefficients[group], posed.targets[group], inner, lengths, C, loss)
-            urgency += outside[gaps[group] > problems.tol].sum(0)
-            near = (slacks(posed.targets[group], inner) + _NEAR) * posed.targets[group].abs()
-            staying |= near.amax(0) > 0
+            urgency += _nearness(targets[group], slack)[gaps[group] > problems.tol].sum(0)
+            staying |= _nearness(posed.targets[group], slacks(posed.targets[group], inner)).any(0)
         urgency, staying = ranks.gather_rows(urgency), staying.nonzero()[:, 0]
-        joining = min(int(urgency.count_nonzero()), max(len(staying), size) // 2, MOST_ROWS - len(staying))
-        if not joining or steps >= problems.max_iter:
+        waiting = int(urgency.count_nonzero())
+        joining = min(waiting, max(len(staying), size) // 2, MOST_ROWS - len(staying))
+        if (not joining and not rough) or steps >= problems.max_iter:
             return Solution(weights, biases, outputs, float(gaps.max()), steps)
         working = torch.cat([working[staying], urgency.topk(joining).indices.sort().values])
         coefficients = torch.cat([coefficients[:, staying], coefficients.new_zeros(len(targets), joining)], 1)
-        known = gram, staying
+        known, rough = (gram, staying), 0 < joining < waiting
 
 
 def _groups(problems: int, rows: int, device: torch.device) -> list[slice]:
     """Split the problems into groups whose tables of a value per row are small."""
     size = max(1, piece_bytes(device) // (8 * rows))
     return [slice(first, first + size) for first in range(0, problems, size)]
+
+
+def _nearness(targets: Tensor, slack: Tensor) -> Tensor:
+    """Return how far each row is inside a margin that is a little wider than the true one."""
+    return slack.add(targets.abs(), alpha=_NEAR).clamp_(min=0)
 
 
 def _times(coefficients: Tensor, gram: Tensor) -> Tensor:
@@ -198,8 +206,9 @@ def _fit_rows(gram: Tensor, targets: Tensor, inside: Tensor, costs: Tensor) -> T
 
     Systems of like size go in one batch.
     """
-    sizes, order = inside.sum(1).sort(descending=True)
-    rows = inside.byte().argsort(dim=1, descending=True, stable=True)
+    sizes = inside.count_nonzero(1)
+    rows = pad_sequence(inside.nonzero()[:, 1].split(sizes.tolist()), True, -1)
+    sizes, order = sizes.sort(descending=True)
     solved = torch.zeros_like(targets, dtype=torch.float64)
     listed, batches, start = sizes.tolist(), [], 0
     room = piece_bytes(gram.device) // (32 if gram.is_cpu else 4)
@@ -210,8 +219,8 @@ def _fit_rows(gram: Tensor, targets: Tensor, inside: Tensor, costs: Tensor) -> T
     def solve(batch: slice) -> tuple[Tensor, Tensor, Tensor]:
         members = order[batch, None]
         chosen = rows[order[batch], : listed[batch.start]]
-        real, own = inside[members, chosen], targets[members, chosen].double()
-        systems = gram[chosen[:, :, None], chosen[:, None, :]]
+        real, own = chosen >= 0, targets[members, chosen].double()
+        systems = gram[chosen[:, :, None], chosen[:, None, :]].double()
         # A vast diagonal cuts the rows that pad a smaller system off from the others.
         systems.diagonal(dim1=1, dim2=2).add_(torch.where(real, 0.5 / (costs[members] * own.square()), 1e200))
         return members, chosen, solve_positive(systems, own.sign()) * real
@@ -219,5 +228,5 @@ def _fit_rows(gram: Tensor, targets: Tensor, inside: Tensor, costs: Tensor) -> T
     # Side by side on a CPU, unless the systems are large enough to keep its threads busy one at a time.
     spread = gram.is_cpu and listed[0] <= 3000
     for members, chosen, values in parallel_map(solve, batches) if spread else map(solve, batches):
-        solved[members, chosen] = values
+        solved.index_put_((members, chosen), values, accumulate=True)
     return solved

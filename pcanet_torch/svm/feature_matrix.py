@@ -5,10 +5,13 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .._core import ranks
+from .._core.backend import compiler_for
 from .._core.memory import empty
 from .products import WORTH_A_TWIN, all_outputs, masked_sums, pick, products, row_sums, tiles
+from .sparse import Matrix, SparseRows, compressed, gains_from_compression
 
 MOST_FACTORED_COLUMNS = 2048  # beside the intercept's, in a Hessian that is factored
+_WORTH_COMPRESSING = 2e11  # multiply-adds in the product of all the rows with each other
 
 
 def is_tall(rows: int, columns: int) -> bool:
@@ -29,12 +32,14 @@ class FeatureMatrix:
         holds_bytes: Whether all values are whole numbers from 0 to 255.
     """
 
-    def __init__(self, values: Tensor, device: torch.device, intercept: bool) -> None:
+    def __init__(self, values: Matrix, device: torch.device, intercept: bool) -> None:
         # Features stay on the host if a GPU has no room to spare, and each pass then brings them in tiles.
-        roomy = device.type == "cpu" or (
-            device.type == "cuda" and 3 * values.nbytes < torch.cuda.mem_get_info(device)[0]
-        )
-        self.values, self.device, self.intercept = values.to(device) if roomy else values, device, intercept
+        if isinstance(values, Tensor) and (
+            device.type == "cpu"
+            or (device.type == "cuda" and 3 * values.nbytes < torch.cuda.mem_get_info(device)[0])
+        ):
+            values = values.to(device)
+        self.values, self.device, self.intercept = values, device, intercept
         counts, widths, kinds = zip(*ranks.gather((*values.shape, values.dtype)), strict=True)
         if len(set(widths)) > 1:
             raise ValueError(f"the ranks have different numbers of features: {widths}")
@@ -49,12 +54,29 @@ class FeatureMatrix:
     def lay_out(self, room: int) -> None:
         """Copy the values into the rows and type that many passes read fastest, if that fits in `room`."""
         values = self.values
-        narrow = values.is_floating_point() and values.itemsize <= 4
+        narrow = values.dtype.is_floating_point and values.dtype.itemsize <= 4
         dtype = torch.uint8 if self.holds_bytes else torch.float32 if narrow else torch.float64
         if values.numel() < WORTH_A_TWIN:  # plain torch would widen them at every pass
             dtype = torch.float64
-        if (values.dtype != dtype or values.stride(1) != 1) and values.numel() * dtype.itemsize <= room:
-            self.values = empty(values, values.shape, dtype).copy_(values)
+        if values.numel() * dtype.itemsize > room:
+            return
+        values = values[:, :]
+        if values.dtype != dtype or values.stride(1) != 1:
+            values = empty(values, values.shape, dtype).copy_(values)
+        self.values = values
+
+    def compress(self, room: int) -> None:
+        """Copy many rows of mostly zero bytes into a sparse matrix, if that fits in `room`."""
+        values, has_twins = self.values, ranks.size() == 1 and compiler_for(self.device) == "numba"
+        if not isinstance(values, Tensor) or values.dtype != torch.uint8 or not values.is_contiguous():
+            return
+        many = self.rows**2 * self.width >= _WORTH_COMPRESSING
+        if has_twins and many and gains_from_compression(values, room):
+            self.values = SparseRows(compressed(values))
+
+    def numel(self) -> int:
+        """Return how many values this rank has."""
+        return self.values.numel()
 
     def own(self, rows: Tensor) -> tuple[Tensor | slice, Tensor]:
         """Return where in `rows` this rank's rows stand, and their numbers in `values`."""
@@ -97,10 +119,8 @@ class FeatureMatrix:
         tile = pick(self.values, rows.flatten()).to(self.device).to(dtype).unflatten(0, rows.shape)
         return pad(tile, (0, 1), value=1) if self.intercept else tile
 
-    def column_share(self, rows: Tensor | slice, columns: slice, dtype: torch.dtype) -> Tensor:
-        """Return this rank's share of `columns`, for `rows` of all ranks. A slice is for one rank alone."""
-        if isinstance(rows, slice):
-            return self.values[rows, columns].to(self.device).to(dtype)
+    def column_share(self, rows: Tensor, columns: slice, dtype: torch.dtype) -> Tensor:
+        """Return this rank's share of `columns`, for `rows` of all ranks."""
         places, own = self.own(rows)
         tile = _assembled(pick(self.values, own, columns).to(self.device).to(dtype), places, len(rows))
         share = ranks.share(tile.shape[1])
@@ -116,7 +136,7 @@ def _assembled(part: Tensor, places: Tensor | slice, rows: int) -> Tensor:
     return ranks.add_up(whole)
 
 
-def _survey(values: Tensor) -> tuple[Tensor, bool]:
+def _survey(values: Matrix) -> tuple[Tensor, bool]:
     """Return the bounds of each column over all ranks, and whether all values are bytes. Refuse NaN."""
     dtype = values.dtype if values.dtype in (torch.uint8, torch.float32) else torch.float64
     low = torch.full((values.shape[1],), torch.inf, dtype=torch.float64, device=values.device)

@@ -7,12 +7,16 @@ import torch
 from torch import Tensor
 
 from .._core import ranks
+from .._core.backend import kernel
 from .._core.memory import empty, piece_bytes
 from .._core.private import int8_product, multiplies_bytes, product
 from .._core.progress import track
+from .._core.threads import parallel_map
 from .feature_matrix import FeatureMatrix
+from .products import WORTH_A_TWIN
 
 _ALIGN = 32  # CUDA's int8 product wants every side a multiple of 8, and over 16 rows
+_STRIP = 128  # rows
 _GROUP = (
     4096  # rows. Two groups are read whole before any other, or a file on disk would be read for each band
 )
@@ -24,23 +28,41 @@ def tile_bytes(device: torch.device) -> int:
 
 
 def gram_matrix(
-    matrix: FeatureMatrix, rows: Tensor | None, known: tuple[Tensor, Tensor] | None, dtype: torch.dtype
+    matrix: FeatureMatrix, rows: Tensor, known: tuple[Tensor, Tensor] | None, dtype: torch.dtype
 ) -> Tensor:
-    """Return the float64 products of `rows` (None: all) with each other, multiplying in `dtype`.
+    """Return the products of `rows` with each other, multiplying in `dtype`. They are float64 or int32.
 
     `known` is an earlier Gram matrix and the places in it of the leading rows, whose products are copied.
     uint8 stands for exact products of bytes: in int8 where the device can, and otherwise in float32.
     """
+    first = 0 if known is None else len(known[1]) // _ALIGN * _ALIGN
+    gram = lower_products(matrix, rows, first, dtype)
+
+    def finish(strip: slice) -> None:
+        if known is not None and strip.start < first:
+            earlier = known[0].index_select(0, known[1][strip]).to(gram.dtype)
+            torch.gather(earlier, 1, known[1][:first].expand(len(earlier), -1), out=gram[strip, :first])
+            return
+        lower = gram[strip, : strip.stop].add_(int(matrix.intercept))
+        for above in _slices(0, strip.start, 1024 if gram.is_cpu else len(gram)):
+            gram[above, strip] = lower[:, above].T
+
+    strips = _slices(0, first, _STRIP) + _slices(first, len(rows), _STRIP)
+    parallel_map(finish, strips) if gram.is_cpu else list(map(finish, strips))
+    return gram
+
+
+@kernel(cpu="sparse_numba", least=WORTH_A_TWIN)
+def lower_products(matrix: FeatureMatrix, rows: Tensor, first: int, dtype: torch.dtype) -> Tensor:
+    """Return a square in which each strip of `rows[first:]` has its products with all up to its end."""
     multiply = _int8_product if dtype == torch.uint8 else product
     if dtype == torch.uint8 and not all(ranks.gather(multiplies_bytes(matrix.device))):
         multiply, dtype = _whole_product, torch.float32
-    count = matrix.rows if rows is None else len(rows)
-    first = 0 if known is None else len(known[1]) // _ALIGN * _ALIGN
+    count = len(rows)
     padded = (count // _ALIGN + 1) * _ALIGN  # at least one row of zeros follows the real ones
     like = torch.empty(0, device=matrix.device)
     gram = empty(like, (padded, padded), torch.float64).zero_()
-    # Only the lower triangle is multiplied, in strips.
-    tall = min(max(padded // 6 // _ALIGN, 4), 32 if gram.is_cpu else 64) * _ALIGN
+    tall = min(max(padded // 6 // _STRIP, 1), 8 if gram.is_cpu else 16) * _STRIP
     block = 2048 if gram.is_cpu else padded  # larger temporaries would be fresh pages each time
     group = min(_GROUP, padded) if gram.is_cpu and ranks.size() == 1 else padded
     # Sums of 2**16 products of bytes fit int32; sums in float32 are kept short for their rounding.
@@ -49,38 +71,33 @@ def gram_matrix(
     own = math.ceil(matrix.width / ranks.size())
     across = 128 * math.ceil(own / math.ceil(own / across) / 128)  # even tiles: a short one costs as much
     buffers, step = [empty(like, (group, across), dtype) for _ in range(2)], across * ranks.size()
-    if rows is None and ranks.size() > 1:
-        rows = torch.arange(count, device=matrix.device)
+    in_order = count == matrix.rows and ranks.size() == 1 and not first and bool((rows.diff() > 0).all())
 
     def band(some: slice, left: int, buffer: Tensor) -> Tensor:
-        tile = matrix.column_share(some if rows is None else rows[some], slice(left, left + step), dtype)
+        columns = slice(left, left + step)
+        if in_order:  # a view will do
+            tile = matrix.values[some, columns].to(matrix.device).to(dtype)
+        else:
+            tile = matrix.column_share(rows[some], columns, dtype)
         return _fill(buffer[: some.stop - some.start], tile)
 
-    groups = _slices(0, padded, group)
-    pairs = [
-        (new, old) for place, new in enumerate(groups) if new.stop > first for old in groups[: place + 1]
-    ]
+    news = _slices(first, padded, group)
+    pairs = [(new, old) for new in news for old in (*_slices(0, new.start, group), new)]
     for (new, old), left in track(
         list(itertools.product(pairs, range(0, matrix.width, step))), "Comparing rows"
     ):
-        news = band(new, left, buffers[0])
-        olds, part = news if old == new else band(old, left, buffers[1]), gram[new, old]
-        for strip in _slices(max(first - new.start, 0), len(news), tall):
-            for others in _slices(0, strip.stop if old == new else len(olds), block):
-                part[strip, others] += multiply(news[strip], olds[others])
+        upper = band(new, left, buffers[0])
+        lower, part = upper if old == new else band(old, left, buffers[1]), gram[new, old]
+        for strip in _slices(0, len(upper), tall):
+            for others in _slices(0, strip.stop if old == new else len(lower), block):
+                part[strip, others] += multiply(upper[strip], lower[others])
     ranks.add_up(gram[first:])
 
     # A byte x went in as x - 128, and so did the zeros of the last row: taking that row's products
     # off again leaves those of the bytes themselves.
     offsets = gram[-1].clone()
-    for strip in [strip for some in groups for strip in _slices(max(first, some.start), some.stop, tall)]:
-        lower = gram[strip, : strip.stop]
-        lower.sub_(offsets[strip, None]).sub_(offsets[: strip.stop] - offsets[-1] - int(matrix.intercept))
-        gram[: strip.start, strip] = lower[:, : strip.start].T
-    if known is not None:
-        earlier, places = known[0], known[1][:first]
-        for some, copy in zip(places.split(128), gram[:first, :first].split(128), strict=True):
-            torch.gather(earlier.index_select(0, some), 1, places.expand(len(some), -1), out=copy)
+    for strip in _slices(first, padded, _STRIP):
+        gram[strip, : strip.stop].sub_(offsets[strip, None]).sub_(offsets[: strip.stop] - offsets[-1])
     return gram[:count, :count]
 
 

@@ -8,13 +8,14 @@ from torch import Tensor
 from .._core.backend import kernel
 from .._core.memory import empty, piece_bytes
 from .._core.private import product
+from .sparse import Matrix, SparseRows
 
 _TILE_ROWS = 512  # on a CPU: enough to reuse the weights, few enough to stay in the cache
 WORTH_A_TWIN = 1 << 18  # values; fewer do not repay loading the compiler
 
 
 def tiles(
-    values: Tensor, rows: Tensor | None, dtype: torch.dtype, device: torch.device, beside: int = 1
+    values: Matrix, rows: Tensor | None, dtype: torch.dtype, device: torch.device, beside: int = 1
 ) -> Iterator[tuple[slice, slice, Tensor]]:
     """Yield `values[rows]` (None: all rows) as (rows, columns, tile of `dtype` on `device`).
 
@@ -35,13 +36,15 @@ def tiles(
             yield some, columns, tile.to(device).to(dtype)
 
 
-def pick(values: Tensor, rows: Tensor, columns: slice = slice(None)) -> Tensor:
+def pick(values: Matrix, rows: Tensor, columns: slice = slice(None)) -> Tensor:
     """Return `values[rows, columns]`, wherever the row numbers lie."""
+    if isinstance(values, SparseRows):
+        return values[rows, columns]
     return values[:, columns].index_select(0, rows.to(values.device))
 
 
 @kernel(cpu="products_numba", least=WORTH_A_TWIN)
-def products(values: Tensor, weights: Tensor, dtype: torch.dtype) -> Tensor:
+def products(values: Matrix, weights: Tensor, dtype: torch.dtype) -> Tensor:
     """Return `values @ weights.T`. Tiles are multiplied in float32, and added to each other in `dtype`."""
     total = empty(weights, (values.shape[0], weights.shape[0]), dtype)
     for some, columns, tile in tiles(values, None, torch.float32, weights.device, weights.shape[0]):
@@ -55,7 +58,7 @@ def products(values: Tensor, weights: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 @kernel(cpu="products_numba", least=WORTH_A_TWIN)
-def row_sums(values: Tensor, factors: Tensor, rows: Tensor) -> Tensor:
+def row_sums(values: Matrix, factors: Tensor, rows: Tensor) -> Tensor:
     """Return `factors @ values[rows]`, in the factors' dtype."""
     total = empty(factors, (len(factors), values.shape[1]), factors.dtype).zero_()
     for some, columns, tile in tiles(values, rows, factors.dtype, factors.device, len(factors)):
@@ -64,7 +67,7 @@ def row_sums(values: Tensor, factors: Tensor, rows: Tensor) -> Tensor:
 
 
 @kernel(cpu="passes_numba", least=WORTH_A_TWIN)
-def all_outputs(values: Tensor, weights: Tensor) -> Tensor:
+def all_outputs(values: Matrix, weights: Tensor) -> Tensor:
     """Return `weights @ values.T`. A further column of `weights` is an intercept."""
     width = values.shape[1]
     total = weights[:, width:].sum(1, keepdim=True).repeat(1, len(values))
@@ -74,7 +77,7 @@ def all_outputs(values: Tensor, weights: Tensor) -> Tensor:
 
 
 @kernel(cpu="passes_numba", least=WORTH_A_TWIN)
-def masked_sums(values: Tensor, factors: Tensor, along: Tensor | None) -> Tensor:
+def masked_sums(values: Matrix, factors: Tensor, along: Tensor | None) -> Tensor:
     """Return `factors @ values`, with the sums of the factors as a last column. Most factors may be zero.
 
     Given weights `along`, each factor is first multiplied by its row's output.

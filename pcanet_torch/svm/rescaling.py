@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from .._core.memory import empty, in_pieces
+from .sparse import Matrix
 
 _LARGE = 2.0**16  # past any count. Beside columns of about 1, larger ones leave too few digits to solve with
 _FAR = 4  # widths of a column's range, between it and zero
@@ -39,12 +40,13 @@ def rescaled(features: Tensor, rescaling: Tensor) -> Tensor:
     return ((features.to(rescaling.device) - rescaling[0]) * rescaling[1]).float()
 
 
-def rescaled_copy(features: Tensor, rescaling: Tensor) -> Tensor:
+def rescaled_copy(features: Matrix, rescaling: Tensor) -> Tensor:
     """Return `rescaled` features on their own device, without holding them all in float64."""
-    copy, rescaling = empty(features, features.shape, torch.float32), rescaling.to(features.device)
+    rescaling = rescaling.to(features.device)
+    copy = empty(rescaling, features.shape, torch.float32)
 
     def write(rows: slice) -> None:
-        copy[rows] = rescaled(features[rows], rescaling)
+        copy[rows] = rescaled(features[rows, :], rescaling)
 
     in_pieces(write, len(features), 16 * features.shape[1], features.device)
     return copy

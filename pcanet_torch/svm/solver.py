@@ -32,6 +32,8 @@ def solve(matrix: FeatureMatrix, problems: Problems) -> Solution:
         return solve_primal(matrix, problems)
     if matrix.holds_bytes:
         dtype = torch.uint8
+        # Sparse rows need no tiles, and give a Gram matrix of half the size.
+        matrix.compress(4 * min(matrix.rows, MOST_ROWS) ** 2 + 2 * tile_bytes(matrix.device))
     else:
         dtype = torch.float64 if matrix.rows * matrix.width < WORTH_A_TWIN else torch.float32
     solution, exact = solve_dual(matrix, problems, dtype), dtype != torch.float32
@@ -44,7 +46,7 @@ def solve(matrix: FeatureMatrix, problems: Problems) -> Solution:
 
 def solver_bytes(rows: int, columns: int, problems: int, device: torch.device) -> int:
     """Estimate the memory that `solve` takes beside the features."""
-    tables = 48 * rows * problems + 2 * tile_bytes(device) + spare_bytes(device) + 4 * piece_bytes(device)
+    tables = 56 * rows * problems + 2 * tile_bytes(device) + spare_bytes(device) + 4 * piece_bytes(device)
     if is_tall(rows, columns):
         spare = spare_bytes(device)
         copies = min(8 * columns**2 * problems, spare) + min(8 * rows * columns, spare)

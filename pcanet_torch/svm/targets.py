@@ -84,7 +84,7 @@ def signed_targets(
     solved = torch.arange(1 if classes == 2 else 0, classes, device="cpu")
     targets = (codes[mine] == solved[:, None]).char().mul_(2).sub_(1)
     if weights is not None:
-        targets = targets * (weights[mine] / weights.mean()).sqrt().float()
+        targets = targets * (weights[mine] / weights.mean()).sqrt()
     if fold is None:
         return targets
     return torch.cat([targets, *(targets * (fold[mine] != 1 + left) for left in range(int(fold.max())))])

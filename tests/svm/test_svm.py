@@ -55,7 +55,6 @@ def test_each_route_for_large_inputs_reaches_the_optimum(device, monkeypatch, ro
     if "working set" in route:
         monkeypatch.setattr(dual, "first_working_size", lambda rows, problems: 40)
         monkeypatch.setattr(dual, "piece_bytes", lambda device: 2 * 8 * 200)  # two problems at a time
-        monkeypatch.setattr("pcanet_torch.svm.gram._GROUP", 64)
     if route == "outgrown working set":
         for module in dual, solver:
             monkeypatch.setattr(module, "MOST_ROWS", 60)
@@ -135,7 +134,6 @@ def test_threads_factor_under_inference_mode():
 @pytest.mark.parametrize("int8", [True, False])
 def test_byte_products_are_exact_past_int32(device, monkeypatch, int8):
     monkeypatch.setattr("pcanet_torch.svm.gram.multiplies_bytes", lambda device: int8)
-    monkeypatch.setattr("pcanet_torch.svm.gram._GROUP", 32)
     if not multiplies_bytes(device):  # its product of int8 may saturate
         monkeypatch.setattr(
             "pcanet_torch.svm.gram.int8_product", lambda left, right: left.int() @ right.int().T
@@ -145,7 +143,9 @@ def test_byte_products_are_exact_past_int32(device, monkeypatch, int8):
     )
     values[0], values[1] = 0, 255
     values[:, :9000] //= 8  # small enough for float32
-    gram = gram_matrix(FeatureMatrix(values.to(device), device, False), None, None, torch.uint8)
+    gram = gram_matrix(
+        FeatureMatrix(values.to(device), device, False), torch.arange(37).to(device), None, torch.uint8
+    )
     assert torch.equal(gram.cpu(), values.double() @ values.double().T)
 
 

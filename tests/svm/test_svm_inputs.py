@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import scipy.sparse
 import torch
 from sklearn.svm import LinearSVC
 
@@ -99,13 +98,6 @@ def test_a_few_fractions_are_classes():
 def test_bad_weights_name_their_cause(settings, weights, cause):
     with pytest.raises(ValueError, match=cause):
         LinearSVM(**settings).fit(torch.eye(2), [0, 1], weights)
-
-
-def test_sparse_features_are_told_the_way_out():
-    with pytest.raises(TypeError, match="toarray"):
-        LinearSVM().fit(scipy.sparse.eye(2).tocsr(), [0, 1])
-    with pytest.raises(ValueError, match="to_dense"):
-        LinearSVM().fit(torch.eye(2).to_sparse(), [0, 1])
 
 
 def test_weights_that_overflow_are_refused_and_the_earlier_fit_stays():

@@ -14,12 +14,13 @@ from ..._core.threads import parallel_map
 _BLOCK_BYTES = 1 << 18  # of rows, which stay in the cache while every problem visits them
 _MOST_PROBLEMS = 32  # with more, a matrix product is as quick
 _REORDER = {"reassoc", "contract"}
-_TYPES = torch.uint8, torch.float32, torch.float64
+_TYPES = torch.uint8, torch.int32, torch.float32, torch.float64
 
 
 def _covered(values: Tensor, other: Tensor) -> bool:
     """Return whether the loops can read these tensors."""
-    return values.dtype in _TYPES and values.stride(1) == 1 and values.is_cpu and other.is_cpu
+    in_rows = isinstance(values, Tensor) and values.stride(1) == 1
+    return in_rows and values.dtype in _TYPES and values.is_cpu and other.is_cpu
 
 
 def _flat(values: Tensor) -> tuple[np.ndarray, int, int]:

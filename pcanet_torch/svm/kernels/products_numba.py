@@ -11,6 +11,8 @@ from torch import Tensor
 from ..._core.jit import compiled
 from ..._core.simd import HALF, WIDE, add_lanes, load, multiply_add, store, zeros
 from ..._core.threads import parallel_map, parallel_ranges
+from ..sparse import Matrix, SparseRows
+from . import sparse_numba
 
 _COLUMNS = 2048  # of a tile; sums over no more than these are kept in float32
 _ROWS = 64
@@ -22,8 +24,10 @@ def _covered(values: Tensor, other: Tensor) -> bool:
     return bytes_in_rows and values.is_cpu and other.is_cpu and other.dtype in (torch.float32, torch.float16)
 
 
-def products(values: Tensor, weights: Tensor, dtype: torch.dtype) -> Tensor:
+def products(values: Matrix, weights: Tensor, dtype: torch.dtype) -> Tensor:
     """Return `values @ weights.T`, with blocks of rows and of problems shared among the threads."""
+    if isinstance(values, SparseRows):
+        return sparse_numba.products(values, weights, dtype) if weights.is_cpu else NotImplemented
     if not _covered(values, weights):
         return NotImplemented
     halves = weights.dtype == torch.float16  # numba knows them only by their bits
@@ -90,8 +94,10 @@ def _settle(sums: Any, total: Any, row: int, problem: int, remaining: int) -> No
         total[row, problem + member] += numbers[member]
 
 
-def row_sums(values: Tensor, factors: Tensor, rows: Tensor) -> Tensor:
+def row_sums(values: Matrix, factors: Tensor, rows: Tensor) -> Tensor:
     """Return `factors @ values[rows]`, visiting only the non-zero factors: a problem's support vectors."""
+    if isinstance(values, SparseRows):
+        return sparse_numba.row_sums(values, factors, rows) if factors.is_cpu else NotImplemented
     if not _covered(values, factors):
         return NotImplemented
     total = np.zeros((len(factors), values.shape[1]), np.float32)

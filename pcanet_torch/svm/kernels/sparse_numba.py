@@ -1,0 +1,243 @@
+"""CPU twins for sparse bytes, such as the counts of small blocks. They visit only the non-zero values."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+from torch import Tensor
+
+from ..._core import ranks
+from ..._core.jit import compiled
+from ..._core.memory import empty
+from ..._core.simd import WIDE, Typed, address, aligned, load, multiply_add, prefetch, repeated, store, zeros
+from ..._core.threads import parallel_map, parallel_ranges
+from ..feature_matrix import FeatureMatrix
+from ..sparse import BAND, SparseRows
+
+_PROBLEMS = 16  # whose weights for one column fill a cache line
+_RUN = 8192  # columns whose weights stay in the second-level cache, and are added up in float32
+_BLOCK = 1024  # rows that visit them in turn
+_LANES = 256 if WIDE == 64 else 128  # rows of a dense panel, which stays in the second-level cache
+_FLOATS = _LANES // 2  # as many bits as a 16-bit word for each
+_WORDS, _SUMS = (ir.VectorType(ir.IntType(bits), _LANES) for bits in (16, 32))
+_PAIRS = ir.VectorType(ir.IntType(16), _LANES // 2)
+_EIGHTS = _PAIRS([8] * (_LANES // 2))
+
+
+def _arrays(values: SparseRows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the values, their columns and where each row starts. Unsigned indices are never wrapped."""
+    csr = values.csr
+    return csr.data, csr.indices.view(f"u{csr.indices.itemsize}"), csr.indptr.view(f"u{csr.indptr.itemsize}")
+
+
+def compressed(values: Tensor) -> Any:
+    """Return a dense matrix as CSR: one pass counts each row's values, and another lists them."""
+    from scipy.sparse import csr_array
+
+    if values.dtype != torch.uint8 or not values.is_cpu or not values.is_contiguous():
+        return NotImplemented
+    dense, starts = values.numpy(), np.zeros(len(values) + 1, np.int64)
+    parallel_ranges(partial(_count, dense, starts[1:]), len(dense))
+    starts = starts.cumsum()
+    index = np.int32 if max(starts[-1], *dense.shape) < 1 << 31 else np.int64
+    arrays = np.empty(starts[-1], np.uint8), np.empty(starts[-1], index), starts.astype(index)
+    parallel_ranges(partial(_list, dense, arrays), len(dense))
+    return csr_array(arrays, shape=dense.shape)
+
+
+@compiled(allocates=False)
+def _count(dense: Any, counts: Any, start: int, stop: int) -> None:
+    for row in range(start, stop):
+        count = np.uint32(0)
+        for column in range(dense.shape[1]):
+            count = np.uint32(count + (dense[row, column] != 0))
+        counts[row] = count
+
+
+@compiled(allocates=False)
+def _list(dense: Any, arrays: Any, start: int, stop: int) -> None:
+    (data, columns, starts), width = arrays, dense.shape[1]
+    for row in range(start, stop):
+        at = np.int64(starts[row])
+        for left in range(0, width - 63, 64):
+            bits = _nonzero_bits(dense, row * width + left)
+            while bits:
+                column = left + _lowest_bit(bits)
+                data[np.uint64(at)], columns[np.uint64(at)] = dense[row, np.uint64(column)], column
+                at, bits = at + 1, bits & (bits - 1)
+        for column in range(width // 64 * 64, width):
+            if dense[row, column]:
+                data[at], columns[at] = dense[row, column], column
+                at += 1
+
+
+def products(values: SparseRows, weights: Tensor, dtype: torch.dtype) -> Tensor:
+    """Return `values @ weights.T`, sixteen problems at a time."""
+    total, table = np.zeros((len(values), len(weights))), aligned(values.shape[1], _PROBLEMS)
+    table[:] = 0
+    for first in range(0, len(weights), _PROBLEMS):
+        some = weights[first : first + _PROBLEMS]
+        torch.from_numpy(table)[:, : len(some)] = some.T
+        parallel_ranges(partial(_add_products, _arrays(values), table, total, first), len(values), 16)
+    return torch.from_numpy(total).to(dtype)
+
+
+@compiled
+def _add_products(arrays: Any, table: Any, total: Any, first: int, start: int, stop: int) -> None:
+    (data, columns, starts), sums = arrays, np.empty(_PROBLEMS, np.float32)
+    for top in range(start, stop, _BLOCK):
+        places = starts[top : min(top + _BLOCK, stop)].copy()
+        for right in range(_RUN, len(table) + _RUN, _RUN):
+            for row in range(len(places)):
+                _fetch(arrays, places[min(row + 2, len(places) - 1)])
+                at, end = np.uint64(places[row]), starts[top + row + 1]
+                older, newer = zeros(_PROBLEMS), zeros(_PROBLEMS)  # in turn, so neither waits for itself
+                while at < end and np.int64(columns[at]) < right:
+                    weights = load(table, np.int64(columns[at]) * _PROBLEMS, _PROBLEMS)
+                    older, newer = newer, multiply_add(weights, data[at], older)
+                    at += np.uint64(1)
+                places[row] = at
+                store(sums, 0, older + newer)
+                for problem in range(min(_PROBLEMS, total.shape[1] - first)):
+                    total[top + row, first + problem] += sums[problem]
+
+
+@compiled(inlined=True)
+def _fetch(arrays: Any, at: int) -> None:
+    """Start loading some values and their columns, which lie too far off for the processor to foresee."""
+    for line in range(0, 256, 16):
+        prefetch(arrays[0], np.int64(at) + line)
+        prefetch(arrays[1], np.int64(at) + line)
+
+
+def row_sums(values: SparseRows, factors: Tensor, rows: Tensor) -> Tensor:
+    """Return `factors @ values[rows]`, a problem to a thread."""
+    total = factors.new_zeros(len(factors), values.shape[1])
+    add = partial(_add_rows, _arrays(values), rows.numpy())
+    parallel_map(lambda pair: add(*pair), list(zip(factors.contiguous().numpy(), total.numpy(), strict=True)))
+    return total
+
+
+@compiled(allocates=False)
+def _add_rows(arrays: Any, rows: Any, factors: Any, total: Any) -> None:
+    data, columns, starts = arrays
+    for place in range(len(rows)):
+        factor = factors[place]
+        if factor != 0:
+            for at in range(starts[rows[place]], starts[rows[place] + 1]):
+                total[columns[at]] += factor * data[at]
+
+
+def lower_products(matrix: FeatureMatrix, rows: Tensor, first: int, dtype: torch.dtype) -> Tensor:
+    """Return a square of int32 with the products of each panel of `rows[first:]` and all up to its end.
+
+    A band of columns is summed in 16 bits. No product passes the larger of its two rows' squares.
+    """
+    values = matrix.values
+    if not isinstance(values, SparseRows) or values.dtype != torch.uint8 or ranks.size() > 1:
+        return NotImplemented
+    arrays, bands = _arrays(values), -(-values.shape[1] // BAND)
+    cuts = np.empty((bands + 1, len(rows)), np.uint64)
+    if (
+        max(parallel_ranges(partial(_cut, arrays, rows.numpy(), cuts), len(rows))) >= 1 << 16
+        or bands >= 1 << 15
+    ):
+        return NotImplemented
+    gram = empty(rows, (len(rows), len(rows)), torch.int32)
+    parallel_map(partial(_fill_panel, arrays, cuts, gram.numpy()), range(first, len(rows), _LANES)[::-1])
+    return gram
+
+
+@compiled(allocates=False)
+def _cut(arrays: Any, rows: Any, cuts: Any, start: int, stop: int) -> Any:
+    """Note where each band begins in each row. Return the largest sum of squares within a band."""
+    (data, columns, starts), largest = arrays, np.int64(0)
+    for row in range(start, stop):
+        at, end = np.int64(starts[rows[row]]), np.int64(starts[rows[row] + 1])
+        for band in range(len(cuts)):
+            cuts[band, row], square = at, np.int64(0)
+            while at < end and np.int64(columns[np.uint64(at)]) < (band + 1) * BAND:
+                square += np.int64(data[np.uint64(at)]) ** 2
+                at += 1
+            largest = max(largest, square)
+    return largest
+
+
+@compiled
+def _fill_panel(arrays: Any, cuts: Any, gram: Any, top: int) -> None:
+    """Multiply a panel of rows, made dense a band at a time, by each sparse row in turn."""
+    (data, columns, _), bottom = arrays, min(top + _LANES, len(gram))
+    panel, sums = aligned(BAND, _LANES // 4).view(np.uint8), np.zeros((bottom, _LANES), np.int32)
+    for band in range(len(cuts) - 1):
+        starts, ends = cuts[band], cuts[band + 1]
+        panel[:] = 0
+        for row in range(top, bottom):
+            for at in range(starts[row], ends[row]):
+                panel[columns[at] % np.uint64(BAND), row - top] = data[at]
+        for row in range(bottom):
+            _fetch(arrays, starts[min(row + 2, bottom - 1)])
+            words = zeros(_FLOATS)
+            for at in range(starts[row], ends[row]):
+                column = np.int64(columns[at] % np.uint64(BAND))
+                words = _multiply_add_bytes(panel, column * _LANES, data[at], words)
+            _add_words(sums, row * _LANES, words)
+    for left in range(0, bottom, 16):
+        for lane in range(bottom - top):
+            for row in range(left, min(left + 16, bottom)):
+                gram[top + lane, row] = sums[row, lane // 2 + lane % 2 * (_LANES // 2)]
+
+
+@intrinsic
+def _multiply_add_bytes(typing: Any, array: Any, index: Any, factor: Any, words: Any) -> Typed:
+    """Add `factor` times `_LANES` bytes at a flat index to `words`, which a float vector holds as bits.
+
+    To save widening them, pairs of bytes go into the first half as one word, and the upper byte of each
+    into the second half too.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = builder.load(address(context, builder, array, args[0], args[1], _PAIRS), align=1, typ=_PAIRS)
+        both = builder.shuffle_vector(pairs, builder.lshr(pairs, _EIGHTS), _SUMS(list(range(_LANES))))
+        products = builder.mul(both, repeated(builder, args[2], _LANES))
+        return builder.bitcast(builder.add(builder.bitcast(args[3], _WORDS), products), args[3].type)
+
+    return words(array, types.intp, types.uint16, words), emit
+
+
+@intrinsic
+def _add_words(typing: Any, array: Any, index: Any, words: Any) -> Typed:
+    """Add the sums of `_multiply_add_bytes` to the int32 at a flat index: the even lanes, then the odd."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        both, places = builder.bitcast(args[2], _WORDS), ir.VectorType(ir.IntType(32), _LANES // 2)
+        pairs, odd = (
+            builder.shuffle_vector(both, both, places(list(range(first, first + _LANES // 2))))
+            for first in (0, _LANES // 2)
+        )
+        even = builder.sub(pairs, builder.shl(odd, _EIGHTS))
+        wide = builder.zext(builder.shuffle_vector(even, odd, _SUMS(list(range(_LANES)))), _SUMS)
+        place = address(context, builder, array, args[0], args[1], _SUMS)
+        builder.store(builder.add(builder.load(place, align=4, typ=_SUMS), wide), place, align=4)
+
+    return types.void(array, types.intp, words), emit
+
+
+@intrinsic
+def _nonzero_bits(typing: Any, array: Any, index: Any) -> Typed:
+    """Return a bit for each of the 64 bytes at a flat index, which is set unless the byte is zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        stored = ir.VectorType(ir.IntType(8), 64)
+        values = builder.load(address(context, builder, array, args[0], args[1], stored), align=1, typ=stored)
+        return builder.bitcast(builder.icmp_unsigned("!=", values, stored(None)), ir.IntType(64))
+
+    return types.int64(array, types.intp), emit
+
+
+@intrinsic
+def _lowest_bit(typing: Any, bits: Any) -> Typed:
+    return bits(bits), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(1))
