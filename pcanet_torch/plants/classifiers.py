@@ -14,6 +14,7 @@ _SHRINKAGES = 0.1, 0.5, 2.5  # of the mean variance within species
 _PENALTIES = 3e-6, 2e-5  # on the squared weights of a softmax regression, for vectors of unit variance
 _AXES = 256  # the principal axes along which that is fitted
 _STEPS = 80
+_SAMPLE = 4000  # photos on which a classifier's scale is measured
 
 
 class Examples(NamedTuple):
@@ -53,23 +54,23 @@ class LinearMember(Model):
 
 
 def candidates(
-    vectors: Tensor, examples: Examples, softmax: bool = False
+    vectors: Tensor, examples: Examples, judged: Tensor, softmax: bool = False
 ) -> Iterator[tuple[LinearMember, Tensor]]:
-    """Yield classifiers of several strengths, each with its `(N, classes)` held-out values.
+    """Yield classifiers of several strengths, each with the held-out values of the photos that are `judged`.
 
     They are linear discriminants, and with `softmax` also logistic regressions, which take longer.
     """
     centre = vectors.mean(0)
     vectors = vectors - centre
+    sample, held, folds = vectors[:: 1 + len(vectors) // _SAMPLE], vectors[judged], examples.folds[judged]
     for weights, biases in chain(
         _discriminants(vectors, examples), _regressions(vectors, examples) if softmax else ()
     ):
-        values = linear(vectors, weights[0], biases[0])
-        best = values.topk(2).values
+        best = linear(sample, weights[0], biases[0]).topk(2).values
         scale = 2 / (best[:, 0] - best[:, 1]).mean().clamp(min=1e-6)  # an SVM's margin
+        values = held.new_zeros(len(held), examples.classes)
         for fold in range(len(weights) - 1):
-            rows = examples.folds == fold
-            values[rows] = linear(vectors[rows], weights[1 + fold], biases[1 + fold])
+            values[folds == fold] = linear(held[folds == fold], weights[1 + fold], biases[1 + fold])
         member = LinearMember(scale * weights[0], scale * (biases[0] - weights[0] @ centre))
         yield member.to(vectors.device), _tempered(scale * values)
 

@@ -41,7 +41,7 @@ class OnePhoto(nn.Module):
             seen = look(maker := plants._maker(model.lifts, "backbone" in model.blend))
             missing = [name for name in model.blend if name == "counts" or name not in shared[maker]]
             shared[maker] |= model.features(seen, plants.backbone, missing)
-            answer = model({name: shared[maker][name] for name in model.blend}, seen.found())
+            answer = model({name: shared[maker][name] for name in model.blend}, seen)
             scores = scores.index_add(1, torch.tensor(model.classes), share * answer)
         return scores
 

@@ -75,7 +75,7 @@ def frame_leaves(
                 )
             missing = (~_shows_leaf(frames)).nonzero()[:, 0].tolist()
     for row in missing:
-        frames[row] = _stretched_frame(images[row], size)
+        frames[row] = _stretched_frame(images[row], size).to(device)
     return frames
 
 

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import avg_pool2d, pad
 
 from .._core.memory import in_pieces
 from .._core.model import Model
@@ -13,6 +13,9 @@ from .._core.model import Model
 _LEAST_PHOTOS = 30  # of a kind, for it to have a limit of its own
 _SPREADS = 3.0  # from the usual log distance to the limit
 _STEEPNESS = 2.5  # of the fall at the limit, in logits a spread
+_NOISE = (
+    0.08  # `structure` is 0.005 to 0.03 for noise, and above 0.18 for 1,000 photos of foliage and flowers
+)
 
 
 def sketch(features: Tensor, width: int) -> Tensor:
@@ -28,6 +31,18 @@ def sketch(features: Tensor, width: int) -> Tensor:
     return (signs @ runs.float()).float()
 
 
+def structure(pixels: Tensor) -> Tensor:
+    """Return `(N,)`, the share of each picture's variance that is left in a thumbnail of 16×16.
+
+    Noise needs this test of its own: its histograms are the average of all clutter, so it lies near anything.
+    """
+    grey = pixels.float().mean(1, keepdim=True)
+    coarse, fine = (
+        each.flatten(1).var(1, correction=0) for each in (avg_pool2d(grey, max(1, grey.shape[3] // 16)), grey)
+    )
+    return coarse / (fine + 1)
+
+
 class Gallery(Model):
     """One organ's training photos, embedded.
 
@@ -37,6 +52,7 @@ class Gallery(Model):
         vectors: `(N, D)` embeddings in float16.
         limits: `(2, 2)`. For pictures without and with a lifted leaf, the log distance at which
             `familiarity` is a half, and the spread of new plants' log distances.
+        least_structure: `(1,)`, the `structure` under which a picture is taken for noise or a blank.
     """
 
     centre: Tensor
@@ -44,11 +60,12 @@ class Gallery(Model):
     rows: Tensor
     vectors: Tensor
     limits: Tensor
+    least_structure: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         self.widths: dict[str, int] = {}
-        for name in "centre", "scale", "rows", "vectors", "limits":
+        for name in "centre", "scale", "rows", "vectors", "limits", "least_structure":
             self.register_buffer(name, torch.empty(0))
 
     def fit(
@@ -56,6 +73,7 @@ class Gallery(Model):
     ) -> Self:
         """Keep the photos' `parts`, each centred and scaled so that its variance is its member's share."""
         centres, scales = [], []
+        parts = {name: part for name, part in parts.items() if shares[name]}
         for name, part in parts.items():
             usual = part[found] if name == "shape" and found.any() else part
             variance = usual.var(0, correction=0).sum().clamp(min=1e-9)
@@ -66,7 +84,7 @@ class Gallery(Model):
         self.vectors = self.embed(parts).clamp(-6e4, 6e4).half()
         return self
 
-    def set_limits(self, found: Tensor, truth: Tensor, groups: Tensor) -> Tensor:
+    def set_limits(self, found: Tensor, structures: Tensor, truth: Tensor, groups: Tensor) -> Tensor:
         """Measure how far new plants lie from the gallery. Return each photo's distance from other groups."""
         new, other = self.vectors.new_zeros(2, len(truth), dtype=torch.float32)
         vectors = self.vectors.float()
@@ -87,15 +105,12 @@ class Gallery(Model):
             limit = (middle + _SPREADS * spread).maximum(_log(0.7 * other[rows].median()))
             limits.append(torch.stack([limit, spread]))
         self.limits = torch.stack(limits)
+        self.least_structure = (structures.min() / 2).clamp(max=_NOISE)[None]
         return new
 
     def embed(self, parts: Mapping[str, Tensor]) -> Tensor:
-        """Return `(N, D)` embeddings. A member that the model does not use is absent, and gives zeros."""
-        some = next(iter(parts.values()))
-        joined = [
-            parts[n] if n in parts else some.new_zeros(some.shape[0], w) for n, w in self.widths.items()
-        ]
-        return (torch.cat(joined, 1) - self.centre) * self.scale
+        """Return the `(N, D)` embeddings of pictures with these `parts`."""
+        return (torch.cat([parts[name] for name in self.widths], 1) - self.centre) * self.scale
 
     def distances(self, embeddings: Tensor) -> Tensor:
         """Return the `(N, photos)` distances to the training photos."""
@@ -105,10 +120,11 @@ class Gallery(Model):
         )
         return squares.clamp(min=0).sqrt()
 
-    def familiarity(self, nearest: Tensor, found: Tensor) -> Tensor:
+    def familiarity(self, nearest: Tensor, found: Tensor, structures: Tensor) -> Tensor:
         """Return `(N,)` from 0 to 1: how plausibly a picture at that distance is of a known species."""
         limit, spread = self.limits[found.long()].unbind(1)
-        return (_STEEPNESS * (limit - _log(nearest)) / spread).sigmoid()
+        pictured = ((structures + 1e-6) / (self.least_structure + 1e-6)).clamp(max=1) ** 4
+        return pictured * (_STEEPNESS * (limit - _log(nearest)) / spread).sigmoid()
 
     def _facts(self) -> dict[str, Any]:
         return {"widths": self.widths}

@@ -319,28 +319,27 @@ class PlantIdentifier(Model):
     def _answer(self, photos: Sequence[Photo], embed: bool = False, recognise: bool = False) -> Answers:
         """Pass this rank's share of the photos through their organs' models, and gather the answers."""
         self._require_fitted(self.species_)
-        gallery = self.models[0].gallery
-        if embed and gallery is None:
+        if embed and self.models[0].gallery is None:
             raise ValueError("this model was saved by release 0.2, which kept no embeddings: train it again")
         mine, failures = ranks.share(len(photos)), list[Failure]()
         sources = [photo.image for photo in photos]
         shares = self._organ_shares(photos, mine, failures)
-        organs = shares.argmax(1)
+        organs = shares.argmax(1).to(self.device)
         scores = torch.zeros(len(mine), len(self.species_), dtype=torch.float32, device=self.device)
-        embeddings = scores.new_zeros(len(mine), len(gallery.centre) if embed else 0)
+        width = max(len(model.gallery.centre) for model in self.models if model.gallery) if embed else 0
+        embeddings = scores.new_zeros(len(mine), width)
         fingerprints = scores.new_zeros(len(mine), 3 * recognise, FINGERPRINT, FINGERPRINT, dtype=torch.uint8)
         for organ, share in enumerate(shares.T):
             model, rows = self.models[organ], [mine[n] for n in share.nonzero()[:, 0].tolist()]
-            maker, columns = (
-                self._maker(model.lifts, "backbone" in model.blend),
-                organs.new_tensor(model.classes),
-            )
+            maker = self._maker(model.lifts, "backbone" in model.blend)
+            share, columns = share.to(self.device), organs.new_tensor(model.classes)
             for batch, pixels in maker.read(sources, rows, "Identifying", failures, self.device):
                 pictures, at = maker.split(pixels), organs.new_tensor(batch) - mine.start
                 features = model.features(pictures, self.backbone)
-                scores[at[:, None], columns] += share[at, None] * model(features, pictures.found())
+                scores[at[:, None], columns] += share[at, None] * model(features, pictures)
                 if embed:
-                    embeddings[at] += model.embed(features) * (organs[at, None] == organ)
+                    vectors = model.embed(features) * (organs[at, None] == organ)
+                    embeddings[at, : vectors.shape[1]] += vectors
                 if recognise:
                     fingerprints[at] = thumbnails(pictures.unframed(), FINGERPRINT)
         scores, organs, embeddings, fingerprints = map(
@@ -349,7 +348,10 @@ class PlantIdentifier(Model):
         return Answers(scores, all_failures(list(set(failures))), organs, embeddings, fingerprints)
 
     def _organ_shares(self, photos: Sequence[Photo], mine: range, failures: list[Failure]) -> Tensor:
-        """Return `(mine, organs)` weights: 1 for a stated organ, and otherwise how likely each one looks."""
+        """Return `(mine, organs)` weights: 1 for a stated organ, and otherwise how likely each one looks.
+
+        They are on the host, since they say which photos are to be decoded for which organ.
+        """
         known = {organ_key(organ): index for index, organ in enumerate(self.organs_) if organ}
         for organ in sorted({photo.organ for photo in photos} if known else ()):
             if organ and organ_key(organ) not in known:
@@ -357,12 +359,13 @@ class PlantIdentifier(Model):
                 message = f"no model was trained for the organ {organ!r}{hint}: the likeliest ones answer"
                 warnings.warn(message, stacklevel=2)
         stated = [known.get(organ_key(photos[row].organ), -1 if len(self.organs_) > 1 else 0) for row in mine]
-        numbers = torch.arange(len(self.organs_), device=self.device)
+        numbers = torch.arange(len(self.organs_), device="cpu")
         shares = (numbers.new_tensor(stated)[:, None] == numbers).float()
         if unknown := [row for row, organ in zip(mine, stated, strict=True) if organ < 0]:
             router, maker, sources = self.models[-1], self._maker(False, False), [p.image for p in photos]
-            for batch, pixels in maker.read(sources, unknown, "Telling organs apart", failures, self.device):
-                shares[numbers.new_tensor(batch) - mine.start] = router.shares(maker.split(pixels))
+            batches = maker.read(sources, unknown, "Telling organs apart", failures, self.device)
+            for batch, likely in [(batch, router.shares(maker.split(pixels))) for batch, pixels in batches]:
+                shares[numbers.new_tensor(batch) - mine.start] = likely.cpu()
         return shares
 
     def _maker(self, lifts: bool, with_backbone: bool) -> PictureMaker:
@@ -382,7 +385,7 @@ class PlantIdentifier(Model):
             for start in range(0, len(rows), size := batch_size(self.device)):
                 some = rows[start : start + size]
                 with exact_float32(self.device):
-                    distances = gallery.distances(answers.embeddings[some])
+                    distances = gallery.distances(answers.embeddings[some, : len(gallery.centre)])
                 nearest, places = distances.topk(min(k, distances.shape[1]), largest=False)
                 for row, *each in zip(some, gallery.rows[places].tolist(), nearest.tolist(), strict=True):
                     found[row] = [

@@ -12,14 +12,16 @@ from .blend import fit_blend
 from .classifiers import Examples, candidates
 from .organ import OrganModel
 
+MANY_SPECIES = 2000  # beyond which a backbone gets neither a softmax regression nor PCANet beside it
 _LEAST_HELD_OUT = 30  # photos of a kind, for it to have weights of its own
+_USUAL_WEIGHTS = {"counts": 1.0, "shape": 1.0, "backbone": 4.0}  # where few photos are held out
 
 
 class Features(NamedTuple):
     """What is known of one model's N training photos.
 
     Attributes:
-        counts: This rank's rows of PCANet counts.
+        counts: This rank's rows of PCANet counts. Without columns, they are no member.
         mine: The positions, among the N, of those rows.
         short: `(N, D)` for each member, with the counts folded.
         found: `(N,)`, whether each shows a lifted leaf.
@@ -34,49 +36,49 @@ class Features(NamedTuple):
 def fairly_held_out(examples: Examples, found: Tensor) -> Tensor:
     """Return `(N,)`, the held-out photos whose answers say something about the finished model.
 
-    Left out are those whose fold takes nearly all of their species' photos of one kind (lifted leaves, or
-    others) and leaves the other kind: they test a fit that lacks what the finished model has.
+    Left out are those whose fold takes over four fifths of their species' photos of their kind (lifted
+    leaves, or others): they test a fit that lacks what the finished model has.
     """
     places = examples.truth, examples.folds + 1, found.long()
     counts = places[0].new_zeros(examples.classes, int(examples.folds.max()) + 2, 2)
     counts.index_put_(places, torch.ones_like(places[0]), accumulate=True)
     left = counts.sum(1, keepdim=True) - counts
-    return (examples.folds >= 0) & ((4 * left >= counts) | (left >= left.flip(2)))[places]
+    return (examples.folds >= 0) & (4 * left >= counts)[places]
 
 
 def fit_members(
     model: OrganModel, features: Features, examples: Examples, groups: Tensor
 ) -> dict[str, Tensor]:
-    """Fit `model`'s classifiers and blend. Return the `(N, classes)` held-out values of those that count."""
+    """Fit `model`'s classifiers and blend. Return each member's values for the photos `fairly_held_out`."""
     if examples.classes == 1:
         return {}
-    mine = examples.take(features.mine)
-    weights = mine.weights if model.recipe.balanced else None
-    counts = model.svm.cross_fit(features.counts, mine.truth, weights, folds=mine.folds)
-    values = {"counts": ranks.gather_rows(counts)[ranks.gather_rows(features.mine).argsort()]}
+    held, values = fairly_held_out(examples, features.found), {}
+    if features.counts.shape[1]:
+        mine = examples.take(features.mine)
+        weights = mine.weights if model.recipe.balanced else None
+        counts = model.svm.cross_fit(features.counts, mine.truth, weights, folds=mine.folds)
+        values["counts"] = ranks.gather_rows(counts)[ranks.gather_rows(features.mine).argsort()[held]]
 
-    held, worth = fairly_held_out(examples, features.found), groups.bincount()[groups].float().rsqrt()
+    truth, found = examples.truth[held], features.found[held]
+    worth = groups.bincount()[groups[held]].float().rsqrt()
     for name, vectors in features.short.items():
         rows = features.found if name == "shape" else torch.ones_like(held)
         if name != "counts" and rows.any():
-            judged = held[rows]
-            truth, weights = examples.truth[rows][judged], worth[rows][judged]
+            judged, softmax = rows[held], name == "backbone" and examples.classes <= MANY_SPECIES
             with ranks.alone(), exact_float32(model.device):
                 model.linear[name], best = min(
-                    candidates(vectors[rows], examples.take(rows), softmax=name == "backbone"),
-                    key=lambda candidate: fit_blend(candidate[1][None, judged], truth, weights)[1],
+                    candidates(vectors[rows], examples.take(rows), held[rows], softmax),
+                    key=lambda candidate: fit_blend(candidate[1][None], truth[judged], worth[judged])[1],
                 )
-            values[name] = torch.zeros_like(values["counts"]).index_put_((rows,), best)
+            values[name] = best.new_zeros(len(truth), examples.classes).index_put_((judged,), best)
 
     blend = {name: [0.0, 0.0] for name in values}
     for kind in range(1 + model.lifts):
-        rows = held & (features.found == kind)
-        rows = rows if rows.sum() >= _LEAST_HELD_OUT else held
+        rows = (found == kind) | ((found == kind).sum() < _LEAST_HELD_OUT)
         names = [name for name in values if kind or name != "shape"]
         stacked = torch.stack([values[name][rows] for name in names])
-        for name, weight in zip(
-            names, fit_blend(stacked, examples.truth[rows], worth[rows])[0].tolist(), strict=True
-        ):
+        fitted, _ = fit_blend(stacked, truth[rows], worth[rows], [_USUAL_WEIGHTS[name] for name in names])
+        for name, weight in zip(names, fitted.tolist(), strict=True):
             blend[name][kind] = weight
     model.blend = {name: weights for name, weights in blend.items() if any(weights)}
     for name in blend.keys() - model.blend.keys():

@@ -21,7 +21,7 @@ from ..pcanet.network import PCANet
 from ..svm.classifier import LinearSVM
 from .blend import USUAL_SHARPNESS
 from .classifiers import LinearMember
-from .gallery import Gallery, sketch
+from .gallery import Gallery, sketch, structure
 from .pictures import Pictures
 from .recipes import Recipe, View
 from .shape import SHAPE_FEATURES, shape_features
@@ -52,8 +52,9 @@ class OrganModel(Model):
         self.classes: list[int] = []
         self.blend = {"counts": [USUAL_SHARPNESS] * 2}
 
-    def forward(self, features: Mapping[str, Tensor], found: Tensor) -> Tensor:
-        """Return `(N, classes)` scores in float32, none of them 0, from `features` and `Pictures.found`."""
+    def forward(self, features: Mapping[str, Tensor], pictures: Pictures) -> Tensor:
+        """Return `(N, classes)` scores in float32, none of them 0, for `pictures` with these `features`."""
+        found = pictures.found()
         if len(self.classes) == 1:
             return torch.ones(found.shape[0], 1, dtype=torch.float32, device=self.device)
         with exact_float32(self.device):
@@ -62,25 +63,26 @@ class OrganModel(Model):
                 name: self.svm._scores(part) if name == "counts" else self.linear[name](part)
                 for name, part in features.items()
             }
-            nearest = None
+            familiarity = None
             if self.recipe.rejects and self.gallery is not None:
                 nearest = self.gallery.distances(self.embed(features)).amin(1)
-            return self.scores(values, found, nearest)
+                familiarity = self.gallery.familiarity(nearest, found, structure(pictures.views[0]))
+            return self.scores(values, found, familiarity)
 
     def shares(self, pictures: Pictures) -> Tensor:
         """For the model that tells organs apart, return `(N, organs)` weights of their answers."""
-        likely = self(self.features(pictures, None), pictures.found())
+        likely = self(self.features(pictures, None), pictures)
         likely = likely * (likely >= _LEAST_ORGAN_SHARE * likely.amax(1, keepdim=True))
         return likely / likely.sum(1, keepdim=True)
 
-    def scores(self, values: Mapping[str, Tensor], found: Tensor, nearest: Tensor | None) -> Tensor:
-        """Blend the members' values, and scale down the pictures that lie far from the `nearest` photo."""
+    def scores(self, values: Mapping[str, Tensor], found: Tensor, familiarity: Tensor | None) -> Tensor:
+        """Blend the members' values, and scale down the pictures that are not familiar."""
         logits = [
             part * part.new_tensor(self.blend[name])[found.long(), None] for name, part in values.items()
         ]
         scores = torch.stack(logits).sum(0).softmax(1)
-        if nearest is not None and self.gallery is not None:
-            scores = scores * self.gallery.familiarity(nearest, found).clamp(min=1e-6)[:, None]
+        if familiarity is not None:
+            scores = scores * familiarity.clamp(min=1e-6)[:, None]
         return scores.clamp(min=1e-30)
 
     def features(

@@ -34,9 +34,10 @@ class Storage:
         picture_bytes: int,
         memory: float | None,
         device: torch.device,
+        with_counts: bool = True,
     ) -> None:
         self.device = device
-        width = sum(recipe.feature_lengths)
+        width = sum(recipe.feature_lengths) * with_counts
         solving = max(
             _solver_bytes(images, width, species, 1 + recipe.held_folds(images), device)
             for images, species in organs
@@ -99,6 +100,8 @@ class Storage:
 
 def _solver_bytes(images: int, width: int, species: int, fits: int, device: torch.device) -> int:
     """Estimate the SVM's memory. Fits on folds leave no weights, so they cost what narrow features would."""
+    if not width:  # without an SVM, a few copies of one fold's scores are what takes room
+        return 10 * images * species
     narrow = min(images, width)
     folds = LinearSVM.memory_needed(images, narrow, fits * species, device)
     return (

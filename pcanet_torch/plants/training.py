@@ -18,12 +18,11 @@ from .._io.labelled import all_failures, readable_rows
 from .classifiers import Examples
 from .copies import FINGERPRINT, THUMBNAIL, near_copies, same_photos, thumbnails
 from .folds import assign_folds, merged, plants_of, rows_by
-from .gallery import Gallery
-from .members import Features, fairly_held_out, fit_members
+from .gallery import Gallery, structure
+from .members import MANY_SPECIES, Features, fairly_held_out, fit_members
 from .organ import OrganModel
 from .photos import Photo
 from .pictures import PictureMaker, Pictures, batch_size
-from .shape import SHAPE_FEATURES
 from .storage import Storage
 
 _LEAST_LIFTED = 0.4  # of an organ's photos; with fewer, the lifted ones would only be oddities
@@ -105,7 +104,10 @@ class Training:
         self.recipe, self.sources = maker.recipe, [photo.image for photo in photos]
         self._list(range(len(photos)))
         sizes = [self._size(rows) for rows in self.organs.values()]
-        self.storage = Storage(self.recipe, sizes, maker.row_bytes, memory, device)
+        self.with_counts = backbone is None or len(self.species) <= MANY_SPECIES
+        if not self.with_counts:
+            notice(f"With over {MANY_SPECIES:,} species, PCANet is left out beside the backbone")
+        self.storage = Storage(self.recipe, sizes, maker.row_bytes, memory, device, self.with_counts)
         failures: list[Failure] = []
         self.stored = {
             organ: self._read(_Stored(maker, device), rows, failures) for organ, rows in self.organs.items()
@@ -211,7 +213,8 @@ class Training:
         sample = set(rows[:: math.ceil(len(rows) / (self.recipe.filter_images or len(rows)))])
         for n, net in enumerate(model.nets):
             net.fit(_Passes(stored, sample, n))
-        features, fingerprints, small = self._describe(model, stored, rows, None if routes else self.backbone)
+        backbone = None if routes else self.backbone
+        features, fingerprints, small, structures = self._describe(model, stored, rows, backbone)
 
         place = {label: index for index, label in enumerate(model.classes)}
         truth = [place[label] for label in labels.values()]
@@ -228,25 +231,26 @@ class Training:
         self.fingerprints[rows] = fingerprints
         self._copies += [[rows[a], rows[b]] for a, b in copies]
         weights = {name: max(model.blend.get(name, [0])) for name in features.short}
-        weights["counts"] *= _COUNTS_IN_EMBEDDING
+        weights["counts"] = _COUNTS_IN_EMBEDDING * weights.get("counts", 0)
         shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
+        found, held, familiarity = features.found, fairly_held_out(examples, features.found), None
         with exact_float32(self.device):
             numbers = torch.tensor(rows, device=self.device)
-            model.gallery = Gallery().to(self.device).fit(features.short, shares, features.found, numbers)
-            nearest = None
+            model.gallery = gallery = Gallery().to(self.device).fit(features.short, shares, found, numbers)
             if self.recipe.rejects:
-                nearest = model.gallery.set_limits(features.found, examples.truth, numbers.new_tensor(groups))
+                nearest = gallery.set_limits(found, structures, examples.truth, numbers.new_tensor(groups))
+                familiarity = gallery.familiarity(nearest, found, structures)[held]
         if not values:
             return model, [], torch.empty(0, 1, dtype=torch.float32, device="cpu")
-        held = fairly_held_out(examples, features.found)
-        return model, numbers[held].tolist(), model.scores(values, features.found, nearest)[held].cpu()
+        return model, numbers[held].tolist(), model.scores(values, found[held], familiarity).cpu()
 
     def _describe(
         self, model: OrganModel, stored: _Stored, rows: list[int], backbone: Backbone | None
-    ) -> tuple[Features, Tensor, Tensor]:
-        """Return the photos' features, fingerprints and thumbnails. All but the counts are every rank's."""
-        members = ["counts", *["shape"] * model.lifts, *["backbone"] * (backbone is not None)]
-        width, dtype = sum(self.recipe.feature_lengths), self.recipe.feature_type
+    ) -> tuple[Features, Tensor, Tensor, Tensor]:
+        """Return features, fingerprints, thumbnails and `structure`. All but the counts are every rank's."""
+        with_counts = self.with_counts or backbone is None or len(model.classes) == 1
+        members = ["counts"] * with_counts + ["shape"] * model.lifts + ["backbone"] * (backbone is not None)
+        width, dtype = sum(self.recipe.feature_lengths) * with_counts, self.recipe.feature_type
         counts, done = self.storage.matrix("features", len(stored.rows), width, dtype), 0
         described: list[list[Tensor]] = []
         # A rank without a photo describes a blank one, to learn the shapes of what it gathers.
@@ -255,30 +259,28 @@ class Training:
         )
         with task("Describing images", len(counts)) as advance:
             for pictures in stored.batches() if len(counts) else [blank]:
-                features, size = (
-                    model.features(pictures, backbone, members),
-                    min(len(pictures.cover), len(counts)),
-                )
-                counts[done : done + size] = features["counts"][:size]
-                shrunk = (
+                features = model.features(pictures, backbone, members)
+                size = min(len(pictures.cover), len(counts))
+                if with_counts:
+                    counts[done : done + size] = features["counts"][:size]
+                parts = (
+                    pictures.found(),
                     thumbnails(pictures.unframed(), FINGERPRINT),
                     thumbnails(pictures.views[-1], THUMBNAIL),
+                    structure(pictures.views[0]),
+                    *model.short(features).values(),
                 )
-                described.append(
-                    [t[:size] for t in (pictures.found(), *shrunk, *model.short(features).values())]
-                )
+                described.append([part[:size] for part in parts])
                 done += size
                 advance(size)
         place = {row: index for index, row in enumerate(rows)}
         mine = torch.tensor([place[row] for row in stored.rows], dtype=torch.int64, device=self.device)
         order = ranks.gather_rows(mine).argsort()
-        found, fingerprints, small, *short = (
+        found, fingerprints, small, structures, *short = (
             ranks.gather_rows(torch.cat(parts))[order] for parts in zip(*described, strict=True)
         )
-        named = dict(zip(members, short, strict=True))
-        if self.recipe.lift:  # every organ's embeddings have one width
-            named.setdefault("shape", short[0].new_zeros(len(rows), SHAPE_FEATURES))
-        return Features(counts, mine, dict(sorted(named.items())), found), fingerprints, small
+        named = dict(sorted(zip(members, short, strict=True)))
+        return Features(counts, mine, named, found), fingerprints, small, structures
 
     def _find_copies(
         self, fingerprints: Tensor, small: Tensor, found: Tensor, truth: list[int]

@@ -80,7 +80,7 @@ def test_each_photo_of_a_mixed_list_is_scored_by_its_organ_or_by_all(model, devi
     by_organ = torch.stack([model(images, organ) for organ in model.organs_], 1)
     maker, router = model._maker(False, False), model.models[-1]
     [(_, pixels)] = maker.read(images, range(len(images)), "", [], device)
-    shares = router(router.features(maker.split(pixels), None), maker.split(pixels).found())
+    shares = router(router.features(maker.split(pixels), None), maker.split(pixels))
     shares[shares < 0.01 * shares.amax(1, keepdim=True)] = 0
     assert 1 < (shares > 0).sum() / len(images) < 3
     mixed = (shares[:, :, None] * by_organ).sum(1) / shares.sum(1, keepdim=True)

@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from mock_device import DEVICE, MockDevice
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from plant_cases import LOBES, SMALL, clutter, drawn, on_card
 from torch import nn
 
 import pcanet_torch
 from pcanet_torch import PlantIdentifier
-from pcanet_torch.plants import Photo, evaluate, held_out, validation_split
+from pcanet_torch.plants import Photo, evaluate, held_out, training, validation_split
 from pcanet_torch.plants.framing import lift, pose
 from pcanet_torch.plants.segmentation import find_leaves
 from pcanet_torch.plants.shape import shape_features
@@ -51,6 +52,16 @@ def test_nonsense_is_unknown(plants):
     assert plants(nonsense).sum(1).max() < 0.2
     assert {decision.level for decision in plants.decide(nonsense)} == {"unknown"}
     assert plants.identify_observation(nonsense, fusion="borda")[0].score < 0.2
+
+
+def test_noise_is_unknown_to_a_model_of_field_photos():
+    """Half of its photos are grainy, so noise is not far from them by PCANet's counts."""
+    noise = np.random.default_rng(0).integers(0, 256, (12, 128, 128, 3), np.uint8)
+    grainy = [np.asarray(clutter(n).resize((128, 128))) // 2 + noise[n] // 2 for n in range(11)]
+    recipe = replace(SMALL, views=(replace(SMALL.views[0], size=128, block_size=(64, 64)),))
+    model = PlantIdentifier(recipe).fit([*grainy[1:], *map(clutter, range(20, 30))], "a" * 10 + "b" * 10)
+    photo, nonsense = model([grainy[0], noise[11]])[:, 0]
+    assert photo > 0.8 and nonsense < 0.2
 
 
 def test_a_photo_gets_one_answer_in_any_batch(plants):
@@ -130,6 +141,26 @@ def test_a_backbone_that_knows_better_takes_over_and_is_saved(tmp_path, monkeypa
     nn.init.zeros_(module[2].weight)
     assert names(loaded.attach(module), data[40:]) == [photo.species for photo in data[40:]]
     assert torch.equal(loaded.embed(data[40:]), model.embed(data[40:]))
+
+
+def test_among_very_many_species_a_backbone_works_without_pcanet(monkeypatch, tmp_path):
+    monkeypatch.setattr(training, "MANY_SPECIES", 1)
+    monkeypatch.delattr(pcanet_torch.PCANet, "_features")
+    PlantIdentifier(SMALL, backbone=nn.AdaptiveAvgPool2d(1)).fit(FIELD).save(tmp_path / "m")
+    model = pcanet_torch.load(tmp_path / "m").attach(nn.AdaptiveAvgPool2d(1))
+    assert names(model, [clutter(1, tint) for tint in TINTS.values()]) == list(TINTS)
+    assert model.embed(clutter(1)).shape == (1, 3)
+
+
+def test_only_the_crops_to_decode_and_the_answers_leave_the_device():
+    model = PlantIdentifier(SMALL, backbone=nn.AdaptiveAvgPool2d(2)).fit(TRAINING)
+    expected = names(model, NEW)
+    with MockDevice() as mock:
+        model.to(DEVICE)
+        mock.trips.clear()
+        assert names(model, [*NEW, clutter(0)])[:3] == expected
+    assert {function for _, function in mock.trips} <= {"frame_leaves", "_look", "<genexpr>"}
+    assert max(size for size, _ in mock.trips) <= 4 * len(LOBES)
 
 
 def test_framing_and_shape_stay_on_the_device():

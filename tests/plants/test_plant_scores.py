@@ -67,7 +67,7 @@ def test_discriminants_agree_with_scikit_learn_and_hold_folds_out():
     generator, truth = torch.Generator().manual_seed(0), torch.arange(600) % 3
     vectors = torch.randn(600, 8, generator=generator) @ (torch.eye(8) + 0.3) + torch.eye(8)[truth] + 5
     folds = torch.arange(600) // 300
-    member, held_out = next(candidates(vectors, Examples(truth, torch.ones(600), folds, 3)))
+    member, held_out = next(candidates(vectors, Examples(truth, torch.ones(600), folds, 3), folds >= 0))
     for values, rows, fitted in (
         (member(vectors), slice(None), slice(None)),
         (held_out, slice(300), slice(300, None)),
