@@ -153,5 +153,5 @@ def _pixels(image: AnyImage, shape: tuple[int, int, int]) -> Tensor:
 
 def _at_size(frames: Tensor, shape: tuple[int, int, int]) -> Tensor:
     """Return the bytes of frames at another size, and in grey if `shape` has fewer channels."""
-    pixels = frames if frames.shape[2:] == shape[1:] else (255 * stretch(frames, shape[1:])).round()
+    pixels = frames if frames.shape[2:] == shape[1:] else stretch(frames.float(), shape[1:]).round()
     return (pixels if pixels.shape[1] == shape[0] else luminance(*pixels.float().split(1, 1)).round()).byte()

@@ -67,7 +67,8 @@ def shape_features(covers: Tensor) -> Tensor:
 def _margin(covers: Tensor) -> tuple[Tensor, Tensor]:
     """Return `(N, points, 2)` places in [-1, 1] on each margin, evenly spread, and the margins' lengths."""
     maps = _with_gradient(blur(covers, _FINEST)).flatten(2)
-    run = (maps[:, 1:].square().sum(1).sqrt() * ((maps[:, 0] - 0.5).abs() < 0.3)).cumsum(1)
+    steps = maps[:, 1:].square().sum(1).sqrt() * ((maps[:, 0] - 0.5).abs() < 0.3)
+    run = steps.double().cumsum(1).float() if is_traced(steps) else steps.cumsum(1)  # as torch adds on a CPU
     length = run[:, -1:] + 1e-6
     pixels = _search(run, length * (pixel_centres(_POINTS, covers.device) + 1) / 2)
     pixels = pixels.clamp(max=SIDE**2 - 1)
