@@ -77,9 +77,8 @@ def write_onnx(
 def _exported(
     module: "nn.Module", example: "Tensor", name: str, axes: Mapping[int, str], metadata: Mapping[str, Any]
 ) -> bytes:
-    """Return the file's bytes, without the exporter's notes: they hold stack traces with local paths."""
+    """Return the file's bytes."""
     import torch
-    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 
     try:
         with _quietly(), torch.no_grad():
@@ -90,6 +89,7 @@ def _exported(
                 output_names=["scores"],
                 dynamic_shapes=(dict(axes),),
                 opset_version=_OPSET,
+                optimize=False,
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
@@ -97,12 +97,35 @@ def _exported(
     model = program.model
     if sum(value.const_value.nbytes for value in model.graph.initializers.values()) > _MOST_BYTES:
         raise ValueError("this model cannot be exported: its weights exceed the 2 GB that an ONNX file holds")
-    ClearMetadataAndDocStringPass()(model)
-    for value in *model.graph.inputs, *model.graph.outputs, *model.graph.initializers.values():
-        value.metadata_props.clear()
+    _tidy(model)
     model.producer_name, model.producer_version = "pcanet-torch", __version__
     model.metadata_props.update({key: json.dumps(value) for key, value in metadata.items()})
     return program.model_proto.SerializeToString()
+
+
+def _tidy(model: Any) -> None:
+    """Fold constants, and drop repeats and the exporter's notes, whose stack traces hold local paths.
+
+    The exporter's own optimiser also matches patterns, which doubles a plant model's export time.
+    """
+    from onnx_ir.passes import common
+    from onnxscript.optimizer import fold_constants
+
+    with _quietly():
+        for step in (
+            common.InlinePass(),
+            fold_constants,
+            common.RemoveUnusedNodesPass(),
+            common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+            common.DeduplicateInitializersPass(),
+            common.CommonSubexpressionEliminationPass(),
+            common.RemoveUnusedNodesPass(),
+            common.NameFixPass(),
+            common.ClearMetadataAndDocStringPass(),
+        ):
+            step(model)
+    for value in *model.graph.inputs, *model.graph.outputs, *model.graph.initializers.values():
+        value.metadata_props.clear()
 
 
 def _largest_difference(

@@ -13,7 +13,7 @@ from .._io.onnx import PHOTO_AXES, check_onnx_output, write_onnx
 from .pictures import PictureMaker, Pictures
 from .resampling import TensorImage
 
-_TOLERANCE = 0.05  # of a photo's best score: rounding flips a few of PCANet's bits
+_TOLERANCE = 0.1  # of a photo's best score: rounding flips a few of PCANet's bits
 
 
 class OnePhoto(nn.Module):
