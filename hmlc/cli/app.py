@@ -174,6 +174,18 @@ def info(model: Model, as_json: Annotated[bool, Option("--json", help="Print JSO
     command.info(model, as_json)
 
 
+@app.command()
+def export(
+    model: Model,
+    output: Annotated[Path, Option("--output", "-o", metavar="FILE.onnx", help="The file to write.")],
+) -> None:
+    """Write a forest, or an annotator that uses a backbone, as one ONNX file."""
+    from . import export as command
+
+    with job("cpu"):
+        command.export(model, output)
+
+
 def _names(given: Names) -> list[str]:
     """Return the names in an option that may be repeated. One that holds a comma is in double quotes."""
     return [name.strip() for row in csv.reader(given or [], skipinitialspace=True) for name in row if name]

@@ -118,7 +118,7 @@ def _say_what_was_read(data: TableData, rows: Tensor) -> dict[str, Any]:
     depth, bare = max(hierarchy.depths), int((data.labelled & ~data.Y.any(1)).sum())
     notice(f"Read {len(rows):,} rows, labelled by {first_few(list(map(repr, origins)))}")
     notice(f"{len(hierarchy):,} labels{f' in {depth} levels' * (depth > 1)}: {first_few(hierarchy.names)}")
-    notice(f"{len(names):,} features: {first_few(names)}")
+    notice(f"{len(names):,} feature{'s' * (len(names) > 1)}: {first_few(names)}")
     for title, listed in (
         ("Categories", nominal),
         ("Dates", list(data.roles_["dates"])),

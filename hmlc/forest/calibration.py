@@ -16,7 +16,7 @@ from .kernel_member import Answer
 
 TERMS, KERNEL_TERMS, PATH_TERMS = 11, 18, 6
 
-_FLOOR, _PATH_FLOOR = 0.005, 0.01
+_FLOOR, _PATH_FLOOR, _FADE = 0.005, 0.01, 0.001
 _MOST_PAIRS, _MOST_PATH_PAIRS = 1 << 18, 1 << 20
 _MOST_STEPS, _GRID = 30, 4096
 _FEWEST_HITS = 12
@@ -107,7 +107,11 @@ def calibrate(evidence: Evidence, frequencies: Tensor, weights: Tensor, paths: P
         chances = _weighted(_path_terms(evidence, frequencies, paths), weights).softmax(1)
         return paths.spread(chances).float().clamp(max=1)
     corrected = _weighted(_terms(evidence, frequencies), weights).sigmoid().float()
-    return torch.where(evidence.blend == 0, 0.0, corrected)
+    if evidence.kernel is None:
+        return torch.where(evidence.blend == 0, 0.0, corrected)
+    return corrected * (evidence.blend / _FADE).clamp(
+        max=1
+    )  # a step at 0 would magnify the kernel's rounding
 
 
 def fit_calibration(truth: Tensor, evidence: Evidence, frequencies: Tensor, paths: Paths | None) -> Tensor:

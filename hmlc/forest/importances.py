@@ -65,10 +65,11 @@ def _detours(
 
     Only the columns on a walk's own way can do so, which spares trying all of a wide matrix.
     """
+    subsets = forest.subsets if len(forest.subsets) else None
 
     def down(links: Tensor, sources: Tensor) -> Tensor:
         values = features.at(sources, forest.splits[links, COLUMN].long())
-        return step(links, values, forest.splits, forest.split_thresholds, forest.subsets)
+        return step(links, values, forest.splits, forest.split_thresholds, subsets)
 
     links, walks = forest.roots[trees].long(), torch.arange(len(rows), device=rows.device)
     forks = [walks[:0]]

@@ -1,8 +1,6 @@
 """The forest as a torch module."""
 
 import math
-import warnings
-import zlib
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -11,36 +9,33 @@ from torch import Tensor
 
 from pcanet_torch._core import modelfile, ranks
 from pcanet_torch._core.arrays import ArrayLike, as_tensor
-from pcanet_torch._core.model import Model, all_or_nothing
+from pcanet_torch._core.model import all_or_nothing
 from pcanet_torch._io.files import PathLike
 
 from .. import decisions
-from ..decisions import LabelRules, choose_thresholds, decide, steps_down
+from ..decisions import LabelRules, choose_thresholds, decide
 from ..hierarchy.hierarchy import Hierarchy
 from ..hierarchy.matrices import rows_like
 from ..metrics import scored_labels
 from . import packing, validation
 from .bags import Bags
 from .blend import grow_forest, suitable_kinds
-from .calibration import KERNEL_TERMS, PATH_TERMS, TERMS, Paths
 from .contributions import contributions
 from .copies import find_groups
-from .csr import Matrix
 from .describe import describe
 from .ensemble import Grower
+from .export import export_forest
+from .fitted import FittedForest
 from .frames import Categories, Schema, is_frame, schema_of
 from .importances import genie3_importances, permutation_importances
-from .kernel_member import KernelMember
 from .precision import narrowed
-from .predict import Predictor, predictor_of
-from .projections import Projections, no_projections
-from .scoring import OutOfBag, Scoring, path_ends, paths_to
+from .predict import Predictor
+from .scoring import OutOfBag, path_ends, paths_to
 from .settings import PRESETS, check_settings, choices
-from .trees import Trees, check_trees, depth_of, no_trees
 from .validation import Features, Groups, Targets, Weights
 
 
-class HMLCForest(Model):
+class HMLCForest(FittedForest):
     """A random forest of predictive clustering trees, each of which predicts all labels of a hierarchy.
 
     No label ever scores above its parent. The module moves, saves, compiles and exports like any other.
@@ -95,16 +90,6 @@ class HMLCForest(Model):
         [['animal', 'animal/owl']]
     """
 
-    roots: Tensor
-    split_thresholds: Tensor
-    thresholds_: Tensor
-    frequencies: Tensor
-    calibration: Tensor
-    kernel_: KernelMember | None
-    _edges: Tensor
-    _path_labels: Tensor
-    _parents: Tensor
-
     def __init__(
         self,
         hierarchy: Hierarchy,
@@ -128,12 +113,7 @@ class HMLCForest(Model):
         rules: LabelRules | None = None,
         random_state: int | None = 0,
     ) -> None:
-        super().__init__()
-        if not isinstance(hierarchy, Hierarchy):
-            raise TypeError(
-                f"hierarchy must be a Hierarchy, got {type(hierarchy).__name__}: see Hierarchy.from_paths"
-            )
-        self.hierarchy = hierarchy
+        super().__init__(hierarchy)
         self.n_estimators = n_estimators
         self.max_features = max_features
         self.min_samples_leaf = min_samples_leaf
@@ -153,25 +133,6 @@ class HMLCForest(Model):
         self.rules = rules
         self.random_state = random_state
         check_settings(self)
-
-        self.n_features_in_ = 0
-        self.feature_names: Sequence[str] | None = None
-        self.categories: Categories | None = None
-        self.times: Sequence[bool] | None = None
-        self.roles_: dict[str, Any] | None = None
-        self.training_: dict[str, Any] | None = None
-        self.path_ends_: list[int] = []
-        self._coded_here = False  # whether the codes of `categories` were chosen by `fit`, not by the user
-        self.oob_scores_: Tensor | None = None
-        self._seed = self._depth = self._longest = 0
-        self._steps: list[int] = []
-        for name, tensor in (no_trees()._asdict() | no_projections()._asdict()).items():
-            self.register_buffer(name, tensor)
-        for name in "frequencies", "calibration", "thresholds_":
-            self.register_buffer(name, torch.empty(0, dtype=torch.float32))
-        for name in "_edges", "_path_labels", "_parents":
-            self.register_buffer(name, torch.empty(2, 0, dtype=torch.int64), persistent=False)
-        self.register_module("kernel_", None)
 
     @classmethod
     def preset(cls, name: str, hierarchy: Hierarchy, **overrides: Any) -> Self:
@@ -305,28 +266,6 @@ class HMLCForest(Model):
                 among=among,
             ).float()
 
-    def _prepare(self, predictor: Predictor) -> None:
-        """Keep at hand what `forward` could not otherwise learn without waiting for the device."""
-        self._depth, self._longest = predictor.depth, predictor.longest
-        is_capped = len(self.calibration) or self.kernel_ is not None
-        steps = list(map(torch.tensor, steps_down(self.hierarchy))) if is_capped else []
-        self._edges = torch.cat([torch.empty(2, 0, dtype=torch.int64), *steps], 1).to(self.device)
-        self._steps = [step.shape[1] for step in steps]
-        if self.path_ends_:
-            self._path_labels, self._parents = paths_to(self.path_ends_, self.hierarchy, self.device)
-
-    def forward(self, X: Features) -> Tensor:
-        """Score every label for each row.
-
-        Args:
-            X: (N, F) in any form that `fit` takes. A DataFrame's columns are matched by name, and its
-                categories by value, whatever their case and spacing. Unknown values count as missing.
-
-        Returns:
-            (N, L) probabilities in the order of `hierarchy.names`. No child scores above its parent.
-        """
-        return self._scores(X).to(self.dtype)
-
     def predict(
         self,
         X: Features,
@@ -369,10 +308,7 @@ class HMLCForest(Model):
         """Do what `predict` does with these `scores`. `top` picks from `among`."""
         by_score = threshold is not None or top is not None
         if single_path is None:
-            by_default = self.path_ends_ and not (
-                by_score or self.precision or self.thresholds == "per_label"
-            )
-            single_path = confidence is not None or bool(by_default)
+            single_path = confidence is not None or (self._gives_one_path() and not by_score)
         if by_score if single_path else confidence is not None:
             raise ValueError("a single path and its confidence go with neither a threshold nor top: give one")
         if not single_path:
@@ -385,6 +321,27 @@ class HMLCForest(Model):
         else:  # children may add up to more than their parent, so that a row's best leaf is the safer end
             ends = scored_labels(self.hierarchy, leaves=True)
         return decisions.single_path(scores, self.hierarchy, confidence, among=ends, rules=self.rules)
+
+    def _gives_one_path(self) -> bool:
+        return bool(self.path_ends_) and not (self.precision or self.thresholds == "per_label")
+
+    def export(self, path: PathLike) -> float:
+        """Write the forest as an ONNX file, checked in onnxruntime.
+
+        Its input `X` is (N, F) of the `feature_dtype`, and its output `scores` is (N, L) float32. The labels,
+        thresholds and columns are in the metadata. With a kernel member it holds the training rows.
+
+        Args:
+            path: The file. It is written only if its scores are within 10⁻⁴ of this forest's.
+
+        Returns:
+            The largest difference in a score that the check found.
+
+        Raises:
+            ValueError: If the forest is too large for an ONNX file, or the check fails.
+        """
+        self._require_fitted(self.n_features_in_)
+        return export_forest(self, path)
 
     def similar(self, X: Features, k: int = 5) -> tuple[Tensor, Tensor]:
         """Find the training rows that are nearest to each row. It needs `kernel=True`.
@@ -440,11 +397,6 @@ class HMLCForest(Model):
             )
         names = self.feature_names or [f"x[{column}]" for column in range(len(values))]
         return dict(sorted(zip(names, values.tolist(), strict=True), key=lambda pair: -abs(pair[1])))
-
-    @property
-    def feature_dtype(self) -> torch.dtype:
-        """The type in which X is read: float32, or float64 if the training rows needed its digits."""
-        return self.split_thresholds.dtype
 
     @property
     def feature_importances_(self) -> Tensor:
@@ -512,43 +464,6 @@ class HMLCForest(Model):
             raise ValueError(f"tree must be from 0 to {len(self.roots) - 1}, got {tree}")
         return describe(predictor, tree, max_depth, self.hierarchy, self.n_features_in_, self._schema())
 
-    def _schema(self) -> Schema:
-        return Schema(self.feature_names, self.categories, self.times)
-
-    def _scores(self, X: Features) -> Tensor:
-        predictor, steps = self._predictor(), self._edges.split(self._steps, 1) if self._steps else []
-        paths = Paths(self._path_labels, self._parents) if self.path_ends_ else None
-        scoring = Scoring(self.hierarchy, self.kernel_, self.frequencies, self.calibration, paths, steps)
-        return predictor.scores(self._features(X), None, scoring.of_new_rows)
-
-    def _parts(self) -> tuple[Trees, Projections]:
-        trees = Trees(*(getattr(self, name) for name in Trees._fields))
-        return trees, Projections(*(getattr(self, name) for name in Projections._fields))
-
-    def _predictor(self) -> Predictor:
-        self._require_fitted(self.n_features_in_)
-        return Predictor(*self._parts(), self.thresholds_.shape[0], self._depth, self._longest)
-
-    def _features(self, X: Features) -> Matrix:
-        """Read X as the training rows were read. A `Matrix` is taken to be coded already."""
-        if not (is_frame(X) or isinstance(X, Matrix) or torch.compiler.is_compiling()):
-            if self._coded_here and (not isinstance(X, Tensor) or self._schema().has_numbered_categories()):
-                raise TypeError(
-                    "X must be a DataFrame, as it was in fit, for its nominal columns to be read: "
-                    "pass pandas.DataFrame(X, columns=forest.feature_names)"
-                )
-            if self.feature_dtype == torch.float64 and str(getattr(X, "dtype", "")).endswith("float32"):
-                warnings.warn(
-                    "X is float32, which has lost digits that this forest splits on: pass float64",
-                    stacklevel=2,
-                )
-        features = validation.feature_matrix(X, self._schema(), self.feature_dtype)
-        if features.width != self.n_features_in_:
-            raise ValueError(
-                f"X has {features.width} columns, but the forest was fitted on {self.n_features_in_}"
-            )
-        return features.to(self.device)
-
     def save(self, path: PathLike) -> None:
         """Write the forest to one safetensors file, compressed, which `hmlc.load` opens.
 
@@ -566,69 +481,3 @@ class HMLCForest(Model):
         rules = None if settings["rules"] is None else LabelRules.from_dict(settings["rules"])
         settings = settings | {"hierarchy": Hierarchy.from_dict(settings["hierarchy"]), "rules": rules}
         return cls(**settings)
-
-    def _label_checksum(self) -> int:
-        return zlib.crc32("\n".join(self.hierarchy.names).encode(errors="replace"))
-
-    def _facts(self) -> dict[str, Any]:
-        return {
-            "columns": self.n_features_in_,
-            "feature_names": self.feature_names,
-            "categories": self.categories,
-            "times": self.times,
-            "roles": self.roles_,
-            "training": self.training_,
-            "path_ends": [self.hierarchy.names[end] for end in self.path_ends_],
-            "kernel": self.kernel_ is not None,
-            "coded_here": self._coded_here,
-            "labels": self._label_checksum(),
-            "seed": self._seed,
-        }
-
-    def _restore(self, facts: dict[str, Any]) -> None:
-        if facts["labels"] != self._label_checksum():
-            raise ValueError("the saved forest has other labels than this one's hierarchy, or another order")
-        columns = int(facts["columns"])
-        schema = Schema(facts["feature_names"], facts["categories"], facts.get("times"))
-        self.feature_names, self.categories, self.times = schema.checked(columns)
-        self._coded_here, self.roles_ = bool(facts.get("coded_here")), facts.get("roles")
-        self.n_features_in_, self._seed = columns, int(facts["seed"])
-        self.path_ends_ = list(map(self.hierarchy.index, facts.get("path_ends", ())))
-        self.kernel_ = KernelMember() if facts.get("kernel") else None
-        self.training_, self.oob_scores_ = facts.get("training"), None
-
-    def _migrate(self, state: dict[str, Tensor], prefix: str) -> None:
-        packing.unpack(state, prefix)
-        scales, weights = state.get(prefix + "projection_scales"), state.get(prefix + "calibration")
-        if scales is not None and weights is not None and prefix + "projection_reaches" not in state:
-            state[prefix + "projection_reaches"] = torch.full_like(scales, torch.inf)
-            if len(weights):  # format 1 has the first six terms
-                state[prefix + "calibration"] = torch.nn.functional.pad(weights, (0, TERMS - 6))
-
-    def _check(self) -> None:
-        columns, self.n_features_in_ = self.n_features_in_, 0  # so that refused tensors are never followed
-        (trees, projections), labels = self._parts(), len(self.hierarchy)
-        if not columns and not trees.roots.numel():
-            return
-        if self.thresholds_.shape != (labels,):
-            raise ValueError(
-                f"the trees were grown for {self.thresholds_.numel()} labels, not these {labels}"
-            )
-        terms = (
-            PATH_TERMS if self.path_ends_ else KERNEL_TERMS if self.kernel_ and self.kernel_.share else TERMS
-        )
-        if (self.calibration.shape, self.frequencies.shape) not in (((0,), (0,)), ((terms,), (labels,))):
-            raise ValueError("the forest is damaged: its calibration has the wrong shape")
-        if {part.dtype for part in (self.calibration, self.frequencies, self.thresholds_)} != {torch.float32}:
-            raise ValueError("the forest is damaged: its calibration or thresholds have the wrong type")
-        in_range = ((self.frequencies >= 0) & (self.frequencies <= 1)).all()
-        if not in_range or not torch.cat([self.calibration, self.thresholds_]).isfinite().all():
-            raise ValueError("the forest is damaged: its calibration or thresholds are out of range")
-        if not 0 < columns <= validation.MAX_COLUMNS:
-            raise ValueError(f"the forest is damaged: it claims {columns:,} columns")
-        projections.check(columns, self.feature_dtype)
-        if self.kernel_ is not None:
-            self.kernel_.check(columns, labels)
-        check_trees(trees, columns + projections.width, labels)
-        self._prepare(predictor_of(trees, projections, labels, depth_of(trees)))
-        self.n_features_in_ = columns

@@ -13,6 +13,8 @@ from .csr import Matrix
 from .projections import Projections
 from .trees import COLUMN, LEFT, MISSING_TO, RIGHT, SUBSET, WHOLE, Trees
 
+_TREE_GROUPS = 12  # whose leaves the definition lists in turn, to save memory
+
 
 class Predictor(NamedTuple):
     """Trees over `width` labels, with their `depth` and the `longest` list of labels in a leaf."""
@@ -45,7 +47,7 @@ class Predictor(NamedTuple):
         Many rows go a block at a time, and so does `finish`, which is given their scores and features.
         """
         if not torch.compiler.is_compiling() and features.height > 1:
-            per_tree = 1 if compiler_for(self.trees.roots.device) else 16 + 8 * self.longest
+            per_tree = 1 if compiler_for(self.trees.roots.device) else 16 + self.longest
             per_row = self.trees.roots.shape[0] * per_tree + 8 * self.width + 2 * self.projections.width
             most = max(piece_bytes(features.cells.device) // (8 * per_row), 1)
             if features.height > most:
@@ -66,12 +68,11 @@ def predictor_of(trees: Trees, projections: Projections, width: int, depth: int)
     return Predictor(trees, projections, width, depth, int(trees.leaf_offsets.diff().max()))
 
 
-def step(links: Tensor, values: Tensor, splits: Tensor, thresholds: Tensor, subsets: Tensor) -> Tensor:
-    """Move one level down from `links`, given the `values` of their columns. A leaf stays where it is."""
-    index = links.clamp(min=0)
-    split = splits[index]
-    left = values <= thresholds[index]
-    if subsets.shape[0]:
+def step(links: Tensor, values: Tensor, splits: Tensor, thresholds: Tensor, subsets: Tensor | None) -> Tensor:
+    """Move one level down from splits, given the `values` of their columns."""
+    split = splits.index_select(0, links)
+    left = values <= thresholds.index_select(0, links)
+    if subsets is not None:
         known = (values >= 0) & (values < 8 * subsets.shape[1]) & (values == values.floor())
         value = torch.where(known, values, 0.0).long()
         byte = subsets[split[..., SUBSET].long().clamp(min=0), value // 8].long()
@@ -81,7 +82,7 @@ def step(links: Tensor, values: Tensor, splits: Tensor, thresholds: Tensor, subs
     child = torch.where(
         values.isnan(), split[..., MISSING_TO], torch.where(left, split[..., LEFT], split[..., RIGHT])
     )
-    return torch.where(links < 0, links, child.long())
+    return child.long()
 
 
 def _leaves_shape(
@@ -105,12 +106,22 @@ def find_leaves(
 ) -> Tensor:
     """(rows, trees) int32: the leaf that each row of a `Matrix` reaches in trees of this `depth`."""
     features = Matrix(cells, offsets, columns, width)
-    rows = torch.arange(features.height, device=cells.device)[:, None]
-    links = roots.long().expand(features.height, -1)
-    for _ in range(depth):
-        values = features.at(rows, splits[:, COLUMN][links.clamp(min=0)].long())
-        links = step(links, values, splits, thresholds, subsets)
-    return (-1 - links).int().contiguous()
+    links, tested = roots.long().repeat(features.height), splits[:, COLUMN].long()
+    sets = subsets if subsets.shape[0] else None
+
+    def down(links: Tensor) -> tuple[Tensor]:
+        walks = (links >= 0).nonzero()[:, 0]
+        own = links.index_select(0, walks)
+        values = features.at(walks // roots.shape[0], tested.index_select(0, own))
+        return (links.scatter(0, walks, step(own, values, splits, thresholds, sets)),)
+
+    # Tracing every level would take minutes. In onnxruntime `any` is true of no rows, and would never end.
+    if depth and torch.compiler.is_exporting():
+        (links,) = torch.while_loop(lambda links: (links >= 0).sum() > 0, down, (links,))
+    else:
+        for _ in range(depth):
+            (links,) = down(links)
+    return (-1 - links).int().view(features.height, roots.shape[0])
 
 
 def _scores_shape(
@@ -128,11 +139,18 @@ def average_leaves(
 
     Leaves of -1 are passed over, and a row with no others is NaN.
     """
-    index, counted = leaves.long().clamp(min=0), leaves >= 0
-    sums = offsets.new_zeros(leaves.shape[0], width)
-    if longest:
-        places = offsets[index][..., None] + torch.arange(longest, device=leaves.device)
-        inside = (places < offsets[index + 1][..., None]) & counted[..., None]
-        places = (places * inside).flatten(1)
-        sums = sums.scatter_add(1, labels[places].long(), shares[places].long() * inside.flatten(1))
-    return (sums.double() / (counted.long().sum(1, keepdim=True) * WHOLE).double()).float()
+    counted, sums = leaves >= 0, offsets.new_zeros(leaves.shape[0] * width)
+    firsts = torch.arange(leaves.shape[0], device=leaves.device)[:, None] * width
+    for some, counts in zip(leaves.chunk(_TREE_GROUPS, 1), counted.chunk(_TREE_GROUPS, 1), strict=True):
+        index = some.clamp(min=0).flatten()
+        stops = offsets.index_select(0, index + 1)
+        lengths = (stops - offsets.index_select(0, index)) * counts.flatten()
+        # This is `spread` without repeat_interleave, which takes quadratic time in ONNX.
+        ends, total = lengths.cumsum(0), lengths.sum().item()
+        owners = ends.new_zeros(total + 1).scatter_add(0, ends, torch.ones_like(ends)).cumsum(0)[:-1]
+        places = torch.arange(total, device=leaves.device) + (stops - ends).index_select(0, owners)
+        cells = firsts.expand_as(some).flatten().index_select(0, owners) + labels.index_select(0, places)
+        sums = sums.scatter_add(0, cells, shares.index_select(0, places).long())
+    return (
+        sums.view(leaves.shape[0], width).double() / (counted.long().sum(1, keepdim=True) * WHOLE).double()
+    ).float()

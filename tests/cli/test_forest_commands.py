@@ -82,3 +82,36 @@ def test_the_papers_forest_keeps_no_rows(command):
     command(f"{TRAIN} --recipe paper")
     assert re.search("keeps training rows +no", command("info model")[1])
     assert "keeps no training rows" in command("predict model test.csv --similar 1")[2]
+
+
+def test_an_exported_forest_needs_only_its_own_metadata(command):
+    runtime, random, rows = pytest.importorskip("onnxruntime"), np.random.default_rng(0), []
+    for _ in range(400):
+        a, b, c, soil = *random.normal(size=3), random.choice(["sand", "clay", "peat"])
+        seen = np.datetime64("2024-05-01T10:00:00") + random.integers(10**7)
+        tags = ["tree/oak"] * int(a + b > 0) + ["herb"] * int(soil == "clay" or b - c > 1)
+        rows.append(
+            {"a": a, "b": b, "c": "" if c > 1.5 else c, "soil": soil, "seen": seen, "tags": "@".join(tags)}
+        )
+    for name, some in ("train.csv", rows[:200]), ("test.csv", rows[200:]):
+        lines = [rows[0].keys(), *(row.values() for row in some)]
+        Path(name).write_text("\n".join(",".join(map(str, line)) for line in lines))
+    assert command("train train.csv -o m --trees 16")[0] == 0
+    status, _, said = command("export m -o m.onnx")
+    assert status == 0 and "takes X as float64" in said
+
+    forest, session = hmlc.load("m"), runtime.InferenceSession("m.onnx")
+    assert forest.kernel_.share and len(forest.subsets) and len(forest.projection_columns)
+    about = {key: json.loads(text) for key, text in session.get_modelmeta().custom_metadata_map.items()}
+
+    def number(cell, values, is_time):
+        return values.index(cell) if values else cell.astype(int) if is_time else float(cell or "nan")
+
+    columns = list(zip(about["columns"], about["categories"], about["times"], strict=True))
+    X = np.array([[number(row[name], *kind) for name, *kind in columns] for row in rows[200:]])
+    (scores,), new = session.run(["scores"], {"X": X}), hmlc.read_table("test.csv", like=forest).X
+    np.testing.assert_allclose(scores, forest(new), rtol=0, atol=1e-4)
+    assert session.run(["scores"], {"X": X[:0]})[0].shape == (0, 3)
+    given = [np.array(about["labels"])[row].tolist() for row in scores >= about["thresholds"]]
+    assert given == forest.hierarchy.decode(forest.predict(new))
+    assert command("export m -o train.csv")[0] != 0 and Path("train.csv").read_text().startswith("a,b")

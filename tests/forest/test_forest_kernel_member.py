@@ -11,7 +11,7 @@ from torch._subclasses import FakeTensorMode
 
 import hmlc
 from hmlc import Hierarchy, HMLCForest, metrics
-from hmlc.forest import kernel_member, packing
+from hmlc.forest import calibration, kernel_member, packing
 
 SAVED = Path(__file__).parent.parent / "saved"
 
@@ -94,15 +94,19 @@ def test_the_kernel_is_saved_moved_compiled_and_exported(monkeypatch, tmp_path, 
         assert moved(mode.from_tensor(rows)).shape == (50, len(TREE))
 
 
-@pytest.mark.parametrize("kind", ["mixed", "words"])
-def test_onnx_runs_the_kernel(kind):
-    runtime, (_, X, Y) = pytest.importorskip("onnxruntime"), fitted(kind)
-    forest = HMLCForest(TREE, 12, max_depth=1, kernel=True, calibrate=True).fit(X[:200], Y[:200]).eval()
-    assert forest.kernel_.share
-    program = torch.onnx.export(forest, (X[:5],), dynamic_shapes=[{0: "rows"}], verbose=False)
-    session = runtime.InferenceSession(program.model_proto.SerializeToString())
-    (scores,) = session.run(None, {session.get_inputs()[0].name: X[150:250].numpy()})
-    torch.testing.assert_close(torch.from_numpy(scores), forest(X[150:250]), rtol=0, atol=1e-4)
+def test_onnx_runs_a_kernel_of_sparse_rows_and_the_paths(tmp_path):
+    runtime, (forest, X, _) = pytest.importorskip("onnxruntime"), fitted("words")
+    assert forest.kernel_.share and len(forest.kernel_.offsets) and forest.path_ends_
+    assert forest.export(tmp_path / "forest.onnx") < 1e-4
+    (scores,) = runtime.InferenceSession(tmp_path / "forest.onnx").run(None, {"X": X[350:450].numpy()})
+    torch.testing.assert_close(torch.from_numpy(scores), forest(X[350:450]), rtol=0, atol=1e-4)
+
+
+def test_scores_do_not_jump_where_the_kernel_lifts_them_from_zero():
+    zeros, ridge = torch.zeros(1, 3), torch.tensor([[0, 1e-7, 0.5]])
+    evidence = calibration.Evidence(ridge, zeros, kernel_member.Answer(ridge, zeros, zeros[:, :1]))
+    scores = calibration.calibrate(evidence, zeros[0] + 0.1, torch.eye(calibration.KERNEL_TERMS)[0], None)
+    assert scores[0].tolist() == pytest.approx([0, 0, 0.5], abs=1e-6)
 
 
 @pytest.mark.parametrize("name", ["sources", "numbers", "columns", "offsets", "labels", "coefficients"])

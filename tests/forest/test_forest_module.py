@@ -123,16 +123,6 @@ def test_compile_and_export_take_any_batch(forest, device):
             torch.testing.assert_close(module(batch), forest(batch), rtol=0, atol=1e-6)
 
 
-def test_onnx_gives_the_same_scores():
-    runtime, forest = pytest.importorskip("onnxruntime"), fitted(**EXTRAS).eval()
-    assert len(forest.subsets)
-    program = torch.onnx.export(forest, (X[:5],), dynamic_shapes=[{0: "rows"}], verbose=False)
-    session = runtime.InferenceSession(program.model_proto.SerializeToString())
-    rows = torch.cat([X, X * 1.5])
-    (scores,) = session.run(None, {session.get_inputs()[0].name: rows.numpy()})
-    torch.testing.assert_close(torch.from_numpy(scores), forest(rows), rtol=0, atol=1e-6)
-
-
 def test_forward_reads_no_value_back(forest):
     with FakeTensorMode(allow_non_fake_inputs=True) as mode:
         assert forest(mode.from_tensor(X)).shape == (len(X), len(TREE))
