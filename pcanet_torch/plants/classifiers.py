@@ -24,21 +24,30 @@ class Examples(NamedTuple):
         truth: `(N,)` class numbers, below `classes`.
         weights: `(N,)`, how much each counts.
         folds: `(N,)` fold numbers, with -1 for a photo that is never held out.
+        found: `(N,)`, whether each shows a lifted leaf.
         classes: How many there are. Some may have no photo.
     """
 
     truth: Tensor
     weights: Tensor
     folds: Tensor
+    found: Tensor
     classes: int
 
     def take(self, rows: Tensor) -> "Examples":
         """Return those of some photos."""
-        return Examples(self.truth[rows], self.weights[rows], self.folds[rows], self.classes)
+        return Examples(
+            self.truth[rows], self.weights[rows], self.folds[rows], self.found[rows], self.classes
+        )
 
 
 class LinearMember(Model):
-    """A linear classifier whose values are put on the scale of an SVM's, so that the two can be added."""
+    """A linear classifier whose values are put on the scale of an SVM's, so that the two can be added.
+
+    Attributes:
+        weight: `(classes, D)`.
+        bias: `(2, classes)`, for pictures without and with a lifted leaf.
+    """
 
     weight: Tensor
     bias: Tensor
@@ -48,9 +57,9 @@ class LinearMember(Model):
         self.register_buffer("weight", torch.empty(0) if weight is None else weight.contiguous())
         self.register_buffer("bias", torch.empty(0) if bias is None else bias.contiguous())
 
-    def forward(self, vectors: Tensor) -> Tensor:
+    def forward(self, vectors: Tensor, found: Tensor) -> Tensor:
         """Return `(N, classes)` values, of which the best is 0."""
-        return _tempered(linear(vectors, self.weight, self.bias))
+        return _tempered(linear(vectors, self.weight) + self.bias[found.long()])
 
 
 def candidates(
@@ -60,8 +69,8 @@ def candidates(
 
     They are linear discriminants, and with `softmax` also logistic regressions, which take longer.
     """
-    centre = vectors.mean(0)
-    vectors = vectors - centre
+    centres = _centres(vectors, examples)
+    vectors = vectors - centres[examples.found.long()]
     sample, held, folds = vectors[:: 1 + len(vectors) // _SAMPLE], vectors[judged], examples.folds[judged]
     for weights, biases in chain(
         _discriminants(vectors, examples), _regressions(vectors, examples) if softmax else ()
@@ -71,8 +80,24 @@ def candidates(
         values = held.new_zeros(len(held), examples.classes)
         for fold in range(len(weights) - 1):
             values[folds == fold] = linear(held[folds == fold], weights[1 + fold], biases[1 + fold])
-        member = LinearMember(scale * weights[0], scale * (biases[0] - weights[0] @ centre))
+        member = LinearMember(scale * weights[0], scale * (biases[0] - centres @ weights[0].T))
         yield member.to(vectors.device), _tempered(scale * values)
+
+
+def _centres(vectors: Tensor, examples: Examples) -> Tensor:
+    """Return `(2, D)` origins for field photos and for lifted leaves, which bring the two kinds together.
+
+    A species that training saw only as scans can then be named in the field. The gap between the kinds is
+    measured within species, and shrunk where few have both.
+    """
+    cells = 2 * examples.truth + examples.found
+    totals = vectors.new_zeros(2 * examples.classes).index_add_(0, cells, examples.weights)
+    shares = (examples.weights / totals[cells])[:, None]
+    means = vectors.new_zeros(len(totals), vectors.shape[1]).index_add_(0, cells, shares * vectors)
+    both = (totals.view(-1, 2) > 0).all(1)
+    gap = (means[1::2] - means[::2])[both].sum(0) / (both.sum() + 2)
+    field = vectors.mean(0) - examples.found.float().mean() * gap
+    return torch.stack([field, field + gap])
 
 
 def _tempered(values: Tensor) -> Tensor:
@@ -85,7 +110,7 @@ def _discriminants(vectors: Tensor, examples: Examples) -> Iterator[tuple[Tensor
 
     Each is `(fits, classes, D)` weights and `(fits, classes)` biases: on all rows, then without each fold.
     """
-    truth, weights, folds, classes = examples
+    truth, weights, folds, _, classes = examples
     weighted = vectors * weights[:, None]
     scatter = weighted.T @ vectors
     fits = []
@@ -112,7 +137,7 @@ def _regressions(vectors: Tensor, examples: Examples) -> Iterator[tuple[Tensor, 
 
     All the fits take accelerated gradient steps together, along axes that are scaled to even the curvature.
     """
-    truth, weights, folds, classes = examples
+    truth, weights, folds, _, classes = examples
     total = vectors.square().mean(0).sum() + 1e-12
     variances, axes = torch.linalg.eigh(vectors.T @ vectors / (len(vectors) * total))
     variances, axes = variances[-_AXES:].clamp(min=0), axes[:, -_AXES:]

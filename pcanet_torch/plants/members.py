@@ -33,13 +33,13 @@ class Features(NamedTuple):
     found: Tensor
 
 
-def fairly_held_out(examples: Examples, found: Tensor) -> Tensor:
+def fairly_held_out(examples: Examples) -> Tensor:
     """Return `(N,)`, the held-out photos whose answers say something about the finished model.
 
     Left out are those whose fold takes over four fifths of their species' photos of their kind (lifted
     leaves, or others): they test a fit that lacks what the finished model has.
     """
-    places = examples.truth, examples.folds + 1, found.long()
+    places = examples.truth, examples.folds + 1, examples.found.long()
     counts = places[0].new_zeros(examples.classes, int(examples.folds.max()) + 2, 2)
     counts.index_put_(places, torch.ones_like(places[0]), accumulate=True)
     left = counts.sum(1, keepdim=True) - counts
@@ -52,7 +52,7 @@ def fit_members(
     """Fit `model`'s classifiers and blend. Return each member's values for the photos `fairly_held_out`."""
     if examples.classes == 1:
         return {}
-    held, values = fairly_held_out(examples, features.found), {}
+    held, values = fairly_held_out(examples), {}
     if features.counts.shape[1]:
         mine = examples.take(features.mine)
         weights = mine.weights if model.recipe.balanced else None

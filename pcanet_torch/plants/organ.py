@@ -60,7 +60,7 @@ class OrganModel(Model):
         with exact_float32(self.device):
             # The SVM's own outputs would follow a `.half()` on the identifier.
             values = {
-                name: self.svm._scores(part) if name == "counts" else self.linear[name](part)
+                name: self.svm._scores(part) if name == "counts" else self.linear[name](part, found)
                 for name, part in features.items()
             }
             familiarity = None
@@ -154,7 +154,7 @@ class OrganModel(Model):
         shape = count, sum(self.recipe.feature_lengths)
         if count != 1 and "counts" in self.blend and self.svm.weight.shape != shape:
             raise ValueError(f"an organ's weights have shape {tuple(self.svm.weight.shape)}, not {shape}")
-        if any(len(member.weight) != count or len(member.bias) != count for member in self.linear.values()):
+        if any(len(each.weight) != count or each.bias.shape != (2, count) for each in self.linear.values()):
             raise ValueError(f"an organ's classifiers do not suit its {count} classes")
 
 

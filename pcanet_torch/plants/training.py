@@ -222,7 +222,7 @@ class Training:
             copies = self._find_copies(fingerprints, small, features.found, truth)
         within = [(a, b) for a, b in copies if truth[a] == truth[b]]
         groups = merged(plants_of([self.photos[row] for row in rows]), within)
-        examples = self._examples(truth, groups, [row in borrowed for row in rows], len(place))
+        examples = self._examples(truth, groups, [row in borrowed for row in rows], features.found)
         values = fit_members(model, features, examples, torch.tensor(groups, device=self.device))
         self.storage.put_away(model.svm)
         if routes:
@@ -233,7 +233,7 @@ class Training:
         weights = {name: max(model.blend.get(name, [0])) for name in features.short}
         weights["counts"] = _COUNTS_IN_EMBEDDING * weights.get("counts", 0)
         shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
-        found, held, familiarity = features.found, fairly_held_out(examples, features.found), None
+        found, held, familiarity = features.found, fairly_held_out(examples), None
         with exact_float32(self.device):
             numbers = torch.tensor(rows, device=self.device)
             model.gallery = gallery = Gallery().to(self.device).fit(features.short, shares, found, numbers)
@@ -296,13 +296,13 @@ class Training:
                     pairs += [[some[a], some[b]] for a, b in near]
         return [[a, b] for a, b in pairs if a != b]
 
-    def _examples(self, truth: list[int], groups: list[int], borrowed: list[bool], classes: int) -> Examples:
+    def _examples(self, truth: list[int], groups: list[int], borrowed: list[bool], found: Tensor) -> Examples:
         """Deal the photos into folds, and weigh them: each class alike, and a plant by its photos' root."""
         folds = torch.tensor(assign_folds(truth, groups, self.recipe.folds, self.seed), device=self.device)
         kept_in = torch.tensor(borrowed, device=self.device) | (folds >= self.recipe.held_folds(len(truth)))
-        labels, plants = folds.new_tensor(truth), folds.new_tensor(groups)
+        labels, plants, classes = folds.new_tensor(truth), folds.new_tensor(groups), max(truth) + 1
         weights = torch.ones_like(labels, dtype=torch.float32)
         if self.recipe.balanced:
             weights = plants.bincount()[plants].float().rsqrt()
             weights = weights / weights.new_zeros(classes).index_add_(0, labels, weights)[labels]
-        return Examples(labels, weights / weights.mean(), folds.masked_fill(kept_in, -1), classes)
+        return Examples(labels, weights / weights.mean(), folds.masked_fill(kept_in, -1), found, classes)

@@ -67,13 +67,25 @@ def test_discriminants_agree_with_scikit_learn_and_hold_folds_out():
     generator, truth = torch.Generator().manual_seed(0), torch.arange(600) % 3
     vectors = torch.randn(600, 8, generator=generator) @ (torch.eye(8) + 0.3) + torch.eye(8)[truth] + 5
     folds = torch.arange(600) // 300
-    member, held_out = next(candidates(vectors, Examples(truth, torch.ones(600), folds, 3), folds >= 0))
+    every = folds >= 0
+    member, held_out = next(candidates(vectors, Examples(truth, torch.ones(600), folds, every, 3), every))
     for values, rows, fitted in (
-        (member(vectors), slice(None), slice(None)),
+        (member(vectors, every), slice(None), slice(None)),
         (held_out, slice(300), slice(300, None)),
     ):
         theirs = LinearDiscriminantAnalysis(solver="lsqr", shrinkage=0.1).fit(vectors[fitted], truth[fitted])
         assert (values[rows].argmax(1).numpy() == theirs.predict(vectors[rows])).mean() > 0.99
+
+
+def test_a_species_seen_only_as_lifted_leaves_is_named_in_the_field():
+    """Field photos lie three steps further along the very axis that tells species 0 from species 1."""
+    truth, found = torch.arange(20).repeat(20), torch.arange(400) < 200
+    vectors = torch.eye(20)[truth] + 0.05 * torch.randn(400, 20, generator=torch.Generator().manual_seed(0))
+    vectors[~found, 1] += 3
+    examples = Examples(truth, torch.ones(400), torch.full((400,), -1), found, 20)
+    seen = found | (truth != 0)
+    member, _ = next(candidates(vectors[seen], examples.take(seen), torch.zeros(390, dtype=torch.bool)))
+    assert member(vectors[~seen], found[~seen]).argmax(1).tolist() == [0] * 10
 
 
 def test_with_two_plants_of_each_species_every_fold_takes_one_of_each():
