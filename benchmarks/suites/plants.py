@@ -1,6 +1,7 @@
 """`pcanet train` and `predict` from files, by each recipe and with a backbone, as whole processes."""
 
 import csv
+import shutil
 import tempfile
 from collections.abc import Callable
 from functools import cache, partial
@@ -17,6 +18,7 @@ from ..harness import Bench
 from ..plain_pcanet import fastest, plain_filters, plain_transform
 
 _CPU = torch.device("cpu")
+_FIELD = 300  # photos for each command, so that importing torch and timm is not most of the time
 _WAYS = {
     "paper recipe": ["--recipe", "paper"],
     "default recipe": [],
@@ -29,16 +31,14 @@ def run(bench: Bench) -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         generated = cache(partial(_generated, scratch))
-        for way, training, test in ("paper recipe", 60, 200), ("default recipe", 60, 200), ("dinov2", 20, 10):
-            if way != "dinov2" or find_spec("timm"):
-                _train_and_predict(
-                    bench,
-                    way,
-                    "generated images",
-                    partial(generated, training, test),
-                    (training, test),
-                    scratch,
-                )
+        for way, training, test in ("paper recipe", 60, 200), ("default recipe", 60, 200):
+            data = partial(generated, training, test)
+            _train_and_predict(bench, way, "generated images", data, (training, test), scratch)
+        if find_spec("timm"):
+            kind, data = "generated images", partial(generated, _FIELD, _FIELD)
+            if bench.data:
+                kind, data = "field photos", partial(cache(_field_photos), bench.data, scratch)
+            _train_and_predict(bench, "dinov2", kind, data, (_FIELD, _FIELD), scratch)
         if bench.wants(case := "pcanet predict, 4 photos of 12 megapixels, default recipe"):
             model, photos = scratch / "large", write_photos(scratch, 4, (3000, 4000), "jpg")
             _pcanet(bench, "train", generated(20, 10) / "train", "-o", model)
@@ -66,10 +66,11 @@ def _train_and_predict(
         options = _best_batches() if way == "paper recipe" else ()
         trainers[_PEERS[way]] = partial(script, "train", theirs, training, *options)
         predictors[_PEERS[way]] = partial(script, "predict", theirs, test, *options)
-    bench.compare(cases[0], trainers, repeats=2)
+    repeats = 0 if way == "dinov2" else 2
+    bench.compare(cases[0], trainers, repeats=repeats)
     for train in trainers.values() if not bench.wants(cases[0]) else ():
         train()
-    bench.compare(cases[1], predictors, _top1, repeats=2)
+    bench.compare(cases[1], predictors, _top1, repeats=repeats)
 
 
 def _top1(output: str) -> dict[str, float]:
@@ -88,6 +89,20 @@ def _best_batches() -> tuple[int, int]:
     net = PCANet().fit(sample)
     features, filters = (fastest([partial(way, net)], sample)[1] for way in (plain_transform, plain_filters))
     return features, filters
+
+
+def _field_photos(shared: Path, scratch: Path) -> Path:
+    """Copy some of ImageCLEF's field photos into species folders. No plant is in both train/ and test/."""
+    root, source = scratch / "field", shared / "imageclef2011"
+    with (source / "train.csv").open(encoding="utf-8") as file:
+        rows = [row for row in csv.DictReader(file) if row["setting"] == "photo"]
+    rows.sort(key=lambda row: (row["species"], row["observation"]))
+    plants = {plant: n for n, plant in enumerate(dict.fromkeys(row["observation"] for row in rows))}
+    for side, split in enumerate(("train", "test")):
+        for row in [row for row in rows if plants[row["observation"]] % 2 == side][:_FIELD]:
+            (folder := root / split / row["species"]).mkdir(parents=True, exist_ok=True)
+            shutil.copy(source / row["image"], folder)
+    return root
 
 
 def _generated(scratch: Path, training: int, test: int) -> Path:
