@@ -106,7 +106,7 @@ def _look(
         corners = boxes[rows, 0] + centres - sides / 2
         cuts = [_cut(sources[row], images[row], corners[n], sides[n, 0], size) for n, row in enumerate(rows)]
         posed = pose(lift(as_float(torch.stack(cuts).to(device)), leaves, sizes[rows]), size, upright)
-        frames[rows] = (255 * leaves.found[:, None, None, None] * posed).round().byte()
+        frames[rows] = (255 * posed).where(leaves.found[:, None, None, None], 0).round().byte()
     return frames
 
 

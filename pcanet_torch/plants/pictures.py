@@ -45,6 +45,8 @@ class Pictures(NamedTuple):
 
     def found(self) -> Tensor:
         """Return `(N,)`, whether each picture shows a leaf that was lifted off its background."""
+        if not self.cover.shape[1]:  # exported, `any` of nothing would be true
+            return self.cover.new_zeros(self.cover.shape[0], dtype=torch.bool)
         return self.cover.flatten(1).any(1).bool()
 
     def unframed(self) -> Tensor:

@@ -1,9 +1,11 @@
 import csv
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -280,3 +282,12 @@ def test_two_ranks_train_and_predict_as_one_process_does(tmp_path):
     assert predicted.returncode != 0 and "gone.jpg: No such file" in predicted.stderr
     scores = [answer["candidates"][0]["score"] for answer in json.loads(predicted.stdout)]
     assert scores == pytest.approx(expected.amax(1).tolist(), abs=0.01)
+
+
+def test_export_replaces_only_an_onnx_file(pcanet, tmp_path):
+    pytest.importorskip("onnxruntime")
+    shutil.copy(Path(__file__).parent.parent / "saved/plants-1.safetensors", "m")  # it crops, and has organs
+    assert "is not an ONNX file" in pcanet("export m -o m", status=1).err
+    (tmp_path / "m.onnx").write_bytes(b"\x08\x0a\x12\x03old")
+    assert "Wrote m.onnx" in pcanet("export m -o m.onnx").err
+    assert b"Salix alba" in (tmp_path / "m.onnx").read_bytes()
