@@ -17,7 +17,8 @@ from .calibration import Calibration
 
 _LIKELY = 0.5
 _LOWEST_THRESHOLD = 0.2
-_LENIENCE = 0.8  # on the break-even point, in picking a fixed number of tags
+_WELL_LEARNT = 1 / 3  # a break-even point, below which a tag is picked more readily than that says
+_LEAST_BAR = 0.01
 _MOST_JUDGED_PHOTOS = 10_000
 _LEAST_MIDPOINT = 0.2  # of a leaf's clearest cases; with few photos the best F1 can lie at 0
 _STRANGEST = 0.01  # the share of training photos that would count as unknown
@@ -109,11 +110,13 @@ class Fusion(Model):
         """Return (N, L) values by which a photo's best few tags are picked.
 
         Likely tags come first. The others follow by how much each would raise its own F1, which lets a
-        rare tag pass a common one of the same probability.
+        rare tag pass a common one of the same probability. A tag that is hard to learn has a lower bar:
+        one that is never given has neither precision nor recall.
         """
         if not len(self.break_even):
             return scores
-        gains = (scores - _LENIENCE * self.break_even) / self.frequencies.clamp(min=1e-9).sqrt()
+        bars = (self.break_even * (self.break_even / _WELL_LEARNT).clamp(max=1)).clamp(min=_LEAST_BAR)
+        gains = (scores - bars) / self.frequencies.clamp(min=1e-9).sqrt()
         return torch.where(scores >= _LIKELY, 1 + scores, gains / (1 + gains.abs()))
 
     def unknown(self, scores: Tensor) -> Tensor:
