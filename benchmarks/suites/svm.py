@@ -42,6 +42,8 @@ def run(bench: Bench) -> None:
         if any(map(bench.wants, [f"fit, {name}", *(f"{twin}: fit, {name}" for twin in fit.twins)])):
             _compare_fits(bench, f"fit, {name}", fit)
     _decisions(bench)
+    if bench.data and bench.wants(case := "fit, mnist, 20,000 digits"):
+        _many_digits(bench, case, 20_000)
     if bench.data and bench.wants(case := "all of MNIST: filters, features, SVM and test"):
         splits = [(images.to(bench.device), labels) for images, labels in _mnist(bench)]
         _end_to_end(bench, case, "mnist", splits)
@@ -124,6 +126,23 @@ def _multicore(problem: Any, options: str, classes: np.ndarray) -> Any:
     return SimpleNamespace(coef_=coef, intercept_=intercept, classes_=classes)
 
 
+def _many_digits(bench: Bench, case: str, rows: int) -> None:
+    """Compare with scikit-learn on sparse counts, and time ours on the dense ones too."""
+    (images, labels), (test_images, test_labels) = _mnist(bench)
+    images, labels = images[:rows].to(bench.device), labels[:rows]
+    net = PCANet.preset("mnist").fit(images)
+    counts, dense = net.counts(images, sparse=True), net.counts(images)
+    test = net.counts(test_images[:5000], sparse=True)
+    contenders: dict[str, Callable[[], Any]] = {
+        "ours": lambda: LinearSVM(fit_intercept=False).to(bench.device).fit(counts, labels),
+        "ours, from dense counts": lambda: LinearSVM(fit_intercept=False).fit(dense, labels),
+    }
+    if bench.device.type == "cpu":
+        peer = LinearSVC(dual=True, tol=0.1, fit_intercept=False, random_state=0)
+        contenders["LinearSVC, dual"] = partial(peer.fit, counts.astype(np.float64, copy=False), labels)
+    bench.compare(case, contenders, lambda svm: {"accuracy": svm.score(test, test_labels[:5000])}, repeats=2)
+
+
 def _decisions(bench: Bench) -> None:
     for rows, columns, classes, kind in [
         (10_000, 768, 100, "floats"),
@@ -160,8 +179,11 @@ def _compare_decisions(bench: Bench, case: str, svm: LinearSVM, features: Tensor
 
 def _end_to_end(bench: Bench, case: str, preset: str, splits: list[Split]) -> None:
     def error() -> float:
-        train, test = _counts(PCANet.preset(preset), splits)
-        return 1 - LinearSVM(fit_intercept=False).fit(*train).score(*test)
+        (images, labels), (test_images, test_labels) = splits
+        counts = partial(PCANet.preset(preset).fit(images).counts, sparse=bench.device.type == "cpu")
+        return 1 - LinearSVM(fit_intercept=False).fit(counts(images), labels).score(
+            counts(test_images), test_labels
+        )
 
     bench.compare(
         case, {"ours": error}, lambda found: {"error": found}, repeats=int(bench.device.type == "cuda")

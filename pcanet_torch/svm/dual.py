@@ -16,7 +16,7 @@ from .._core.memory import piece_bytes
 from .._core.progress import task
 from .._core.threads import parallel_map
 from .feature_matrix import FeatureMatrix
-from .gram import gram_matrix
+from .gram import gram_matrix, upper_blocks
 from .linear_systems import solve_positive
 from .objective import (
     Patience,
@@ -220,7 +220,7 @@ def _fit_rows(gram: Tensor, targets: Tensor, inside: Tensor, costs: Tensor) -> T
         members = order[batch, None]
         chosen = rows[order[batch], : listed[batch.start]]
         real, own = chosen >= 0, targets[members, chosen].double()
-        systems = gram[chosen[:, :, None], chosen[:, None, :]].double()
+        systems = upper_blocks(gram, chosen)
         # A vast diagonal cuts the rows that pad a smaller system off from the others.
         systems.diagonal(dim1=1, dim2=2).add_(torch.where(real, 0.5 / (costs[members] * own.square()), 1e200))
         return members, chosen, solve_positive(systems, own.sign()) * real

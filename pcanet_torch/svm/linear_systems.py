@@ -8,8 +8,13 @@ from torch.linalg import vecdot
 
 
 def solve_positive(systems: Tensor, right: Tensor) -> Tensor:
-    """Solve systems `(..., n, n)` for `(..., n)`. One that is not positive definite gives NaN."""
-    lower, failed = torch.linalg.cholesky_ex(systems.mT)  # the same matrices, in LAPACK's layout
+    """Solve systems `(..., n, n)` for `(..., n)`. One that is not positive definite gives NaN.
+
+    Only their upper triangles are read, and they are overwritten.
+    """
+    lower = systems.mT  # in LAPACK's layout
+    failed = torch.empty(systems.shape[:-2], dtype=torch.int32, device=systems.device)
+    torch.linalg.cholesky_ex(lower, out=(lower, failed))
     halfway = torch.linalg.solve_triangular(lower, right[..., None], upper=False)
     solved = torch.linalg.solve_triangular(lower.mT, halfway, upper=True)[..., 0]
     return solved.masked_fill(failed[..., None] > 0, torch.nan)

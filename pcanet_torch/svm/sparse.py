@@ -1,6 +1,7 @@
 """Sparse features, which the solvers read as they do a dense matrix."""
 
 from collections.abc import Iterable
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,11 +9,12 @@ import torch
 from torch import Tensor
 
 from .._core.backend import kernel
+from .._core.memory import join
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
-BAND = 2048  # columns whose products the Gram matrix's twin adds up in 16 bits
+BAND = 1024  # columns whose products the Gram matrix's twin adds up in 16 bits
 _MOST_NONZERO = 0.15  # of the values. With more, dense products of bytes are about as quick
 
 
@@ -79,16 +81,18 @@ def stack_rows(parts: Iterable[Tensor]) -> "csr_array":
     """Return dense `parts` one under another as SciPy's CSR, without holding the whole twice."""
     from scipy.sparse import csr_array
 
-    # A large bytearray grows without being copied.
-    data, columns, lengths = bytearray(), bytearray(), [np.zeros(1, np.int64)]
-    for part in map(compressed, parts):
-        data += memoryview(part.data)
-        columns += memoryview(part.indices.astype(np.int32, copy=False))
-        lengths.append(np.diff(part.indptr))
+    data, columns, lengths = [], [], [np.zeros(1, np.int64)]
+    remaining = map(compressed, parts)
+    # Small arrays would not give their memory back when they are freed, so they are joined as they come.
+    while some := list(islice(remaining, 32)):
+        data.append(join([torch.from_numpy(part.data) for part in some]))
+        columns.append(join([torch.from_numpy(part.indices) for part in some]))
+        lengths += [np.diff(part.indptr) for part in some]
+        width = some[0].shape[1]
+        some.clear()
     starts = np.concatenate(lengths).cumsum()
     starts = starts.astype(np.int32) if starts[-1] < 1 << 31 else starts
-    arrays = np.frombuffer(data, part.dtype), np.frombuffer(columns, np.int32), starts
-    return csr_array(arrays, (len(starts) - 1, part.shape[1]))
+    return csr_array((join(data).numpy(), join(columns).numpy(), starts), (len(starts) - 1, width))
 
 
 @kernel(cpu="sparse_numba", least=1 << 18)

@@ -109,7 +109,7 @@ def _add_products(arrays: Any, table: Any, total: Any, first: int, start: int, s
 @compiled(inlined=True)
 def _fetch(arrays: Any, at: int) -> None:
     """Start loading some values and their columns, which lie too far off for the processor to foresee."""
-    for line in range(0, 256, 16):
+    for line in range(0, 144, 16):
         prefetch(arrays[0], np.int64(at) + line)
         prefetch(arrays[1], np.int64(at) + line)
 
@@ -171,7 +171,8 @@ def _cut(arrays: Any, rows: Any, cuts: Any, start: int, stop: int) -> Any:
 def _fill_panel(arrays: Any, cuts: Any, gram: Any, top: int) -> None:
     """Multiply a panel of rows, made dense a band at a time, by each sparse row in turn."""
     (data, columns, _), bottom = arrays, min(top + _LANES, len(gram))
-    panel, sums = aligned(BAND, _LANES // 4).view(np.uint8), np.zeros((bottom, _LANES), np.int32)
+    panel, sums = aligned(BAND, _LANES // 4).view(np.uint8), aligned(bottom, _LANES).view(np.int32)
+    sums[:] = 0
     for band in range(len(cuts) - 1):
         starts, ends = cuts[band], cuts[band + 1]
         panel[:] = 0
@@ -180,6 +181,8 @@ def _fill_panel(arrays: Any, cuts: Any, gram: Any, top: int) -> None:
                 panel[columns[at] % np.uint64(BAND), row - top] = data[at]
         for row in range(bottom):
             _fetch(arrays, starts[min(row + 2, bottom - 1)])
+            for line in range(0, _LANES, 16):
+                prefetch(sums, row * _LANES + line)
             words = zeros(_FLOATS)
             for at in range(starts[row], ends[row]):
                 column = np.int64(columns[at] % np.uint64(BAND))
