@@ -133,6 +133,7 @@ class HMLCForest(FittedForest):
         self.rules = rules
         self.random_state = random_state
         check_settings(self)
+        hierarchy.weights(w0, aggregate)  # which checks these two
 
     @classmethod
     def preset(cls, name: str, hierarchy: Hierarchy, **overrides: Any) -> Self:
@@ -183,6 +184,7 @@ class HMLCForest(FittedForest):
             The forest itself, on the device of X if it was on the CPU.
         """
         check_settings(self)
+        weights = self.hierarchy.weights(self.w0, self.aggregate)
         schema = Schema(feature_names, categories, times)
         if is_frame(X):
             schema = schema_of(X, schema)
@@ -206,7 +208,6 @@ class HMLCForest(FittedForest):
         blended = choices(self.min_samples_leaf), choices(self.splitter), choices(self.projections)
         kinds, names = suitable_kinds(bags, *blended, room), self.hierarchy.names
         by_name = torch.tensor(sorted(range(len(names)), key=names.__getitem__), device=self.device)
-        weights = self.hierarchy.weights(self.w0, self.aggregate)
         projected = any(kind.projections for kind in kinds)
         grower = Grower(bags, weights, by_name, projected, self.max_features, self.max_depth, self.f_test)
         predictor = grow_forest(grower, kinds, int(self.n_estimators), room)

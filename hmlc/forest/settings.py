@@ -75,7 +75,6 @@ def check_settings(forest: Any) -> None:
         judged = value if name in _OUT_OF_BAG else len(choices(value)) > 1
         if judged and not forest.bootstrap:
             raise ValueError(f"{name}={value!r} needs rows that are out of bag: set bootstrap=True")
-    forest.hierarchy.weights(forest.w0, forest.aggregate)
     if forest.rules is not None:
         forest.rules.check(forest.hierarchy)
 
