@@ -58,14 +58,12 @@ def predict(
     with (
         listing.score_file(scores_path, kind, model.hierarchy) if scores_path else nullcontext() as add_scores
     ):
-        answered = recorded(add_scores)
+        answered, closed = recorded(add_scores), None
         try:
             listing.print_labels(answered, style)
         except BrokenPipeError as error:  # as after `| head`: the files that were asked for are still written
             deque(answered if scores_path or write_xmp else (), maxlen=0)
             closed = error
-        else:
-            closed = None
     if closed:
         raise closed
     if write_xmp:

@@ -153,7 +153,7 @@ class KernelMember(Model):
             return values
 
         landmarks = torch.arange(count, device=self.device)
-        fit = fit_on_landmarks(kernel, landmarks, (truth - self.prior) * roots, ridge, groups)
+        fit = fit_on_landmarks(kernel, landmarks, (truth - self.prior) * roots, ridge, groups, by_ranks=True)
         self.coefficients = ranks.from_rank(0, fit.coefficients * roots[:count])
         return ranks.from_rank(0, fit.left_out / roots + self.prior)
 

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, linalg
 
+from pcanet_torch._core import ranks
+
 _JITTER = 1e-3  # on the landmarks' kernel, which is singular if two are alike
 _ROWS_AT_ONCE = 2048
 _COLUMNS_AT_ONCE = 512
@@ -63,6 +65,7 @@ def fit_on_landmarks(
     targets: Tensor,
     ridge: float,
     groups: Tensor | None = None,
+    by_ranks: bool = False,
 ) -> RidgeFit:
     """Fit N rows on M landmarks, in time N·M² and memory M². If all rows are landmarks the fit is exact.
 
@@ -72,30 +75,33 @@ def fit_on_landmarks(
         kernel: From n row numbers to those rows' (n, M) float32 kernel values with the landmarks.
         landmarks: (M,) row numbers in rising order, such as those of `spread_evenly`.
         targets, ridge, groups: As for `fit_exactly`.
+        by_ranks: Whether the ranks, which all pass the same arguments, take turns at the rows.
     """
     if len(landmarks) == len(targets):
         return fit_exactly(kernel(landmarks), targets, ridge, groups)
+    own = slice(ranks.rank(), None, ranks.size()) if by_ranks else slice(None)
+    add_up = ranks.add_up if by_ranks else torch.as_tensor
     whiten = _factor(kernel(landmarks).double(), _JITTER)
     parts = torch.arange(len(targets), device=targets.device).split(_ROWS_AT_ONCE)
     gram, sums = torch.zeros_like(whiten), whiten.new_zeros(len(whiten), targets.shape[1])
-    for rows in parts:
+    for rows in parts[own]:
         basis = linalg.solve_triangular(whiten, kernel(rows).T, upper=False)
         gram.addmm_(basis, basis.T)
         sums.addmm_(basis, targets[rows])
-    factor = _factor(gram.double(), ridge)
-    weights = linalg.solve_triangular(factor, sums, upper=False)
+    factor = _factor(add_up(gram).double(), ridge)
+    weights = linalg.solve_triangular(factor, add_up(sums), upper=False)
     whiten = whiten @ factor  # in this basis the hat matrix is basis @ basis.T
 
-    left_out = torch.empty_like(targets)
+    left_out = torch.zeros_like(targets)
     alone = torch.ones(len(targets), dtype=torch.bool, device=targets.device)
     shared = list(_shared_rows(groups))
     for rows in shared:
         alone[rows] = False
-    for rows in *shared, *alone.nonzero().split(_ROWS_AT_ONCE):
+    for rows in [*shared, *alone.nonzero().split(_ROWS_AT_ONCE)][own]:
         basis = linalg.solve_triangular(whiten, kernel(rows.flatten()).T, upper=False).T
         basis = basis.unflatten(0, rows.shape)
         left_out[rows] = targets[rows] - _residuals_without(basis, targets[rows] - basis @ weights)
-    return RidgeFit(linalg.solve_triangular(whiten.T, weights, upper=True).contiguous(), left_out)
+    return RidgeFit(linalg.solve_triangular(whiten.T, weights, upper=True).contiguous(), add_up(left_out))
 
 
 def _residuals_without(basis: Tensor, residuals: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Scores from fitted trees: find each row's leaves, then average them. The sums are integers."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -146,7 +146,8 @@ def average_leaves(
         stops = offsets.index_select(0, index + 1)
         lengths = (stops - offsets.index_select(0, index)) * counts.flatten()
         # This is `spread` without repeat_interleave, which takes quadratic time in ONNX.
-        ends, total = lengths.cumsum(0), lengths.sum().item()
+        ends = lengths.cumsum(0)
+        total: Any = lengths.sum().item()  # a symbol while it is traced
         owners = ends.new_zeros(total + 1).scatter_add(0, ends, torch.ones_like(ends)).cumsum(0)[:-1]
         places = torch.arange(total, device=leaves.device) + (stops - ends).index_select(0, owners)
         cells = firsts.expand_as(some).flatten().index_select(0, owners) + labels.index_select(0, places)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pcanet_torch._core import ranks
 from pcanet_torch._core.memory import in_pieces
 from pcanet_torch._core.progress import task
 
@@ -75,7 +76,9 @@ class OutOfBag:
         self.judged = bags.sample(max(_JUDGED_CELLS // len(hierarchy), 1))
 
     def _tree_scores(self, rows: Tensor) -> Tensor:
-        return self._predictor.scores(self._bags.examples.features.take(rows), self._left_out[rows])
+        own = rows.tensor_split(ranks.size())[ranks.rank()]
+        scores = self._predictor.scores(self._bags.examples.features.take(own), self._left_out[own])
+        return ranks.gather_rows(scores)
 
     @cached_property
     def _judged_scores(self) -> Tensor:

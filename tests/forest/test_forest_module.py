@@ -201,6 +201,17 @@ def test_a_state_knows_that_it_has_no_rows_out_of_bag():
         fresh.permutation_importances(X, Y)
 
 
+def on_landmarks(X, Y):
+    """Fit a kernel member as for many rows."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("hmlc.forest.kernel_member._OPERATIONS", 1)
+        patch.setattr("hmlc.forest.kernel_member._FEWEST_LANDMARKS", 64)
+        patch.setattr("hmlc.forest.kernel_ridge._ROWS_AT_ONCE", 32)
+        forest = HMLCForest(TREE, 12, max_depth=1, kernel=True, calibrate=True).fit(X, Y)
+    assert len(forest.kernel_.coefficients) == 64
+    return forest
+
+
 def grow_on_a_rank(rank, folder):
     torch.set_num_threads(1)
     torch.distributed.init_process_group(
@@ -213,6 +224,7 @@ def grow_on_a_rank(rank, folder):
             HMLCForest(TREE, 1).fit(X[rows].to_sparse() if rank else X[rows], Y[rows], nominal=NOMINAL),
             HMLCForest.preset("accurate", TREE, n_estimators=24).fit(X[: 150 * rank], Y[: 150 * rank]),
         ]
+        forests.append(on_landmarks(X[rows], Y[rows]))
     torch.save(forests, folder / f"{rank}.pt")
     torch.distributed.destroy_process_group()
 
@@ -222,6 +234,7 @@ def test_two_ranks_grow_the_forest_of_one_process(tmp_path):
         HMLCForest(TREE, 5).fit(X, Y, X[:, 0].abs(), nominal=NOMINAL),
         HMLCForest(TREE, 1).fit(X, Y, nominal=NOMINAL),
         HMLCForest.preset("accurate", TREE, n_estimators=24).fit(X, Y),
+        on_landmarks(X, Y),
     ]
     torch.multiprocessing.spawn(grow_on_a_rank, (tmp_path,), nprocs=2)
     for rank in 0, 1:
