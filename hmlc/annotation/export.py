@@ -1,12 +1,12 @@
 """An annotator with a backbone as an ONNX file from one photo's raw pixels."""
 
-import copy
 import warnings
 from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
+from pcanet_torch._core.backbone import float32_copy
 from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.images.resizing import stretch_photo
 from pcanet_torch._io.onnx import PHOTO_AXES, check_onnx_output, write_onnx
@@ -55,9 +55,7 @@ def export_annotator(annotator: "ImageAnnotator", path: PathLike) -> float:
         raise ValueError("this annotator uses only EXIF, and an exported one is given only pixels")
     if annotator._uses_exif():
         warnings.warn("the exported model is given no EXIF, so it scores as for photos without", stacklevel=3)
-    annotator = copy.deepcopy(annotator).cpu().float()
-    if annotator.backbone is not None:
-        annotator.backbone._blueprint = None  # which keeps it in float32, as the file is
+    annotator = float32_copy(annotator)
     hierarchy, fusion = annotator.hierarchy, annotator.fusion
     has_trees = any(fusion.weighted[: len(annotator.members)])
     return write_onnx(
