@@ -115,7 +115,7 @@ def _copies(report: Report, photos: Sequence[Photo], copies: list[list[int]]) ->
     if not copies:
         report.paragraph("None were found.")
         return
-    report.paragraph("These are copies, or too alike to tell from copies. A group is held out together.")
+    report.paragraph("These are copies, or too alike to tell. Those of one species are held out together.")
     copies = sorted(copies, key=lambda rows: -len({photos[row].species for row in rows}))
     table = [
         (number, image_name(photos[row].image, row), photos[row].species)

@@ -26,6 +26,7 @@ from .pictures import PictureMaker, Pictures, batch_size
 from .storage import Storage
 
 _LEAST_LIFTED = 0.4  # of an organ's photos; with fewer, the lifted ones would only be oddities
+_PILOT = 40  # photos that are searched for a leaf first, where an organ has many
 _COUNTS_IN_EMBEDDING = 0.06  # of their weight in the blend, since they change with every camera's noise
 _BORROWED = 12  # photos of each species that an organ lacks
 _ROUTER_PHOTOS = 200  # of each organ, for the model that tells organs apart
@@ -39,13 +40,11 @@ class HeldOut(NamedTuple):
         rows: The photos that were held out in some fold.
         scores: `(rows, species)`, their scores from the fits that had not seen their plants.
         copies: Groups of photos that are copies or near-copies of each other.
-        leaves_found: In how many photos a leaf was found on a plain background.
     """
 
     rows: list[int]
     scores: Tensor
     copies: list[list[int]]
-    leaves_found: int
 
 
 @dataclass
@@ -110,7 +109,8 @@ class Training:
         self.storage = Storage(self.recipe, sizes, maker.row_bytes, memory, device, self.with_counts)
         failures: list[Failure] = []
         self.stored = {
-            organ: self._read(_Stored(maker, device), rows, failures) for organ, rows in self.organs.items()
+            organ: self._read(_Stored(self._maker_for(rows), device), rows, failures)
+            for organ, rows in self.organs.items()
         }
         self._list(readable_rows(len(photos), all_failures(failures), skip_unreadable))
         self.fingerprints = torch.zeros(
@@ -121,12 +121,13 @@ class Training:
     def run(self) -> tuple[list[OrganModel], HeldOut]:
         """Return a model for each organ, then one that tells them apart if there are several."""
         column = {name: index for index, name in enumerate(self.species)}
-        models, held, scores, leaves = [], [], [], 0
+        models, held, scores = [], [], []
         for organ, rows in self.organs.items():
             stored = self.stored.pop(organ)
             count = len({self.photos[row].species for row in rows})
             notice(f"{organ or 'Training'}: {len(rows):,} images of {count:,} species")
-            leaves += self._settle_framing(stored, len(rows)) if self.recipe.lift else 0
+            if stored.maker.lifts:
+                self._settle_framing(stored, len(rows))
             borrowed = self._borrowed(rows)
             self._read_again(stored, borrowed)
             labels = {row: column[self.photos[row].species] for row in sorted(rows + borrowed)}
@@ -138,7 +139,7 @@ class Training:
         if len(self.organs) > 1:
             models.append(self._router())
         groups = rows_by(merged(range(len(self.photos)), self._copies)).values()
-        return models, HeldOut(held, torch.cat(scores), [rows for rows in groups if len(rows) > 1], leaves)
+        return models, HeldOut(held, torch.cat(scores), [rows for rows in groups if len(rows) > 1])
 
     def _list(self, rows: Sequence[int]) -> None:
         self.species = sorted({self.photos[row].species for row in rows})
@@ -180,22 +181,35 @@ class Training:
         readable_rows(len(self.photos), all_failures(failures), skip_unreadable=False)
         return stored
 
-    def _settle_framing(self, stored: _Stored, total: int) -> int:
+    def _maker_for(self, rows: list[int]) -> PictureMaker:
+        """Return a maker that looks for no leaves, if a sample shows that they are far too few to lift."""
+        if not self.maker.lifts or len(rows) < 3 * _PILOT:
+            return self.maker
+        sample = random.Random(self.seed).sample(rows, _PILOT)
+        batches = self.maker.read(self.sources, sample, "Looking for leaves", [], self.device)
+        found = [leaf for _, pixels in batches for leaf in self.maker.split(pixels).found().tolist()]
+        if sum(found) >= _LEAST_LIFTED / 2 * len(found):
+            return self.maker
+        self._tell_of_leaves(sum(found), len(found), "sampled images")
+        return replace(self.maker, lifts=False)
+
+    def _settle_framing(self, stored: _Stored, total: int) -> None:
         """Stretch the lifted leaves too if they are few, so that one model treats its photos alike."""
         found = [leaf for pictures in stored.batches() for leaf in pictures.found().tolist()]
         mine = [row for row, leaf in zip(stored.rows, found, strict=True) if leaf]
         lifted = sorted(row for part in ranks.gather(mine) for row in part)
-        told = f"Found a leaf on a plain background in {len(lifted):,} of {total:,} images"
+        self._tell_of_leaves(len(lifted), total, "images")
         if len(lifted) < _LEAST_LIFTED * total:
-            told += ", so all are taken whole"
             for row in mine:
                 del stored.parts[0][1][row]
             stored.maker = replace(stored.maker, lifts=False)
             self._read_again(stored, lifted)
-        notice(told)
-        if self.backbone is None and len(lifted) < 0.9 * total:
+
+    def _tell_of_leaves(self, found: int, total: int, images: str) -> None:
+        whole = ", so all are taken whole" * (found < _LEAST_LIFTED * total)
+        notice(f"Found a leaf on a plain background in {found:,} of {total:,} {images}{whole}")
+        if self.backbone is None and found < 0.9 * total:
             notice("The others look like field photos, on which --backbone dinov2 is far more accurate")
-        return len(lifted)
 
     def _router(self) -> OrganModel:
         pick = random.Random(self.seed).sample

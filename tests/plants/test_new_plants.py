@@ -97,6 +97,15 @@ def test_a_few_leaves_among_field_photos_are_taken_whole(capsys):
     assert model.similar(NEW[0], 1)[0][0].distance < 0.01
 
 
+def test_many_field_photos_are_not_all_searched_for_leaves(capsys, monkeypatch):
+    monkeypatch.setattr(training, "_PILOT", 6)
+    with pcanet_torch.show_progress():
+        assert not PlantIdentifier(SMALL).fit(FIELD).models[0].lifts
+        assert PlantIdentifier(SMALL).fit(TRAINING).models[0].lifts
+    said = capsys.readouterr().err
+    assert "in 0 of 6 sampled images, so all are taken whole" in said and "in 24 of 24 images\n" in said
+
+
 def copies_of(image):
     jpeg = io.BytesIO()
     image.resize((60, 48)).save(jpeg, "JPEG", quality=90)
