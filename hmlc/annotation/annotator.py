@@ -146,7 +146,7 @@ class ImageAnnotator(Assembly):
 
         self.members: Any = nn.ModuleList()
         for place, descriptor in enumerate(self.descriptors.values()):
-            own = {"n_estimators": n_estimators, "random_state": self.random_state + place}
+            own: dict[str, Any] = {"n_estimators": n_estimators, "random_state": self.random_state + place}
             trees = partial(HMLCForest, hierarchy, **own | self.forest)
             self.members.append(
                 ExifMember(trees) if descriptor is None else PixelMember(trees, descriptor, self.n_components)

@@ -1,7 +1,7 @@
 """An annotator with a backbone as an ONNX file from one photo's raw pixels."""
 
 import warnings
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor, nn
@@ -34,10 +34,9 @@ class _OnePhoto(nn.Module):
     def forward(self, photo: Tensor) -> Tensor:
         longest, (height, width) = self.annotator.longest, photo.shape[:2]
         longer = torch.sym_max(torch.sym_max(height, width), longest)
-        rows, columns = (
-            torch.sym_max(SMALLEST, (side * longest + longer // 2) // longer) for side in (height, width)
-        )
-        batch = PhotoBatch(stretch_photo(photo, (rows, columns)))
+        sides = ((side * longest + longer // 2) // longer for side in (height, width))
+        size: Any = tuple(torch.sym_max(SMALLEST, side) for side in sides)
+        batch = PhotoBatch(stretch_photo(photo, size))
         values = [member.descriptor._describe(batch) for member in self.annotator._described()]
         return self.annotator._answers(values, [{}])[0]
 
