@@ -12,6 +12,7 @@ from torch import Tensor
 
 from pcanet_torch._core.arrays import Array
 from pcanet_torch._core.jit import compiled
+from pcanet_torch._core.simd import prefetch
 from pcanet_torch._core.threads import parallel_ranges
 
 from ..csr import Matrix
@@ -120,7 +121,6 @@ def _walk(values: Array, width: int, tests: _Tests, leaves: Array, walks: _Walks
 def _step(values: Array, tests: _Tests, walks: _Walks, going: int) -> int:
     """Move the walks that are `going` one level down. Keep those that go on, and return how many."""
     _, splits, thresholds, subsets = tests
-    kept = 0
     for i in range(going):
         walk, split = code_of(walks.going[i]), at(index_of(walks.going[i]))
         fields = split * at(SUBSET + 1)
@@ -128,8 +128,14 @@ def _step(values: Array, tests: _Tests, walks: _Walks, going: int) -> int:
         side = LEFT + (value > thresholds[split])
         if len(subsets) and splits[fields + at(SUBSET)] >= 0:
             side = LEFT if _is_among(value, subsets[splits[fields + at(SUBSET)]]) else RIGHT
-        walks.reached[at(walk)] = link = splits[fields + at(MISSING_TO if value != value else side)]
+        walks.reached[at(walk)] = splits[fields + at(MISSING_TO if value != value else side)]
+    kept = 0
+    for i in range(going):  # a large forest is far from the cache, so the next splits are sent for early
+        walk = code_of(walks.going[i])
+        link = walks.reached[at(walk)]
         walks.going[at(kept)] = entry_of(walk, link)
+        prefetch(splits, max(link, 0) * (SUBSET + 1))
+        prefetch(thresholds, max(link, 0))
         kept += link >= 0
     return kept
 
