@@ -79,7 +79,7 @@ def _compare(bench: Bench, case: str, jar: Path, paths: list[Path], trees: int, 
         "hmlc": partial(forest.fit, train.X, train.Y, nominal=train.nominal),
         "Clus": partial(_run_clus, jar, settings, paths),
     }
-    bench.compare(case, contenders, quality, repeats=3)
+    bench.compare(case, contenders, quality, repeats=1)
 
 
 def _run_clus(jar: Path, settings: str, paths: list[Path]) -> SelfTimed:

@@ -93,20 +93,20 @@ def run(bench: Bench) -> None:
         for case in wanted:
             job, rows, form = cases[case]
             quality = _accuracy if job == "evaluate" else None
-            bench.compare(case, contenders(job, _generate(folder, rows, form)), quality, repeats=2)
+            bench.compare(case, contenders(job, _generate(folder, rows, form)), quality, repeats=1)
 
         if bench.data and bench.wants(case := "train, ImCLEF07A"):
             bench.compare(
-                case, contenders("train", bench.data / "hmc/ImCLEF07A.train.arff"), _size, repeats=2
+                case, contenders("train", bench.data / "hmc/ImCLEF07A.train.arff"), _size, repeats=1
             )
         if bench.wants(case := "train, 100,000 rows of CSV"):  # scikit-learn's forest would take 5 GB
             ours = contenders("train", _generate(folder, 100_000, "csv"))["ours"]
-            bench.compare(case, {"ours": ours}, _size, repeats=2)
+            bench.compare(case, {"ours": ours}, _size, repeats=0)
         if bench.device.type == "cpu" and bench.wants(case := "read, 1,000,000 rows of CSV"):
             header, _, body = _generate(folder, 100_000, "csv").read_bytes().partition(b"\n")
             (path := folder / "million.csv").write_bytes(header + b"\n" + body * 10)
             readers = {"ours": partial(hmlc.read_table, path), "pyarrow.csv": partial(csv.read_csv, path)}
-            bench.compare(case, readers, repeats=2, megabytes=path.stat().st_size / 1e6)
+            bench.compare(case, readers, repeats=1, megabytes=path.stat().st_size / 1e6)
 
 
 def _generate(folder: Path, rows: int, form: str) -> Path:
