@@ -35,7 +35,7 @@ MOST_ROWS = 1 << 15  # of a Gram matrix, which then takes 8.6 GB
 # Full Newton steps mostly end in a dozen, but can cycle. After these, problems restart with a line search.
 FULL_STEPS = 30
 _ROUGH_STEPS = 3  # for a working set that many rows have yet to join
-_NEAR = 0.03  # rows this close to a margin join the working set, and stay in it
+_NEAR = 0.02  # rows this close to a margin join the working set, and stay in it
 
 
 def first_working_size(rows: int, problems: int) -> int:

@@ -43,7 +43,9 @@ def gram_matrix(
             earlier = known[0].index_select(0, known[1][strip]).to(gram.dtype)
             torch.gather(earlier, 1, known[1][:first].expand(len(earlier), -1), out=gram[strip, :first])
             return
-        lower = gram[strip, : strip.stop].add_(int(matrix.intercept))
+        lower = gram[strip, : strip.stop]
+        if matrix.intercept:
+            lower += 1
         for above in _slices(0, strip.start, 1024 if gram.is_cpu else len(gram)):
             gram[above, strip] = lower[:, above].T
 

@@ -19,7 +19,7 @@ from ..feature_matrix import FeatureMatrix
 from ..sparse import BAND, SparseRows
 
 _PROBLEMS = 16  # whose weights for one column fill a cache line
-_RUN = 8192  # columns whose weights stay in the second-level cache, and are added up in float32
+_RUN = 2048  # columns whose weights stay in the second-level cache, and are added up in float32
 _BLOCK = 1024  # rows that visit them in turn
 _LANES = 256 if WIDE == 64 else 128  # rows of a dense panel, which stays in the second-level cache
 _FLOATS = _LANES // 2  # as many bits as a 16-bit word for each
@@ -93,7 +93,7 @@ def _add_products(arrays: Any, table: Any, total: Any, first: int, start: int, s
         places = starts[top : min(top + _BLOCK, stop)].copy()
         for right in range(_RUN, len(table) + _RUN, _RUN):
             for row in range(len(places)):
-                _fetch(arrays, places[min(row + 2, len(places) - 1)])
+                _fetch(arrays, places[min(row + 2, len(places) - 1)], _RUN)
                 at, end = np.uint64(places[row]), starts[top + row + 1]
                 older, newer = zeros(_PROBLEMS), zeros(_PROBLEMS)  # in turn, so neither waits for itself
                 while at < end and np.int64(columns[at]) < right:
@@ -107,9 +107,9 @@ def _add_products(arrays: Any, table: Any, total: Any, first: int, start: int, s
 
 
 @compiled(inlined=True)
-def _fetch(arrays: Any, at: int) -> None:
-    """Start loading some values and their columns, which lie too far off for the processor to foresee."""
-    for line in range(0, 144, 16):
+def _fetch(arrays: Any, at: int, columns: int) -> None:
+    """Start loading about as many entries as that many `columns` hold. The processor cannot foresee them."""
+    for line in range(0, columns // 8, 16):
         prefetch(arrays[0], np.int64(at) + line)
         prefetch(arrays[1], np.int64(at) + line)
 
@@ -180,7 +180,7 @@ def _fill_panel(arrays: Any, cuts: Any, gram: Any, top: int) -> None:
             for at in range(starts[row], ends[row]):
                 panel[columns[at] % np.uint64(BAND), row - top] = data[at]
         for row in range(bottom):
-            _fetch(arrays, starts[min(row + 2, bottom - 1)])
+            _fetch(arrays, starts[min(row + 2, bottom - 1)], BAND)
             for line in range(0, _LANES, 16):
                 prefetch(sums, row * _LANES + line)
             words = zeros(_FLOATS)
