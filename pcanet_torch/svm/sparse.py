@@ -31,9 +31,14 @@ class SparseRows:
 
         if isinstance(matrix, Tensor):
             rows = matrix.detach().cpu().to_sparse_csr()
+            rows = (
+                rows.float() if rows.dtype in (torch.float16, torch.bfloat16) else rows
+            )  # SciPy has neither
             parts = rows.values().numpy(), rows.col_indices().numpy(), rows.crow_indices().numpy()
             matrix = csr_array(parts, shape=rows.shape)
         self.csr = csr_array(matrix)
+        if self.csr.dtype.kind not in "buif":
+            raise TypeError(f"expected a sparse matrix of real numbers, got one of {self.csr.dtype}")
         self.csr.check_format()  # the kernels trust the column numbers
         if not self.csr.has_canonical_format:
             self.csr = self.csr.copy()

@@ -49,6 +49,8 @@ def test_repeated_and_unsorted_entries_are_added_up_in_a_copy():
 def test_bad_sparse_features_name_their_cause():
     with pytest.raises(ValueError, match="NaN or infinite values in column 1"):
         LinearSVM().fit(sparse.csr_array([[1, 0, 0], [0, np.nan, 0]]), [0, 1])
+    with pytest.raises(TypeError, match="real numbers"):
+        LinearSVM().fit(1j * sparse.eye_array(2), [0, 1])
     with pytest.raises(ValueError, match="indices must be <"):
         LinearSVM().fit(sparse.csr_array(([1, 1], [0, 7], [0, 1, 2]), (2, 3)), [0, 1])
 
