@@ -1,7 +1,7 @@
 """Writing a forest as an ONNX file, with all that is needed to use it in the metadata."""
 
 import copy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,28 +10,26 @@ from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.onnx import write_onnx
 
 from .csr import Matrix
+from .fitted import FittedForest
 from .trees import COLUMN, SUBSET
-
-if TYPE_CHECKING:
-    from .model import HMLCForest
 
 _TOLERANCE = 1e-4
 _CHECKED_ROWS, _CHECKED_CELLS = 64, 1 << 22
 _MISSING_SHARE = 0.05
 
 
-def export_forest(forest: "HMLCForest", path: PathLike) -> float:
-    """Write the file, and return the largest difference between its scores and the forest's."""
+def export_forest(forest: FittedForest, path: PathLike, deciding: dict[str, Any]) -> float:
+    """Write the file, with `deciding` among its metadata, and return the check's largest difference."""
     forest = copy.deepcopy(forest).to("cpu", torch.float32)
     X = _rows_at_thresholds(forest)
     checks = [(rows, forest(Matrix.dense(rows))) for rows in (X, X[:1])]
-    metadata = _metadata(forest)
+    metadata = _metadata(forest) | deciding
     return write_onnx(
         forest, path, input_name="X", axes={0: "rows"}, checks=checks, tolerance=_TOLERANCE, metadata=metadata
     )
 
 
-def _rows_at_thresholds(forest: "HMLCForest") -> Tensor:
+def _rows_at_thresholds(forest: FittedForest) -> Tensor:
     """Make up rows of values on or just above the thresholds, of categories, and of missing values."""
     width, generator = forest.n_features_in_, torch.Generator().manual_seed(0)
     X = forest.split_thresholds.new_zeros(min(max(_CHECKED_CELLS // width, 2), _CHECKED_ROWS), width)
@@ -45,13 +43,11 @@ def _rows_at_thresholds(forest: "HMLCForest") -> Tensor:
     return X.masked_fill_(torch.rand(X.shape, generator=generator) < _MISSING_SHARE, torch.nan)
 
 
-def _metadata(forest: "HMLCForest") -> dict[str, Any]:
+def _metadata(forest: FittedForest) -> dict[str, Any]:
     return {
         "labels": forest.hierarchy.names,
         "parents": forest.hierarchy.parents,
         "thresholds": forest.thresholds_.tolist(),
-        "path_ends": forest.path_ends_ if forest._gives_one_path() else [],
-        "rules": None if forest.rules is None else forest.rules.to_dict(),
         "columns": forest.feature_names,
         "categories": forest.categories,
         "times": forest.times,

@@ -342,7 +342,8 @@ class HMLCForest(FittedForest):
             ValueError: If the forest is too large for an ONNX file, or the check fails.
         """
         self._require_fitted(self.n_features_in_)
-        return export_forest(self, path)
+        ends = self.path_ends_ if self._gives_one_path() else []
+        return export_forest(self, path, {"path_ends": ends, "rules": self._settings()["rules"]})
 
     def similar(self, X: Features, k: int = 5) -> tuple[Tensor, Tensor]:
         """Find the training rows that are nearest to each row. It needs `kernel=True`.
