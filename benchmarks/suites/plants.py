@@ -66,7 +66,7 @@ def _train_and_predict(
         options = _best_batches() if way == "paper recipe" else ()
         trainers[_PEERS[way]] = partial(script, "train", theirs, training, *options)
         predictors[_PEERS[way]] = partial(script, "predict", theirs, test, *options)
-    repeats = 0 if way == "dinov2" else 2
+    repeats = 0 if sizes[0] >= _FIELD else 2
     bench.compare(cases[0], trainers, repeats=repeats)
     for train in trainers.values() if not bench.wants(cases[0]) else ():
         train()

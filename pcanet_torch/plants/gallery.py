@@ -11,6 +11,7 @@ from .._core.memory import in_pieces
 from .._core.model import Model
 
 _LEAST_PHOTOS = 30  # of a kind, for it to have a limit of its own
+_SAMPLE = 6000  # photos that are enough to set the limits
 _SPREADS = 3.0  # from the usual log distance to the limit
 _STEEPNESS = 2.5  # of the fall at the limit, in logits a spread
 _NOISE = (
@@ -84,17 +85,24 @@ class Gallery(Model):
         self.vectors = self.embed(parts).clamp(-6e4, 6e4).half()
         return self
 
-    def set_limits(self, found: Tensor, structures: Tensor, truth: Tensor, groups: Tensor) -> Tensor:
-        """Measure how far new plants lie from the gallery. Return each photo's distance from other groups."""
-        new, other = self.vectors.new_zeros(2, len(truth), dtype=torch.float32)
-        vectors = self.vectors.float()
+    def set_limits(
+        self, found: Tensor, structures: Tensor, truth: Tensor, groups: Tensor, held: Tensor
+    ) -> Tensor:
+        """Measure how far new plants lie from the gallery, and return the distances of the `held` photos.
+
+        Each is to the nearest photo of another group. Only they and a sample of the rest are measured.
+        """
+        measured = held.clone()
+        measured[:: 1 + len(held) // _SAMPLE] = True
+        places, found, vectors = measured.nonzero()[:, 0], found[measured], self.vectors.float()
+        new, other = vectors.new_zeros(2, len(places))
 
         def measure(some: slice) -> None:
-            distances = torch.cdist(vectors[some], vectors)
-            new[some] = distances.masked_fill(groups[some, None] == groups, torch.inf).amin(1)
-            other[some] = distances.masked_fill(truth[some, None] == truth, torch.inf).amin(1)
+            distances = torch.cdist(vectors[places[some]], vectors)
+            new[some] = distances.masked_fill(groups[places[some], None] == groups, torch.inf).amin(1)
+            other[some] = distances.masked_fill(truth[places[some], None] == truth, torch.inf).amin(1)
 
-        in_pieces(measure, len(truth), 2 * len(truth), self.device)
+        in_pieces(measure, len(places), len(truth), self.device)
         limits = []
         for kind in ~found, found:
             rows = kind if kind.sum() >= min(_LEAST_PHOTOS, len(kind) / 2) else ~kind
@@ -106,7 +114,7 @@ class Gallery(Model):
             limits.append(torch.stack([limit, spread]))
         self.limits = torch.stack(limits)
         self.least_structure = (structures.min() / 2).clamp(max=_NOISE)[None]
-        return new
+        return new[held[measured]]
 
     def embed(self, parts: Mapping[str, Tensor]) -> Tensor:
         """Return the `(N, D)` embeddings of pictures with these `parts`."""

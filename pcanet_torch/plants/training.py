@@ -237,7 +237,8 @@ class Training:
         within = [(a, b) for a, b in copies if truth[a] == truth[b]]
         groups = merged(plants_of([self.photos[row] for row in rows]), within)
         examples = self._examples(truth, groups, [row in borrowed for row in rows], features.found)
-        values = fit_members(model, features, examples, torch.tensor(groups, device=self.device))
+        plants = torch.tensor(groups, device=self.device)
+        values = fit_members(model, features, examples, plants)
         self.storage.put_away(model.svm)
         if routes:
             return model, [], torch.empty(0)
@@ -252,8 +253,8 @@ class Training:
             numbers = torch.tensor(rows, device=self.device)
             model.gallery = gallery = Gallery().to(self.device).fit(features.short, shares, found, numbers)
             if self.recipe.rejects:
-                nearest = gallery.set_limits(found, structures, examples.truth, numbers.new_tensor(groups))
-                familiarity = gallery.familiarity(nearest, found, structures)[held]
+                nearest = gallery.set_limits(found, structures, examples.truth, plants, held)
+                familiarity = gallery.familiarity(nearest, found[held], structures[held])
         if not values:
             return model, [], torch.empty(0, 1, dtype=torch.float32, device="cpu")
         return model, numbers[held].tolist(), model.scores(values, found[held], familiarity).cpu()
