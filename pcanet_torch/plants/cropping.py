@@ -61,11 +61,10 @@ def crop_leaf(source: AnySource, size: int, upright: bool = False) -> AnyImage:
     if not upright:
         image = closer(source, image, size, _square(span, image)[1].where(leaf.found, size), size)
     square = cut_square(image, *_square(span, image), size, leaf.background)
-    if isinstance(square, TensorImage):
-        return TensorImage(
-            as_planes(square).where(leaf.found, as_planes(resized(image, (size, size)))).permute(1, 2, 0)
-        )
-    return square
+    if isinstance(square, Image.Image):
+        return square
+    whole = as_planes(resized(image, (size, size)))  # an export has no early return, so it chooses here
+    return TensorImage(as_planes(square).where(leaf.found, whole).permute(1, 2, 0))
 
 
 def _find_leaf(image: AnyImage) -> _Leaf:
@@ -77,15 +76,14 @@ def _find_leaf(image: AnyImage) -> _Leaf:
     distance = (pixels - background.int()[:, None, None]).abs().amax(0)
     plain = (_border(distance) <= _TOLERANCE).double().mean() >= _PLAIN_SHARE
     # A thin stalk is faint in the small copy, so a piece reaches as far as it differs at all.
-    if isinstance(image, TensorImage):
+    if isinstance(image, TensorImage):  # SciPy is many times faster on one picture, but does not export
         pieces = connected_pieces(distance[None, None] > _TOLERANCE)[0, 0]
     else:
         from scipy import ndimage
 
         pieces = torch.from_numpy(ndimage.label(distance.numpy() > _TOLERANCE, np.ones((3, 3)))[0]).long()
-    areas = pieces.new_zeros(1 + pieces.numel()).scatter_add(
-        0, pieces.flatten(), (distance > _CONTRAST).long().flatten()
-    )
+    strong = (distance > _CONTRAST).long()
+    areas = pieces.new_zeros(1 + pieces.numel()).scatter_add(0, pieces.flatten(), strong.flatten())
     largest = areas.amax(0).double()
     return _Leaf(plain & (largest > 0), (areas >= _SPECK * largest)[pieces], background)
 

@@ -1,7 +1,7 @@
 """Showing every leaf the same way: alone on white, evenly lit, upright and at one size.
 
 A frame is `(4, S, S)` bytes: red, green, blue, and the cover, which says how much of each pixel is leaf.
-Only `_cut` works on a photo itself, whose size is its own. All else is batched.
+Only the steps of `resampling.py` work on a photo itself, whose size is its own. All else is batched.
 """
 
 import math
@@ -69,10 +69,9 @@ def frame_leaves(
     missing = list(range(len(images)))
     for inset in _INSETS:
         if missing:
+            again = [(sources[row], images[row], inset) for row in missing]
             with exact_float32(device):
-                frames[missing] = _look(
-                    [(sources[n], images[n], inset) for n in missing], size, upright, device
-                )
+                frames[missing] = _look(again, size, upright, device)
             missing = (~_shows_leaf(frames)).nonzero()[:, 0].tolist()
     for row in missing:
         frames[row] = _stretched_frame(images[row], size).to(device)
@@ -99,8 +98,9 @@ def _look(
     sizes = (boxes[:, 1] - boxes[:, 0]).float().to(device)
     leaves = find_leaves(as_float(torch.stack(surveys).to(device)), sizes)
     frames = torch.zeros(len(looks), 4, size, size, dtype=torch.uint8, device=device)
-    traced = isinstance(images[0], TensorImage)
-    if rows := list(range(len(looks))) if traced else leaves.found.nonzero()[:, 0].tolist():
+    traced = isinstance(images[0], TensorImage)  # and so cannot skip the looks that found nothing
+    rows = list(range(len(looks))) if traced else leaves.found.nonzero()[:, 0].tolist()
+    if rows:
         leaves = Leaves(*(part[rows] for part in leaves))
         centres, sides = leaves.square.cpu().double().split([2, 1], 1)
         corners = boxes[rows, 0] + centres - sides / 2

@@ -67,10 +67,9 @@ def reduced(image: AnyImage, factor: Tensor) -> AnyImage:
         padded = pad(sums, (0, 0) * (2 - axis) + (0, 1))
         sums = padded[(slice(None),) * axis + (places.minimum(length),)].float().sum(axis + 1)
         lengths.append((places < length).sum(1))
-    areas = (lengths[0][:, None] * lengths[1])[..., None]
-    return TensorImage(
-        ((sums.long() + areas // 2) * (torch.full_like(areas, 2**24) // areas) // 2**24).byte()
-    )
+    areas = (lengths[0].double()[:, None] * lengths[1].double())[..., None]
+    shares = (torch.full_like(areas, 2**24) / areas).floor() / 2**24  # Pillow's fixed point
+    return TensorImage(((sums.double() + (areas / 2).floor()) * shares).byte())
 
 
 def grey(image: AnyImage) -> AnyImage:
@@ -92,7 +91,7 @@ def resized(image: AnyImage, size: tuple[int, int], box: Tensor | None = None) -
     """Stretch a picture, or the `(2, 2)` corners of a `box` in it, to `size` (rows, columns)."""
     if not isinstance(image, TensorImage):
         corners = None if box is None else tuple(box.flatten().tolist())
-        return image.resize(size[::-1], Image.Resampling.BILINEAR, corners)  # type: ignore[arg-type]
+        return image.resize(size[::-1], Image.Resampling.BILINEAR, corners)
     box = pad(extent(image)[None], (0, 0, 1, 0)) if box is None else box
     return _resampled(image, box, torch.tensor(size[::-1]), [torch.arange(side) for side in size[::-1]])
 

@@ -37,7 +37,7 @@ class Leaves(NamedTuple):
         peak: `(N, 1, 1, 1)`, the brightest value, which `contrast` needs.
         edge: `(N, 1, 1, 1)`, the contrast at which the leaf ends.
         square: `(N, 3)`, the centre's x and y and the side, in the photo's pixels, of a square that holds
-            the leaf. The side does not depend on how the leaf is turned. All are 1 if none is found.
+            the leaf. The side does not depend on how the leaf is turned. Without a leaf it holds the photo.
     """
 
     found: Tensor
@@ -78,9 +78,10 @@ def find_leaves(surveys: Tensor, sizes: Tensor) -> Leaves:
     found = plain & ~sheet & (typical.flatten() > _CLEAR)
     forward, backward = reach.chunk(2, 1)
     centre = (forward - backward)[:, :: _DIRECTIONS // 4] / 2
-    side = (forward + backward).amax(1, keepdim=True) + 4 * sizes.amax(1, keepdim=True) / SURVEY
+    longest = sizes.amax(1, keepdim=True)
+    side = (forward + backward).amax(1, keepdim=True) + 4 * longest / SURVEY
     edge = (0.45 * typical).maximum(_FAINT + 2 * noise)
-    square = torch.cat([centre, side], 1).where(found[:, None], 1)
+    square = torch.cat([centre, side], 1).where(found[:, None], torch.cat([sizes / 2, longest], 1))
     return Leaves(found, dilate(leaf).float(), background, peak, edge, square)
 
 
