@@ -23,6 +23,7 @@ _HUE_WEIGHT = 2.5  # a shadow changes brightness alone, so a change of colour co
 _FAINT = 0.13  # the least `contrast` that is not background
 _CLEAR = 0.25  # the least mean contrast of a leaf
 _PLAIN_SHARE = 0.65  # of the border, which leaves room for a leaf that touches it
+_LEAST_PIXELS = 6  # of the survey; fewer are dust or noise
 _CANDIDATES = 4
 _DIRECTIONS = 48
 
@@ -75,7 +76,8 @@ def find_leaves(surveys: Tensor, sizes: Tensor) -> Leaves:
     typical = strong.square().sum((2, 3), keepdim=True) / (strong.sum((2, 3), keepdim=True) + 1e-6)
     plain = (border < 0.6 * _FAINT).float().mean(1) > _PLAIN_SHARE
     sheet = rectangles[rows, choice] & (leaf.float().mean((1, 2, 3)) > 0.6)  # with a table around it
-    found = plain & ~sheet & (typical.flatten() > _CLEAR)
+    speck = leaf.float().sum((1, 2, 3)) < _LEAST_PIXELS
+    found = plain & ~sheet & ~speck & (typical.flatten() > _CLEAR)
     forward, backward = reach.chunk(2, 1)
     centre = (forward - backward)[:, :: _DIRECTIONS // 4] / 2
     longest = sizes.amax(1, keepdim=True)

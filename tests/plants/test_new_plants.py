@@ -64,6 +64,12 @@ def test_noise_is_unknown_to_a_model_of_field_photos():
     assert photo > 0.8 and nonsense < 0.2
 
 
+def test_a_speck_is_no_leaf():
+    picture = torch.full((2, 3, 128, 128), 0.5)
+    picture[0, :, 60:62, 60:62] = picture[1, :, 60:66, 60:63] = 0.1
+    assert find_leaves(picture, torch.full((2, 2), 1000.0)).found.tolist() == [False, True]
+
+
 def test_a_photo_gets_one_answer_in_any_batch(plants):
     images = [*NEW, clutter(1)]
     alone = torch.cat([plants(image) for image in images])
