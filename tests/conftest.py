@@ -6,6 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+# The workers share their cores. torch reads this when it is imported.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
