@@ -90,7 +90,10 @@ class Bench:
     def kernel_share(self, job_name: str, job: Callable[[], Any], twins: Sequence[str]) -> None:
         """Record, for each of the fused `twins`, the share of `job` that it saves against its definition."""
         for twin in twins:
-            contenders = {"ours": job, "ours without it": partial(_without, twin, job)}
+            contenders: dict[str, Callable[[], Any]] = {
+                "ours": job,
+                "ours without it": partial(_without, twin, job),
+            }
             self.compare(f"{twin}: {job_name}", contenders, repeats=3, twin=twin)
 
     def record(self, case: str, **figures: Any) -> None:

@@ -48,6 +48,8 @@ def run(bench: Bench) -> None:
             if name in _PRESETS and bench.wants(case := f"filters, {name}"):
                 _filters(bench, case, net, images)
         if name == "plant setting":
+            if images.is_cuda and bench.wants(case := f"filters, {name}, 10,000 images"):
+                bench.compare(case, {"ours": partial(net.fit, textures(10_000, *shape, bench.device))})
             bench.kernel_share(f"features, {name}", partial(net, images[:32]), ["hash_and_count"])
             bench.kernel_share(
                 f"filters, {name}", partial(net.fit, images[:32]), ["patch_moment", "filter_maps"]

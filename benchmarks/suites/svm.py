@@ -27,6 +27,7 @@ from ..harness import Bench
 
 Split = tuple[Tensor, np.ndarray]
 
+_ORGANS = (9_576, 351), (28_225, 997)  # images and species of LifeCLEF's leaf scans, and of its largest organ
 _SOLVERS = {"primal": "-s 2", "dual": "-s 1"}
 
 
@@ -47,14 +48,10 @@ def run(bench: Bench) -> None:
     if bench.data and bench.wants(case := "all of MNIST: filters, features, SVM and test"):
         splits = [(images.to(bench.device), labels) for images, labels in _mnist(bench)]
         _end_to_end(bench, case, "mnist", splits)
-    if bench.device.type == "cuda" and bench.wants(
-        case := "9,576 generated images, 351 classes: filters to test"
-    ):
-        images = textures(9576 + 351, 3, 128, 128, bench.device, classes=351)
-        labels = np.arange(len(images)) % 351
-        _end_to_end(
-            bench, case, "lifeclef2015", [(images[:9576], labels[:9576]), (images[9576:], labels[9576:])]
-        )
+    for rows, classes in _ORGANS if bench.device.type == "cuda" else ():
+        if bench.wants(case := f"{rows:,} generated images, {classes} classes: filters to test"):
+            images = textures(rows + classes, 3, 128, 128, bench.device, classes=classes)
+            _end_to_end(bench, case, "lifeclef2015", _split(images, np.arange(len(images)) % classes, rows))
 
 
 def _fits(bench: Bench) -> dict[str, Fit]:

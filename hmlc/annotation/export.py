@@ -1,7 +1,7 @@
 """An annotator with a backbone as an ONNX file from one photo's raw pixels."""
 
 import warnings
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -17,9 +17,6 @@ from ..descriptors.networks import BackboneDescriptor
 from ..descriptors.patches import SMALLEST
 from ..descriptors.photo_batch import PhotoBatch
 
-if TYPE_CHECKING:
-    from .annotator import ImageAnnotator
-
 _TOLERANCE = 1e-3
 _TOLERANCE_OF_TREES = 0.02  # where rounding can send a photo the other way at a split
 
@@ -27,7 +24,7 @@ _TOLERANCE_OF_TREES = 0.02  # where rounding can send a photo the other way at a
 class _OnePhoto(nn.Module):
     """(H, W, 3) uint8 to (1, L) scores."""
 
-    def __init__(self, annotator: "ImageAnnotator") -> None:
+    def __init__(self, annotator: Any) -> None:
         super().__init__()
         self.annotator = annotator
 
@@ -41,8 +38,8 @@ class _OnePhoto(nn.Module):
         return self.annotator._answers(values, [{}])[0]
 
 
-def export_annotator(annotator: "ImageAnnotator", path: PathLike) -> float:
-    """Write the file, and return the largest difference from the annotator's scores that its check found."""
+def export_annotator(annotator: Any, path: PathLike) -> float:
+    """Write an `ImageAnnotator`'s file, and return the largest difference in a score that its check found."""
     check_onnx_output(path)
     sets = {name: d for name in annotator.member_names if (d := annotator.descriptors.get(name)) is not None}
     if others := [name for name, descriptor in sets.items() if not _exports(descriptor)]:

@@ -1,4 +1,4 @@
-"""Vectors of float32 for numba kernels.
+"""Vectors of float32, and of bytes, for numba kernels.
 
 LLVM vectorises simple loops by itself, but does not keep a tile of sums in registers. These few
 operations say so outright, and compile to whatever vector instructions the processor has.
@@ -25,6 +25,10 @@ _LINE = 16  # floats in a cache line
 
 _FLOAT = ir.FloatType()
 _INT = ir.IntType(32)
+BYTES = 256 if WIDE == 64 else 128  # that `multiply_add_bytes` takes at once
+_WORDS, _SUMS = (ir.VectorType(ir.IntType(bits), BYTES) for bits in (16, 32))
+_PAIRS = ir.VectorType(ir.IntType(16), BYTES // 2)
+_EIGHTS = _PAIRS([8] * (BYTES // 2))
 Typed = tuple[Any, Callable[..., Any]]
 
 
@@ -253,3 +257,56 @@ def copy_run(source: Any, start: int, target: Any, to: int, length: int) -> None
     for offset in range(0, length - _LINE, _LINE):
         store(target, to + offset, load(source, start + offset, _LINE))
     store(target, to + length - _LINE, load(source, start + length - _LINE, _LINE))
+
+
+@intrinsic
+def multiply_add_bytes(typing: Any, array: Any, index: Any, factor: Any, words: Any) -> Typed:
+    """Add `factor` times `BYTES` bytes at a flat index to `words`, which a float vector holds as bits.
+
+    To save widening them, pairs of bytes go into the first half as one word, and the upper byte of each
+    into the second half too.
+    """
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        pairs = builder.load(address(context, builder, array, args[0], args[1], _PAIRS), align=1, typ=_PAIRS)
+        both = builder.shuffle_vector(pairs, builder.lshr(pairs, _EIGHTS), _SUMS(list(range(BYTES))))
+        products = builder.mul(both, repeated(builder, args[2], BYTES))
+        return builder.bitcast(builder.add(builder.bitcast(args[3], _WORDS), products), args[3].type)
+
+    return words(array, types.intp, types.uint16, words), emit
+
+
+@intrinsic
+def add_words(typing: Any, array: Any, index: Any, words: Any) -> Typed:
+    """Add the sums of `multiply_add_bytes` to the int32 at a flat index: the even lanes, then the odd."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        both, places = builder.bitcast(args[2], _WORDS), ir.VectorType(ir.IntType(32), BYTES // 2)
+        pairs, odd = (
+            builder.shuffle_vector(both, both, places(list(range(first, first + BYTES // 2))))
+            for first in (0, BYTES // 2)
+        )
+        even = builder.sub(pairs, builder.shl(odd, _EIGHTS))
+        wide = builder.zext(builder.shuffle_vector(even, odd, _SUMS(list(range(BYTES)))), _SUMS)
+        place = address(context, builder, array, args[0], args[1], _SUMS)
+        builder.store(builder.add(builder.load(place, align=4, typ=_SUMS), wide), place, align=4)
+
+    return types.void(array, types.intp, words), emit
+
+
+@intrinsic
+def nonzero_bits(typing: Any, array: Any, index: Any) -> Typed:
+    """Return a bit for each of the 64 bytes at a flat index, which is set unless the byte is zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        stored = ir.VectorType(ir.IntType(8), 64)
+        values = builder.load(address(context, builder, array, args[0], args[1], stored), align=1, typ=stored)
+        return builder.bitcast(builder.icmp_unsigned("!=", values, stored(None)), ir.IntType(64))
+
+    return types.int64(array, types.intp), emit
+
+
+@intrinsic
+def lowest_bit(typing: Any, bits: Any) -> Typed:
+    """Return the position of the lowest bit that is set."""
+    return bits(bits), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(1))

@@ -5,15 +5,24 @@ from typing import Any
 
 import numpy as np
 import torch
-from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 from torch import Tensor
 
 from ..._core import ranks
 from ..._core.jit import compiled
 from ..._core.memory import empty
-from ..._core.simd import WIDE, Typed, address, aligned, load, multiply_add, prefetch, repeated, store, zeros
+from ..._core.simd import (
+    BYTES,
+    add_words,
+    aligned,
+    load,
+    lowest_bit,
+    multiply_add,
+    multiply_add_bytes,
+    nonzero_bits,
+    prefetch,
+    store,
+    zeros,
+)
 from ..._core.threads import parallel_map, parallel_ranges
 from ..feature_matrix import FeatureMatrix
 from ..sparse import BAND, SparseRows
@@ -21,11 +30,7 @@ from ..sparse import BAND, SparseRows
 _PROBLEMS = 16  # whose weights for one column fill a cache line
 _RUN = 2048  # columns whose weights stay in the second-level cache, and are added up in float32
 _BLOCK = 1024  # rows that visit them in turn
-_LANES = 256 if WIDE == 64 else 128  # rows of a dense panel, which stays in the second-level cache
-_FLOATS = _LANES // 2  # as many bits as a 16-bit word for each
-_WORDS, _SUMS = (ir.VectorType(ir.IntType(bits), _LANES) for bits in (16, 32))
-_PAIRS = ir.VectorType(ir.IntType(16), _LANES // 2)
-_EIGHTS = _PAIRS([8] * (_LANES // 2))
+_FLOATS = BYTES // 2  # as many bits as a 16-bit word for each row of a dense panel
 
 
 def _arrays(values: SparseRows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -64,9 +69,9 @@ def _list(dense: Any, arrays: Any, start: int, stop: int) -> None:
     for row in range(start, stop):
         at = np.int64(starts[row])
         for left in range(0, width - 63, 64):
-            bits = _nonzero_bits(dense, row * width + left)
+            bits = nonzero_bits(dense, row * width + left)
             while bits:
-                column = left + _lowest_bit(bits)
+                column = left + lowest_bit(bits)
                 data[np.uint64(at)], columns[np.uint64(at)] = dense[row, np.uint64(column)], column
                 at, bits = at + 1, bits & (bits - 1)
         for column in range(width // 64 * 64, width):
@@ -148,7 +153,7 @@ def lower_products(matrix: FeatureMatrix, rows: Tensor, first: int, dtype: torch
     ):
         return NotImplemented
     gram = empty(rows, (len(rows), len(rows)), torch.int32)
-    parallel_map(partial(_fill_panel, arrays, cuts, gram.numpy()), range(first, len(rows), _LANES)[::-1])
+    parallel_map(partial(_fill_panel, arrays, cuts, gram.numpy()), range(first, len(rows), BYTES)[::-1])
     return gram
 
 
@@ -170,8 +175,8 @@ def _cut(arrays: Any, rows: Any, cuts: Any, start: int, stop: int) -> Any:
 @compiled
 def _fill_panel(arrays: Any, cuts: Any, gram: Any, top: int) -> None:
     """Multiply a panel of rows, made dense a band at a time, by each sparse row in turn."""
-    (data, columns, _), bottom = arrays, min(top + _LANES, len(gram))
-    panel, sums = aligned(BAND, _LANES // 4).view(np.uint8), aligned(bottom, _LANES).view(np.int32)
+    (data, columns, _), bottom = arrays, min(top + BYTES, len(gram))
+    panel, sums = aligned(BAND, BYTES // 4).view(np.uint8), aligned(bottom, BYTES).view(np.int32)
     sums[:] = 0
     for band in range(len(cuts) - 1):
         starts, ends = cuts[band], cuts[band + 1]
@@ -181,66 +186,14 @@ def _fill_panel(arrays: Any, cuts: Any, gram: Any, top: int) -> None:
                 panel[columns[at] % np.uint64(BAND), row - top] = data[at]
         for row in range(bottom):
             _fetch(arrays, starts[min(row + 2, bottom - 1)], BAND)
-            for line in range(0, _LANES, 16):
-                prefetch(sums, row * _LANES + line)
+            for line in range(0, BYTES, 16):
+                prefetch(sums, row * BYTES + line)
             words = zeros(_FLOATS)
             for at in range(starts[row], ends[row]):
                 column = np.int64(columns[at] % np.uint64(BAND))
-                words = _multiply_add_bytes(panel, column * _LANES, data[at], words)
-            _add_words(sums, row * _LANES, words)
+                words = multiply_add_bytes(panel, column * BYTES, data[at], words)
+            add_words(sums, row * BYTES, words)
     for left in range(0, bottom, 16):
         for lane in range(bottom - top):
             for row in range(left, min(left + 16, bottom)):
-                gram[top + lane, row] = sums[row, lane // 2 + lane % 2 * (_LANES // 2)]
-
-
-@intrinsic
-def _multiply_add_bytes(typing: Any, array: Any, index: Any, factor: Any, words: Any) -> Typed:
-    """Add `factor` times `_LANES` bytes at a flat index to `words`, which a float vector holds as bits.
-
-    To save widening them, pairs of bytes go into the first half as one word, and the upper byte of each
-    into the second half too.
-    """
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = builder.load(address(context, builder, array, args[0], args[1], _PAIRS), align=1, typ=_PAIRS)
-        both = builder.shuffle_vector(pairs, builder.lshr(pairs, _EIGHTS), _SUMS(list(range(_LANES))))
-        products = builder.mul(both, repeated(builder, args[2], _LANES))
-        return builder.bitcast(builder.add(builder.bitcast(args[3], _WORDS), products), args[3].type)
-
-    return words(array, types.intp, types.uint16, words), emit
-
-
-@intrinsic
-def _add_words(typing: Any, array: Any, index: Any, words: Any) -> Typed:
-    """Add the sums of `_multiply_add_bytes` to the int32 at a flat index: the even lanes, then the odd."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        both, places = builder.bitcast(args[2], _WORDS), ir.VectorType(ir.IntType(32), _LANES // 2)
-        pairs, odd = (
-            builder.shuffle_vector(both, both, places(list(range(first, first + _LANES // 2))))
-            for first in (0, _LANES // 2)
-        )
-        even = builder.sub(pairs, builder.shl(odd, _EIGHTS))
-        wide = builder.zext(builder.shuffle_vector(even, odd, _SUMS(list(range(_LANES)))), _SUMS)
-        place = address(context, builder, array, args[0], args[1], _SUMS)
-        builder.store(builder.add(builder.load(place, align=4, typ=_SUMS), wide), place, align=4)
-
-    return types.void(array, types.intp, words), emit
-
-
-@intrinsic
-def _nonzero_bits(typing: Any, array: Any, index: Any) -> Typed:
-    """Return a bit for each of the 64 bytes at a flat index, which is set unless the byte is zero."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        stored = ir.VectorType(ir.IntType(8), 64)
-        values = builder.load(address(context, builder, array, args[0], args[1], stored), align=1, typ=stored)
-        return builder.bitcast(builder.icmp_unsigned("!=", values, stored(None)), ir.IntType(64))
-
-    return types.int64(array, types.intp), emit
-
-
-@intrinsic
-def _lowest_bit(typing: Any, bits: Any) -> Typed:
-    return bits(bits), lambda context, builder, signature, args: builder.cttz(args[0], ir.IntType(1)(1))
+                gram[top + lane, row] = sums[row, lane // 2 + lane % 2 * (BYTES // 2)]
