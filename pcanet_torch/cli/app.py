@@ -118,7 +118,12 @@ def train(
         result = held_out(model, photos) if model.validation_ and (as_json or report) else None
         if not model.validation_:
             notice("No species has two different plants, so none can be held out for a figure or a report")
-        elif result and report:
+        elif not any(photo.observation for photo in photos):
+            notice(
+                "No photo names its plant. If several show the same one, new plants will do worse than the "
+                "held-out photos: name the plants in a table's observation column"
+            )
+        if result and report:
             notice(f"Wrote {write_report(result, report, training=photos)}")
     if as_json:
         print(json.dumps({"read": summary.to_json(), "held_out": result and result.summary()}, indent=2))

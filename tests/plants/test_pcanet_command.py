@@ -191,6 +191,7 @@ def test_train_says_what_it_read_and_reports_on_held_out_answers(pcanet, tmp_pat
     (tmp_path / "d/Acer mono/raw.cr2").touch()
     output = pcanet("train d -o m --json --report r")
     assert "Read 22 photos" in output.err and "plain background in 22 of 22" in output.err
+    assert "No photo names its plant" in output.err
     read, figures = json.loads(output.out).values()
     assert (read["rows"], read["labels"], len(read["unused"])) == (22, sorted(LOBES), 1)
     assert figures.keys() == json.loads(pcanet("evaluate m new --json").out).keys()
