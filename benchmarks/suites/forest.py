@@ -98,6 +98,8 @@ def _plain(bench: Bench) -> None:
         if bench.device.type != "cpu":
             contenders["ours on the CPU"] = partial(build().fit, data.X, data.Y)
         bench.compare(f"fit {name}", contenders, partial(_quality, split, build()), repeats=2, trees=trees)
+        if name == "cellcycle_GO" and bench.device.type == "cpu":
+            bench.kernel_share(f"fit {name}", contenders["hmlc"], ["label_shares"])
 
 
 def _accurate_quality(split: Split, model: Any) -> dict[str, float]:

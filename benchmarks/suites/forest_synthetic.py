@@ -49,7 +49,7 @@ _FITS = [
 # Each forest with the numbers of rows that it predicts.
 _PREDICTIONS = {Shape(3000): (1, 100_000), Shape(3000, labels=5): (20_000,)}
 _FITTING_TWINS = {
-    Shape(1500, trees=30): ["best_thresholds", "partition", "label_shares"],
+    Shape(1500, trees=30): ["best_thresholds", "partition"],
     Shape(1500, trees=10, cells="nominal"): ["best_subsets"],
 }
 
@@ -172,11 +172,6 @@ def _kernel_shares(bench: Bench) -> None:
     if any(bench.wants(f"{twin}: {job}") for twin in twins):
         forest, X, Y, unseen, _ = _problem(shape, 5000)
         bench.kernel_share(job, partial(_fit(bench, shape, forest, X, Y)(), _on(bench, unseen)), twins)
-    job = "predict 1 row, accurate preset"
-    if bench.wants(f"capped: {job}"):
-        forest, X, Y, unseen, _ = _problem(Shape(500), 1)
-        forest = HMLCForest.preset("accurate", forest.hierarchy).fit(X, Y)
-        bench.kernel_share(job, partial(forest, _on(bench, unseen)), ["capped"])
 
 
 def run(bench: Bench) -> None:

@@ -60,7 +60,7 @@ def _fits(bench: Bench) -> dict[str, Fit]:
     for rows, columns, classes, twins in [
         (700, 768, 12, ()),
         (2_000, 384, 50, ()),
-        (10_000, 384, 10, ("all_outputs", "masked_sums")),
+        (10_000, 384, 10, ("masked_sums",)),
         (30_000, 128, 10, ()),
     ]:
         source = partial(_embeddings, rows, columns, classes)

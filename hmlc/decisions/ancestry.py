@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from pcanet_torch._core.backend import kernel
 from pcanet_torch._core.private import is_traced
 
 from ..hierarchy.hierarchy import Hierarchy
@@ -33,18 +32,8 @@ def cap_by_parents(scores: MatrixLike, hierarchy: Hierarchy, steps: Steps = None
         >>> cap_by_parents([[0.5, 0.75]], Hierarchy.from_paths(["bird/owl"])).tolist()
         [[0.5, 0.5]]
     """
-    matrix = label_matrix(scores, hierarchy)
-    return (_walk_down if is_traced(matrix) else capped)(matrix, hierarchy, steps)
-
-
-@kernel(cpu="ancestry_numba")
-def capped(scores: Tensor, hierarchy: Hierarchy, steps: Steps) -> Tensor:
-    return _walk_down(scores, hierarchy, steps)
-
-
-def _walk_down(scores: Tensor, hierarchy: Hierarchy, steps: Steps) -> Tensor:
-    lines = _lines(scores)
-    for parents, children in _on_device(hierarchy, steps, scores.device):
+    lines = _lines(label_matrix(scores, hierarchy))
+    for parents, children in _on_device(hierarchy, steps, lines.device):
         lines[children] = torch.minimum(lines.index_select(0, children), lines.index_select(0, parents))
     return lines.T.contiguous()
 

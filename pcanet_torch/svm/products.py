@@ -66,7 +66,6 @@ def row_sums(values: Matrix, factors: Tensor, rows: Tensor) -> Tensor:
     return total
 
 
-@kernel(cpu="passes_numba", least=WORTH_A_TWIN)
 def all_outputs(values: Matrix, weights: Tensor) -> Tensor:
     """Return `weights @ values.T`. A further column of `weights` is an intercept."""
     width = values.shape[1]

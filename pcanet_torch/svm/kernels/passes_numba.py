@@ -1,4 +1,4 @@
-"""CPU twins of `all_outputs` and `masked_sums`, which widen four rows at a time, and of `upper_blocks`."""
+"""CPU twins of `masked_sums`, which widens four rows at a time, and of `upper_blocks`."""
 
 from functools import reduce
 from typing import Any
@@ -12,7 +12,6 @@ from ..._core.memory import empty, piece_bytes
 from ..._core.threads import parallel_map
 
 _BLOCK_BYTES = 1 << 18  # of rows, which stay in the cache while every problem visits them
-_MOST_PROBLEMS = 32  # with more, a matrix product is as quick
 _REORDER = {"reassoc", "contract"}
 _TYPES = torch.uint8, torch.int32, torch.float32, torch.float64
 
@@ -31,27 +30,6 @@ def _flat(values: Tensor) -> tuple[np.ndarray, int, int]:
 
 def _shares(rows: int, count: int) -> list[tuple[int, int]]:
     return [(rows * share // count, rows * (share + 1) // count) for share in range(count)]
-
-
-def all_outputs(values: Tensor, weights: Tensor) -> Tensor:
-    """Return `weights @ values.T`, with the rows shared among the threads."""
-    if not _covered(values, weights) or len(weights) > _MOST_PROBLEMS:
-        return NotImplemented
-    outputs = weights.new_empty(len(weights), len(values))
-    arrays = _flat(values), weights.contiguous().numpy(), outputs.numpy()
-    parallel_map(lambda share: _fill_outputs(*arrays, share), _shares(len(values), torch.get_num_threads()))
-    return outputs
-
-
-@compiled(fastmath=_REORDER)
-def _fill_outputs(values: Any, weights: Any, outputs: Any, share: Any) -> None:
-    start, stop = share
-    for a in range(start, stop, 4):
-        b, c, d = min(a + 1, stop - 1), min(a + 2, stop - 1), min(a + 3, stop - 1)
-        four = _row(values, a), _row(values, b), _row(values, c), _row(values, d)
-        for problem in range(len(weights)):
-            found = _four_outputs(four, weights[problem])
-            outputs[problem, a], outputs[problem, b], outputs[problem, c], outputs[problem, d] = found
 
 
 def masked_sums(values: Tensor, factors: Tensor, along: Tensor | None) -> Tensor:

@@ -1,1 +1,0 @@
-"""Fused twins of the definitions in the folder above: `*_numba` for the CPU, `*_triton` for CUDA."""
