@@ -95,11 +95,12 @@ def run(bench: Bench) -> None:
             quality = _accuracy if job == "evaluate" else None
             bench.compare(case, contenders(job, _generate(folder, rows, form)), quality, repeats=1)
 
-        if bench.data and bench.wants(case := "train, ImCLEF07A"):
+        if bench.data and bench.wants(case := "train a plain forest, ImCLEF07A"):
             bench.compare(
                 case, contenders("train", bench.data / "hmc/ImCLEF07A.train.arff"), _size, repeats=1
             )
-        if bench.wants(case := "train, 100,000 rows of CSV"):  # scikit-learn's forest would take 5 GB
+        # scikit-learn's forest would take 5 GB here.
+        if bench.wants(case := "train a plain forest, 100,000 rows of CSV"):
             ours = contenders("train", _generate(folder, 100_000, "csv"))["ours"]
             bench.compare(case, {"ours": ours}, _size, repeats=0)
         if bench.device.type == "cpu" and bench.wants(case := "read, 1,000,000 rows of CSV"):
