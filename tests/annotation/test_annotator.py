@@ -358,7 +358,7 @@ def test_an_interrupted_second_fit_leaves_the_first(hierarchy, train, held_out, 
 
     annotator = small(hierarchy).fit(train.paths[:24], train.Y[:24])
     expected = annotator(held_out.paths)
-    monkeypatch.setattr(hmlc.HMLCForest, "cross_fit", interrupt)
+    monkeypatch.setattr("hmlc.annotation.fusion.Fusion.fit", interrupt)  # its last step
     with pytest.raises(KeyboardInterrupt):
         annotator.fit(train.paths[24:], train.Y[24:])
     annotator.save(tmp_path / "model")

@@ -131,6 +131,13 @@ def test_a_row_without_labels_keeps_its_line_and_its_key(command):
     assert command("predict model new.arff --threshold 1 --format csv")[1] == "row,rank,label,score\nq7,,,\n"
 
 
+def test_outside_files_that_cannot_serve_are_refused_with_the_cause(command, shared_data):
+    for name in "text_only.arff", "rules_wrong_key.json":
+        Path(name).write_bytes((shared_data.parent / "inputs" / name).read_bytes())
+    assert "there is 'text' (text)" in command("train text_only.arff -o m")[2]
+    assert "unknown rule 'exclusives'" in command("train train.arff --rules rules_wrong_key.json -o m")[2]
+
+
 def test_rules_and_a_hierarchy_come_from_files(command):
     Path("rules.json").write_text('{"none_of": {"fungus": ["animal", "plant"]}}')
     Path("tree.txt").write_text("\n".join([*LABELS, "fungus"]))

@@ -288,6 +288,8 @@ def test_outside_phone_photos_scans_and_profiles(shared_data):
         assert (pixels(inputs / name).min(), pixels(inputs / name).max()) == (80, 255)
     assert np.abs(pixels(inputs / "red_prophoto.png")[0, 0] - np.array([220, 30, 40])).max() < 8
     assert pixels(inputs / "signed_bytes.tif")[0, :, 0].tolist() == [127, 128, 224]
+    with pytest.raises(ValueError, match="a kind of TIFF that cannot be read"):
+        load_image(inputs / "float_rgb.tif")
 
 
 def test_a_folder_without_images_says_what_it_holds(tmp_path):
