@@ -37,10 +37,8 @@ def bootstrap_counts(seed: int, trees: Tensor, weights: Tensor) -> Tensor:
     rows, drawn, total = len(weights), int(weights.count_nonzero()), int(weights.sum())
     keys = derive(_stream(seed, _BOOTSTRAP, trees)[:, None], torch.arange(drawn, device=weights.device))
     picks = (keys * total) >> 32
-    if total > 4 * rows:
+    if not rows == drawn == total:
         picks = torch.searchsorted(weights.cumsum(0), picks, right=True)
-    elif not rows == drawn == total:
-        picks = torch.repeat_interleave(weights).take(picks)
     picks += torch.arange(len(trees), device=weights.device)[:, None] * rows
     once = torch.ones(1, dtype=torch.int32, device=weights.device).expand(picks.numel())
     return add_by(picks.view(-1), once, len(trees) * rows).view(-1, rows)
