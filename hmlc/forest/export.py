@@ -1,11 +1,11 @@
 """Writing a forest as an ONNX file, with all that is needed to use it in the metadata."""
 
-import copy
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from pcanet_torch._core.backbone import float32_copy
 from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.onnx import write_onnx
 
@@ -20,7 +20,7 @@ _MISSING_SHARE = 0.05
 
 def export_forest(forest: FittedForest, path: PathLike, deciding: dict[str, Any]) -> float:
     """Write the file, with `deciding` among its metadata, and return the check's largest difference."""
-    forest = copy.deepcopy(forest).to("cpu", torch.float32)
+    forest = float32_copy(forest)
     X = _rows_at_thresholds(forest)
     checks = [(rows, forest(Matrix.dense(rows))) for rows in (X, X[:1])]
     metadata = _metadata(forest) | deciding
