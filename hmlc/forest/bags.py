@@ -9,7 +9,7 @@ from torch import Tensor
 from . import draws
 from .coded_data import fixed_row_weights
 from .copies import Grouping
-from .segments import add_by, extreme_by
+from .segments import add_by, extreme_by, spread
 from .trees import Trees
 from .validation import Examples
 
@@ -103,9 +103,19 @@ class Bags:
         return rows if len(rows) <= most else rows[draws.shuffle(self.seed, len(rows), rows.device)[:most]]
 
     def grew(self, trees: Trees, leaves: Tensor) -> bool:
-        """Return whether the trees grew on these bags, given the (rows, trees) leaves that the rows reach."""
+        """Return whether the trees grew on these bags, given the (rows, trees) leaves that the rows reach.
+
+        Each leaf must have as many rows as it was grown with, and in the first tree the same labels.
+        """
         drawn = torch.cat([self.of(some) > 0 for some in self._batches(trees)]).T
-        return torch.equal(leaves[drawn].bincount(minlength=len(trees.leaf_rows)).int(), trees.leaf_rows)
+        if not torch.equal(leaves[drawn].bincount(minlength=len(trees.leaf_rows)).int(), trees.leaf_rows):
+            return False
+        rows, width = drawn[:, 0].nonzero()[:, 0], self.examples.labels.width
+        reached, (holders, labels) = leaves[rows, 0].long(), self.examples.labels.non_zeros(rows)
+        distinct, offsets = reached.unique(), trees.leaf_offsets
+        owners, places = spread(offsets[distinct], offsets[distinct + 1])
+        stored = distinct[owners] * width + trees.leaf_labels[places]
+        return torch.equal((reached[holders] * width + labels).unique(), stored.unique())
 
     def _batches(self, trees: Trees) -> tuple[Tensor, ...]:
         return trees.bags.split(1 + _ENTRIES_AT_ONCE // len(self.weights))

@@ -440,7 +440,7 @@ class HMLCForest(FittedForest):
             if not bags.grew(predictor.trees, leaves):
                 raise ValueError(
                     "out of bag needs bootstrap=True, and the weights, groups and training rows in their "
-                    "order: pass held-out rows with out_of_bag=False"
+                    "order, with their labels: pass held-out rows with out_of_bag=False"
                 )
             counted = bags.left_out(predictor.trees)
         weights = self.hierarchy.weights(self.w0, self.aggregate).to(self.device)

@@ -149,6 +149,15 @@ def test_permutation_importances_are_those_of_shuffling_each_column(monkeypatch,
     torch.testing.assert_close(found, expected.float())
 
 
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_out_of_bag_importances_refuse_other_labels(repeats):
+    X, Y = (torch.cat([part] * repeats) for part in problem(200))
+    forest = HMLCForest(TREE, 5).fit(X, Y, nominal=NOMINAL)
+    assert forest.permutation_importances(X, Y).isfinite().all()
+    with pytest.raises(ValueError, match="with their labels"):
+        forest.permutation_importances(X, Y.flip(0))
+
+
 def test_a_tree_reads_as_rules():
     hierarchy = Hierarchy.from_paths(["animal/cat", "animal/owl", "plant"])
     X = [[1, 0], [1, 2], [1, 1], [1, 1], [4, 0], [4, 1], [torch.nan, 1]]
