@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -49,6 +49,7 @@ _OF_SETS: dict[str, Callable[..., float]] = {
 }
 
 
+@dataclass(eq=False, repr=False)
 class HMLCForestClassifier(ClassifierMixin, BaseEstimator):
     """A random forest of predictive clustering trees: `HMLCForest` as a scikit-learn classifier.
 
@@ -99,54 +100,29 @@ class HMLCForestClassifier(ClassifierMixin, BaseEstimator):
         [['animal', 'owl'], ['plant', '']]
     """
 
-    def __init__(
-        self,
-        hierarchy: Hierarchy | None = None,
-        n_estimators: int = 100,
-        *,
-        max_features: float | str | None = 0.1,
-        min_samples_leaf: int | Sequence[int] = 1,
-        max_depth: int | None = None,
-        bootstrap: bool = True,
-        splitter: str | Sequence[str] = "best",
-        f_test: float | None = None,
-        w0: float = 0.75,
-        aggregate: str = "mean",
-        projections: bool | Sequence[bool] = False,
-        max_megabytes: float | None = None,
-        kernel: bool = False,
-        calibrate: bool = False,
-        oob: bool = False,
-        thresholds: str | None = None,
-        precision: float | None = None,
-        rules: LabelRules | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        nominal: ArrayLike | None = None,
-        levels: bool | None = None,
-        device: DeviceLike = "cpu",
-    ) -> None:
-        self.hierarchy = hierarchy
-        self.n_estimators = n_estimators
-        self.max_features = max_features
-        self.min_samples_leaf = min_samples_leaf
-        self.max_depth = max_depth
-        self.bootstrap = bootstrap
-        self.splitter = splitter
-        self.f_test = f_test
-        self.w0 = w0
-        self.aggregate = aggregate
-        self.projections = projections
-        self.max_megabytes = max_megabytes
-        self.kernel = kernel
-        self.calibrate = calibrate
-        self.oob = oob
-        self.thresholds = thresholds
-        self.precision = precision
-        self.rules = rules
-        self.random_state = random_state
-        self.nominal = nominal
-        self.levels = levels
-        self.device = device
+    hierarchy: Hierarchy | None = None
+    n_estimators: int = 100
+    _: KW_ONLY
+    max_features: float | str | None = 0.1
+    min_samples_leaf: int | Sequence[int] = 1
+    max_depth: int | None = None
+    bootstrap: bool = True
+    splitter: str | Sequence[str] = "best"
+    f_test: float | None = None
+    w0: float = 0.75
+    aggregate: str = "mean"
+    projections: bool | Sequence[bool] = False
+    max_megabytes: float | None = None
+    kernel: bool = False
+    calibrate: bool = False
+    oob: bool = False
+    thresholds: str | None = None
+    precision: float | None = None
+    rules: LabelRules | None = None
+    random_state: int | np.random.RandomState | None = 0
+    nominal: ArrayLike | None = None
+    levels: bool | None = None
+    device: DeviceLike = "cpu"
 
     @classmethod
     def preset(cls, name: str, hierarchy: Hierarchy | None = None, **overrides: Any) -> Self:

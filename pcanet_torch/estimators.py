@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -20,6 +21,7 @@ from .svm.targets import ClassWeight, refuse_measurements, weights_of_classes
 __all__ = ["LinearSVMClassifier", "PCANetTransformer"]
 
 
+@dataclass(eq=False, repr=False)
 class PCANetTransformer(TransformerMixin, BaseEstimator):
     """`PCANet` as a transformer of images `(N, C, H, W)`, `(N, H, W)` or flattened to `(N, D)`.
 
@@ -46,32 +48,18 @@ class PCANetTransformer(TransformerMixin, BaseEstimator):
         (5, 256)
     """
 
-    def __init__(
-        self,
-        image_shape: Sequence[int] | None = None,
-        *,
-        filters: int | Sequence[int] = (10, 8),
-        kernel_size: Size | Sequence[Size] = 7,
-        block_size: Size = (20, 10),
-        block_overlap: float = 0.0,
-        per_channel: bool = True,
-        pyramid: Sequence[int] | None = None,
-        normalize: str | None = None,
-        random_filters: bool = False,
-        seed: int = 0,
-        device: DeviceLike = "cpu",
-    ) -> None:
-        self.image_shape = image_shape
-        self.filters = filters
-        self.kernel_size = kernel_size
-        self.block_size = block_size
-        self.block_overlap = block_overlap
-        self.per_channel = per_channel
-        self.pyramid = pyramid
-        self.normalize = normalize
-        self.random_filters = random_filters
-        self.seed = seed
-        self.device = device
+    image_shape: Sequence[int] | None = None
+    _: KW_ONLY
+    filters: int | Sequence[int] = (10, 8)
+    kernel_size: Size | Sequence[Size] = 7
+    block_size: Size = (20, 10)
+    block_overlap: float = 0.0
+    per_channel: bool = True
+    pyramid: Sequence[int] | None = None
+    normalize: str | None = None
+    random_filters: bool = False
+    seed: int = 0
+    device: DeviceLike = "cpu"
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Learn the filters from the images X. The labels y are not used."""
@@ -113,6 +101,7 @@ class PCANetTransformer(TransformerMixin, BaseEstimator):
         return tags
 
 
+@dataclass(eq=False, repr=False)
 class LinearSVMClassifier(ClassifierMixin, BaseEstimator):
     """`LinearSVM` as a classifier of dense or sparse X, in the place of `LinearSVC`.
 
@@ -136,24 +125,14 @@ class LinearSVMClassifier(ClassifierMixin, BaseEstimator):
         ['a', 'b']
     """
 
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        fit_intercept: bool = True,
-        class_weight: ClassWeight = None,
-        tol: float = 1e-6,
-        max_iter: int = 1000,
-        compact: bool = False,
-        device: DeviceLike = "cpu",
-    ) -> None:
-        self.C = C
-        self.fit_intercept = fit_intercept
-        self.class_weight = class_weight
-        self.tol = tol
-        self.max_iter = max_iter
-        self.compact = compact
-        self.device = device
+    C: float = 1.0
+    _: KW_ONLY
+    fit_intercept: bool = True
+    class_weight: ClassWeight = None
+    tol: float = 1e-6
+    max_iter: int = 1000
+    compact: bool = False
+    device: DeviceLike = "cpu"
 
     def fit(self, X: ArrayLike, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn from X `(N, D)` and labels y `(N,)`, where a row of `sample_weight` 2 counts as two."""
