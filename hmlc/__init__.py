@@ -24,23 +24,4 @@ if TYPE_CHECKING:
     from .hierarchy.hierarchy import Hierarchy as Hierarchy
     from .hierarchy.rules import LabelRules as LabelRules
 
-_HOMES = {
-    "HMLCForest": ".forest",
-    "Hierarchy": ".hierarchy.hierarchy",
-    "ImageAnnotator": ".annotation.annotator",
-    "LabelRules": ".hierarchy.rules",
-    "TableData": ".data.reader",
-    "across_ranks": "pcanet_torch._core.ranks",
-    "annotation": ".annotation",
-    "decisions": ".decisions",
-    "descriptors": ".descriptors",
-    "estimators": ".estimators",
-    "load": ".data.loading",
-    "metrics": ".metrics",
-    "read_arff": ".data.reader",
-    "read_table": ".data.reader",
-    "show_progress": "pcanet_torch._core.progress",
-    "use_backend": "pcanet_torch._core.backend",
-}
-__all__ = list(_HOMES)
-__getattr__, __dir__ = lazy_exports(__name__, _HOMES)
+__all__, __getattr__, __dir__ = lazy_exports(__name__)

@@ -16,15 +16,4 @@ if TYPE_CHECKING:
 
 __version__ = "0.3.0"
 
-_HOMES = {
-    "LinearSVM": ".svm.classifier",
-    "PCANet": ".pcanet.network",
-    "PlantIdentifier": ".plants.identifier",
-    "across_ranks": "._core.ranks",
-    "load": "._core.model",
-    "rgb_to_hsy": ".color",
-    "show_progress": "._core.progress",
-    "use_backend": "._core.backend",
-}
-__all__ = list(_HOMES)
-__getattr__, __dir__ = lazy_exports(__name__, _HOMES)
+__all__, __getattr__, __dir__ = lazy_exports(__name__)

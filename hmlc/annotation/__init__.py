@@ -14,15 +14,4 @@ if TYPE_CHECKING:
     from .tagged import read_photos as read_photos
     from .xmp import write_xmp as write_xmp
 
-_HOMES = {
-    "HeldOut": ".annotator",
-    "ImageAnnotator": ".annotator",
-    "TaggedPhotos": ".tagged",
-    "default_cache": ".cache",
-    "evaluate_photos": ".evaluation",
-    "read_exif": ".exif",
-    "read_photos": ".tagged",
-    "write_xmp": ".xmp",
-}
-__all__ = list(_HOMES)
-__getattr__, __dir__ = lazy_exports(__name__, _HOMES)
+__all__, __getattr__, __dir__ = lazy_exports(__name__)

@@ -19,20 +19,4 @@ if TYPE_CHECKING:
     from .networks import PCANetDescriptor as PCANetDescriptor
     from .sift import SIFT as SIFT
 
-_HOMES = {
-    "BagOfWords": ".bag_of_words",
-    "DenseGrid": ".keypoints",
-    "FisherVector": ".fisher",
-    "GIST": ".gist",
-    "HSVHistogram": ".histograms",
-    "HarrisLaplace": ".keypoints",
-    "KMeans": ".kmeans",
-    "LBP": ".histograms",
-    "ModuleDescriptor": ".networks",
-    "PCANetDescriptor": ".networks",
-    "RGBHistogram": ".histograms",
-    "SIFT": ".sift",
-    "describe_all": ".descriptor",
-}
-__all__ = list(_HOMES)
-__getattr__, __dir__ = lazy_exports(__name__, _HOMES)
+__all__, __getattr__, __dir__ = lazy_exports(__name__)

@@ -1,18 +1,23 @@
 """Imports on first use: of a package's exports, so that `--help` need not wait for torch, and of extras."""
 
+import ast
+import inspect
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import Any
 
 
-def lazy_exports(
-    package: str, homes: Mapping[str, str]
-) -> tuple[Callable[[str], Any], Callable[[], list[str]]]:
-    """Return `__getattr__` and `__dir__` for a package whose names live in the modules `homes[name]`.
-
-    A name whose home is the submodule of that very name stands for the submodule itself.
-    """
+def lazy_exports(package: str) -> tuple[list[str], Callable[[str], Any], Callable[[], list[str]]]:
+    """Return `__all__`, `__getattr__` and `__dir__` for the names a package imports `if TYPE_CHECKING`."""
+    source = ast.parse(inspect.getsource(sys.modules[package]))
+    [imports] = (statement.body for statement in source.body if isinstance(statement, ast.If))
+    homes = {
+        alias.name: "." * line.level + (line.module or alias.name)
+        for line in imports
+        if isinstance(line, ast.ImportFrom)
+        for alias in line.names
+    }
 
     def find(name: str) -> Any:
         if name not in homes:
@@ -22,7 +27,7 @@ def lazy_exports(
         setattr(sys.modules[package], name, value)
         return value
 
-    return find, lambda: sorted(homes)
+    return sorted(homes), find, lambda: sorted(homes)
 
 
 def import_extra(name: str, extra: str, purpose: str, packages: Sequence[str] = ()) -> Any:
