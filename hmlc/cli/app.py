@@ -1,16 +1,22 @@
-"""The arguments of the `hmlc` command. The work is in the other files, so that `--help` needs no torch."""
+"""The `hmlc` command. Each subcommand imports what it needs, so that `--help` does not wait for torch."""
 
 import csv
+import json
+import time
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
+import hmlc
+from pcanet_torch._core.progress import notice, task
+from pcanet_torch._io.files import check_model_output
 from pcanet_torch._io.jobs import job
+from pcanet_torch._io.tables import read_text
 from pcanet_torch._io.terminal import Device, RecipeName, Seed, new_app, run
 
-from .options import Choice, Columns, PhotoOptions
+from .options import Choice, Columns, PhotoOptions, Training
 
 app = new_app("Train forests that give rows of data, or photos, labels from a hierarchy.")
 
@@ -87,15 +93,43 @@ def train(
     device: Device = None,
 ) -> None:
     """Fit a forest to a table of features, or an annotator to tagged photos."""
-    from . import train as command
+    from pcanet_torch._core import ranks
+    from pcanet_torch._io.report import check_report_output
+
+    from . import photos, rows
 
     columns = Columns(
         _names(labels), _names(levels), _names(drop), _names(categorical), id, group, separator, root
     )
-    photos = PhotoOptions(descriptors, cache, no_cache, skip_unreadable, backbone, memory)
+    options = PhotoOptions(descriptors, cache, no_cache, skip_unreadable, backbone, memory)
     with job(device):
-        training = command.prepare(output, hierarchy, recipe.value, trees, rules, precision, seed, report)
-        command.train(data, output, columns, training, photos, as_json)
+        started = time.perf_counter()
+        check_model_output(output, "HMLCForest", "ImageAnnotator")
+        if report is not None and ranks.rank() == 0:
+            check_report_output(report)
+        given = dict(random_state=seed, n_estimators=trees, precision=precision, rules=_read_rules(rules))
+        settings = {name: value for name, value in given.items() if value is not None}
+        labelled_by = None if hierarchy is None else hmlc.Hierarchy.read(hierarchy)
+        training = Training(labelled_by, recipe.value, settings, report)
+        kinds = {photos.are_photos(path, columns): path for path in data}
+        if len(kinds) > 1:
+            mixture = f"photos ({kinds[True]}) with features ({kinds[False]})"
+            raise ValueError(f"DATA mixes {mixture}: give one kind")
+        model: Any
+        if True in kinds:
+            model, result = photos.train(data, columns, training, options)
+        elif any(options) or root:
+            raise ValueError(f"{data[0]} holds features, but some of the options are for photos: see --help")
+        else:
+            model, result = rows.train(data, columns, training)
+        if ranks.rank() == 0:
+            model.save(output)
+            megabytes, seconds = output.stat().st_size / 1e6, time.perf_counter() - started
+            notice(f"Saved {output} ({megabytes:.1f} MB) after {seconds:.1f} s")
+            if report is not None:
+                notice(f"Wrote {report / 'index.html'}")
+            if as_json:
+                print(json.dumps(result, indent=1))
 
 
 @app.command()
@@ -136,12 +170,9 @@ def predict(
         raise ValueError("--single-path and --confidence go with neither --top nor --threshold")
     from . import predict as command
 
-    columns, choice = (
-        Columns(id=id, root=root),
-        Choice(top, threshold, leaves, single_path, confidence, similar),
-    )
+    choice = Choice(top, threshold, leaves, single_path, confidence, similar)
     with job(device):
-        command.predict(model, paths, columns, choice, format.value, scores, write_xmp)
+        command.predict(model, paths, Columns(id=id, root=root), choice, format.value, scores, write_xmp)
 
 
 @app.command()
@@ -159,19 +190,38 @@ def evaluate(
     device: Device = None,
 ) -> None:
     """Score a model on labelled data."""
-    from . import evaluate as command
+    from pcanet_torch._core import ranks
+    from pcanet_torch._io.report import check_report_output
+
+    from . import listing, photos, rows
 
     columns = Columns(_names(labels), _names(levels), _names(drop), separator=separator, root=root)
     with job(device):
-        command.evaluate(model, data, columns, leaves, as_json, report)
+        if report is not None and ranks.rank() == 0:
+            check_report_output(report)
+        if isinstance(loaded := hmlc.load(model), hmlc.HMLCForest):
+            result = rows.evaluate(loaded, data, columns, leaves, report)
+        else:
+            result = photos.evaluate(photos.checked(loaded, model), data, columns, leaves, report)
+        if ranks.rank() == 0:
+            listing.print_figures(result, as_json)
+            if report is not None:
+                notice(f"Wrote {report / 'index.html'}")
 
 
 @app.command()
 def info(model: Model, as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False) -> None:
     """Say what a model is, what it was trained on and how well it did on held-out rows."""
-    from . import info as command
+    from pcanet_torch._io.info import print_info
 
-    command.info(model, as_json)
+    from . import photos, rows
+
+    if isinstance(loaded := hmlc.load(model), hmlc.HMLCForest):
+        print_info(model, *rows.facts(loaded), as_json)
+    elif isinstance(loaded, hmlc.ImageAnnotator):
+        print_info(model, *photos.facts(loaded), as_json)
+    else:
+        print_info(model, {}, None, as_json)
 
 
 @app.command()
@@ -180,10 +230,30 @@ def export(
     output: Annotated[Path, Option("--output", "-o", metavar="FILE.onnx", help="The file to write.")],
 ) -> None:
     """Write a forest, or an annotator that uses a backbone, as one ONNX file."""
-    from . import export as command
+    from pcanet_torch._io.onnx import check_onnx_output
+
+    from . import photos
 
     with job("cpu"):
-        command.export(model, output)
+        check_onnx_output(output)
+        is_forest = isinstance(loaded := hmlc.load(model), hmlc.HMLCForest)
+        with task("Exporting and checking"):
+            difference = (loaded if is_forest else photos.checked(loaded, model)).export(output)
+        size = f"{output.stat().st_size / 1e6:,.1f} MB"
+        notice(f"Wrote {output} ({size}). In onnxruntime its scores differ by {difference:.1g} at most")
+        if is_forest and loaded.feature_dtype.itemsize == 8:
+            notice("It takes X as float64, because float32 would blur some columns, as it does dates")
+
+
+def _read_rules(path: Path | None) -> "hmlc.LabelRules | None":
+    if path is None:
+        return None
+    text = read_text(path)
+    try:
+        return hmlc.LabelRules.from_dict(json.loads(text))
+    except (ValueError, TypeError, AttributeError) as error:
+        example = '{"exclusive": [["a", "b"]], "none_of": {"c": ["a", "b"]}}'
+        raise ValueError(f"{path}: {error}; rules look like {example}") from None
 
 
 def _names(given: Names) -> list[str]:
