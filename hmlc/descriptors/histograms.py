@@ -8,11 +8,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from .arguments import as_pair, check_length, positive, several
-from .constants import constant
 from .descriptor import Descriptor
 from .photo_batch import PhotoBatch
 
 _PATTERNS = 59
+_TURNS = 4
 # Counter-clockwise from the right, as (rows down, columns right).
 _NEIGHBOURS = ((0, 1), (-1, 1), (-1, 0), (-1, -1), (0, -1), (1, -1), (1, 0), (1, 1))
 # Bilinear weights on a diagonal stand as √2 − 1 to 1. In integers a tie stays a tie.
@@ -41,9 +41,8 @@ class RGBHistogram(Descriptor):
         check_length(self.bins**3 * math.prod(self.grid))
 
     def _describe(self, batch: PhotoBatch) -> Tensor:
-        red, green, blue = batch.pixels.short().mul_(self.bins).bitwise_right_shift_(8).unbind(1)
-        codes = blue.add(green, alpha=self.bins).int().add_(red.int(), alpha=self.bins**2)
-        return _region_shares(codes, self.bins**3, self.grid)
+        steps = batch.pixels.short().mul_(self.bins).bitwise_right_shift_(8)
+        return _region_shares(steps.unbind(1), (self.bins,) * 3, self.grid)
 
 
 class HSVHistogram(Descriptor):
@@ -70,7 +69,7 @@ class HSVHistogram(Descriptor):
         check_length(math.prod(self.bins) * math.prod(self.grid))
 
     def _describe(self, batch: PhotoBatch) -> Tensor:
-        return _region_shares(_hsv_codes(batch.pixels, *self.bins), math.prod(self.bins), self.grid)
+        return _region_shares(_hsv_steps(batch.pixels, *self.bins), self.bins, self.grid)
 
 
 class LBP(Descriptor):
@@ -88,13 +87,18 @@ class LBP(Descriptor):
         torch.Size([5, 118])
     """
 
+    _bins: Tensor
+
     def __init__(self, grid: int | Sequence[int] = 4) -> None:
         super().__init__()
         self.grid = as_pair("grid", grid)
         check_length(_PATTERNS * math.prod(self.grid))
+        self.register_buffer("_bins", _uniform_bins(), persistent=False)
 
     def _describe(self, batch: PhotoBatch) -> Tensor:
-        return _region_shares(_pattern_codes(batch.pixels), _PATTERNS, self.grid)
+        patterns = _patterns(batch.pixels)
+        bins = self._bins.index_select(0, patterns.flatten()).view_as(patterns)
+        return _region_shares([bins], [_PATTERNS], self.grid)
 
 
 def shares(counts: Tensor) -> Tensor:
@@ -102,25 +106,30 @@ def shares(counts: Tensor) -> Tensor:
     return (counts.float() / counts.sum(2, keepdim=True).clamp_(min=1)).flatten(1)
 
 
-def _region_shares(codes: Tensor, bins: int, grid: tuple[int, int]) -> Tensor:
-    """Return the share of each of the int32 `codes` (N, H, W) in each region of an even grid."""
-    (photos, rows, columns), (down, across) = codes.shape, grid
+def _region_shares(steps: Sequence[Tensor], bins: Sequence[int], grid: tuple[int, int]) -> Tensor:
+    """Return the share of each joint bin in each region of an even grid.
+
+    `steps` has, for each axis of `bins`, every pixel's bin as (N, H, W) integers. They are overwritten.
+    """
+    (photos, rows, columns), (down, across), device = steps[0].shape, grid, steps[0].device
+    joint = math.prod(bins)
+    length = down * across * joint
+    # Neighbours mostly share a bin, and would wait for each other's addition: they count in turns.
+    turns, dtype = (_TURNS, torch.int16) if _TURNS * length < 2**15 else (1, torch.int32)
+    codes = steps[0].to(dtype)
+    for step, size in zip(steps[1:], bins[1:], strict=True):
+        codes = step.to(dtype).add_(codes, alpha=size)
+    row, column = torch.arange(rows, device=device)[:, None], torch.arange(columns, device=device)
+    codes += (column % turns * length + column * across // columns * joint).to(dtype)
     if down > 1:
-        codes += _offsets(rows, down, across * bins, codes.device)[:, None]
-    if across > 1:
-        codes += _offsets(columns, across, bins, codes.device)
-    index, counts = codes.flatten(1).long(), codes.new_zeros(photos, down * across * bins)
+        codes += (row * down // rows * across * joint).to(dtype)
+    index, counts = codes.flatten(1).long(), codes.new_zeros(photos, turns * length, dtype=torch.int32)
     counts.scatter_add_(1, index, counts.new_ones(1).expand_as(index))
-    return shares(counts.view(photos, down * across, bins))
+    return shares(counts.view(photos, turns, down * across, joint).sum(1, dtype=torch.int32))
 
 
-@constant
-def _offsets(length: int, regions: int, step: int) -> Tensor:
-    return (torch.arange(length) * regions // length * step).int()
-
-
-def _hsv_codes(pixels: Tensor, hues: int, saturations: int, values: int) -> Tensor:
-    """Return each pixel's joint bin, from fractions of whole numbers.
+def _hsv_steps(pixels: Tensor, hues: int, saturations: int, values: int) -> list[Tensor]:
+    """Return each pixel's bins of hue, saturation and value, from fractions of whole numbers.
 
     Many 8-bit colours lie exactly on the edge of a bin, where the rounding of kornia's HSV would choose.
     """
@@ -131,19 +140,19 @@ def _hsv_codes(pixels: Tensor, hues: int, saturations: int, values: int) -> Tens
     way = (chroma + green).add_(blue).sub_(red).sub_(least)
     turn, backwards = 6 * chroma, (blue - green).clamp_(0, 1)
     hue = turn.sub(way, alpha=2).mul_(backwards).add_(way)
-    codes = _bin(chroma, value, saturations).add_(_bin(hue, turn, hues), alpha=saturations)
-    return _bin(value, value.new_full((), 255), values).add_(codes, alpha=values)
+    white = value.new_full((), 255)
+    return [_bin(hue, turn, hues), _bin(chroma, value, saturations), _bin(value, white, values)]
 
 
 def _bin(part: Tensor, whole: Tensor, bins: int) -> Tensor:
-    """Return which of `bins` even steps holds `part / whole`, as int32. 0 / 0 is in the first."""
+    """Return which of `bins` even steps holds `part / whole`, as int16. 0 / 0 is in the first."""
     # Floats divide many times faster than integers, and the half keeps their rounding off the edges.
     steps = part.float().mul_(bins).add_(0.5).div_(whole.clamp(min=1).float())
-    return steps.int().clamp_(max=bins - 1)
+    return steps.short().clamp_(max=bins - 1)
 
 
-def _pattern_codes(pixels: Tensor) -> Tensor:
-    """Return the bin of each pixel's pattern, which has a bit for each neighbour that is no darker."""
+def _patterns(pixels: Tensor) -> Tensor:
+    """Return each pixel's pattern, which has a bit for each neighbour that is no darker."""
     red, green, blue = pixels.int().unbind(1)
     # BT.601 luma with the rounding of Pillow's `convert("L")`. Floats would break ties in other ways.
     gray = (red * 19595).add_(green, alpha=38470).add_(blue, alpha=7471).add_(1 << 15) >> 16
@@ -154,10 +163,9 @@ def _pattern_codes(pixels: Tensor) -> Tensor:
         if bit % 2:  # on the unit circle, a diagonal neighbour lies between four pixels
             rise = (rises[bit - 1] + rises[(bit + 1) % 8]).mul_(_BESIDE).add_(rise, alpha=_DIAGONAL)
         patterns.add_(rise >> 31, alpha=1 << bit)  # the shift gives −1 for a darker neighbour, else 0
-    return _uniform_bins(pixels.device).index_select(0, patterns.flatten()).view_as(patterns)
+    return patterns
 
 
-@constant
 def _uniform_bins() -> Tensor:
     """Return the bin of each pattern: one per length and start of a single run of ones, one for the rest."""
     bins = [_PATTERNS - 1] * 256

@@ -14,7 +14,6 @@ from pcanet_torch._core.model import Model
 
 from .arguments import positive
 from .color_planes import plane
-from .constants import constant
 from .photo_batch import PhotoBatch, checked_photos, in_batches
 from .smoothing import blur, differences
 
@@ -157,13 +156,8 @@ def _laplacian(planes: Tensor, points: Tensor) -> Tensor:
     """Return the Laplacian at (P, 3) points off the border."""
     rows, columns = planes.shape[1:]
     at = points[:, 2].add(points[:, 1], alpha=columns).add_(points[:, 0], alpha=rows * columns)
-    values = planes.take(_cross(columns, planes.device) + at)
+    values = planes.take(torch.stack([at, at - 1, at + 1, at - columns, at + columns]))
     return (values[1:] - values[0]).sum(0)
-
-
-@constant
-def _cross(columns: int) -> Tensor:
-    return torch.tensor([[0], [-1], [1], [-columns], [columns]])
 
 
 def _peaks(strength: Tensor, threshold: float) -> Tensor:

@@ -1,5 +1,6 @@
 """Local descriptors of colour and texture on a grid, each (N, points, D), for Fisher vectors."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,7 +10,6 @@ from torch.nn import functional
 
 from pcanet_torch.color import opponent_colors
 
-from .constants import constant
 from .keypoints import grid_points
 from .photo_batch import PhotoBatch, floats
 from .sift import sampled_sift
@@ -25,12 +25,8 @@ def _opponent(pixels: Tensor) -> Tensor:
         pixels = functional.pad(pixels, short, mode="replicate")
     red, green, blue = pixels.unbind(1)
     planes = red + green + blue, *opponent_colors(red, green, blue)
-    return torch.stack(planes, 1).mul_(_gains(pixels.device))
-
-
-@constant
-def _gains() -> Tensor:
-    return torch.tensor([1 / 3, 2, 8 / 3], dtype=torch.float32).sqrt().view(3, 1, 1)
+    gains = math.sqrt(1 / 3), math.sqrt(2), math.sqrt(8 / 3)
+    return torch.stack([plane.mul_(gain) for plane, gain in zip(planes, gains, strict=True)], 1)
 
 
 def _linear_opponent(batch: PhotoBatch) -> Tensor:

@@ -12,7 +12,6 @@ from pcanet_torch._core.backend import kernel, operator
 from pcanet_torch._core.model import Model
 
 from .color_planes import plane
-from .constants import constant
 from .keypoints import CELL_PER_SCALE, SAMPLINGS, Points, checked_scale, grid_points
 from .photo_batch import PhotoBatch, checked_photos
 from .smoothing import blur, differences
@@ -150,12 +149,11 @@ def angle_histograms(
     return (functional.normalize(clipped) * gain + 0.5).clamp_(max=255).byte()
 
 
-@constant
-def _cell_weights(cells: int, width: float) -> Tensor:
+def _cell_weights(cells: int, width: float, device: torch.device) -> Tensor:
     """Return what each pixel along one axis of a window gives each cell: a tent under a Gaussian."""
     radius = math.ceil((cells + 1) / 2 * width) - 1
-    offsets = torch.arange(-radius, radius + 1, dtype=torch.float32) / width
-    centres = torch.arange(cells, dtype=torch.float32) - (cells - 1) / 2
+    offsets = torch.arange(-radius, radius + 1, dtype=torch.float32, device=device) / width
+    centres = torch.arange(cells, dtype=torch.float32, device=device) - (cells - 1) / 2
     return (1 - (offsets - centres[:, None]).abs()).clamp_(min=0) * torch.exp(-2 * (offsets / cells) ** 2)
 
 

@@ -8,18 +8,12 @@ from torch.nn import functional
 
 from pcanet_torch._core.backend import kernel, operator
 
-from .constants import constant
-
 
 def blur(planes: Tensor, sigma: float) -> Tensor:
     """Return the planes blurred by a Gaussian that is cut off at three times `sigma`."""
-    return separable_filter(planes.contiguous(), _gaussian(sigma, planes.device))
-
-
-@constant
-def _gaussian(sigma: float) -> Tensor:
     radius = math.ceil(3 * sigma)
-    return torch.arange(-radius, radius + 1, dtype=torch.float32).square_().mul_(-0.5 / sigma**2).softmax(0)
+    offsets = torch.arange(-radius, radius + 1, dtype=torch.float32, device=planes.device)
+    return separable_filter(planes.contiguous(), offsets.square_().mul_(-0.5 / sigma**2).softmax(0))
 
 
 @operator(lambda planes, taps: torch.empty_like(planes))

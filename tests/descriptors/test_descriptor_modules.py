@@ -13,7 +13,6 @@ from torch.utils._pytree import tree_leaves
 
 import hmlc
 from hmlc import descriptors as d
-from hmlc.descriptors.constants import constant
 from hmlc.descriptors.fisher import mixture_sums
 from hmlc.descriptors.patches import LOCALS
 from hmlc.descriptors.photo_batch import PhotoBatch
@@ -188,14 +187,6 @@ def test_fake_photos_give_rows_of_the_right_shape(kind, crops):
     expected = module(crops)
     with FakeTensorMode(allow_non_fake_inputs=True):
         assert module(torch.empty(crops.shape)).shape == expected.shape
-
-
-@pytest.mark.parametrize("mode", [FakeTensorMode, torch.inference_mode, partial(torch.device, "meta")])
-def test_a_constant_does_not_keep_the_mode_of_its_first_use(mode):
-    steps, cpu = constant(torch.arange), torch.device("cpu")
-    with mode():
-        assert steps(3, cpu).device == cpu
-    assert steps(3, cpu).numpy().tolist() == [0, 1, 2] and steps(3, cpu) is steps(3, cpu)
 
 
 def test_corners_and_clusters_stay_on_their_device(monkeypatch):
