@@ -36,7 +36,7 @@ def demo() -> None:
         scores = annotator.fit(pictures, tags)(list(new.values()))
         answers = listing.Answers("picture", list(new), scores, annotator.decide(scores), hierarchy, {})
     if ranks.rank() == 0:
-        listing.print_labels([answers], "table")
+        listing.print_labels(answers, "table")
         print("\nWith your own photos, tagged in a photo manager: hmlc train photos/ -o tagger.safetensors")
         print("With a table of features: hmlc train table.csv --labels COLUMN -o forest.safetensors")
 

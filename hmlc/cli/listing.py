@@ -2,8 +2,7 @@
 
 import io
 import json
-import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -50,26 +49,15 @@ class Answers(NamedTuple):
 
 def listable(hierarchy: Hierarchy, leaves: bool) -> Tensor:
     """Return (L,) bool: the labels that `predict` may list."""
-    return (
-        metrics.scored_labels(hierarchy, leaves=True)
-        if leaves
-        else torch.ones(len(hierarchy), dtype=torch.bool)
-    )
+    every = torch.ones(len(hierarchy), dtype=torch.bool)
+    return metrics.scored_labels(hierarchy, leaves=True) if leaves else every
 
 
-def print_labels(blocks: Iterable[Answers], style: str) -> None:
-    """Print each input's labels, best first, as a "table", "csv" or "json", each block as it comes."""
-    first = True
-    for answers in blocks:
-        _print_block(answers, style, first)
-        sys.stdout.flush()
-        first = False
-    if style == "json" and not first:
-        print("]")
+def print_labels(answers: Answers, style: str, first: bool = True) -> None:
+    """Print a block of inputs' labels, best first, as a "table", "csv", or "json" that lacks its last "]".
 
-
-def _print_block(answers: Answers, style: str, first: bool) -> None:
-    """Print the lines of one block. An input without labels keeps its line."""
+    An input without labels keeps its line. Only the `first` block has a header.
+    """
     rows, columns = answers.listed.nonzero().unbind(1)
     scores, by_score = answers.scores[rows, columns].sort(descending=True, stable=True)
     by_row = rows[by_score].argsort(stable=True)

@@ -1,7 +1,7 @@
 """`hmlc predict`."""
 
+import sys
 from collections import deque
-from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -11,7 +11,6 @@ from pcanet_torch._core.progress import first_few, notice
 
 from ..forest import HMLCForest
 from . import listing, photos, rows
-from .listing import Answers
 from .options import Choice, Columns
 
 
@@ -42,30 +41,27 @@ def predict(
         return
     unread: list[str] = []
     unwritten: list[str] = []
-    total = changed = 0
-
-    def recorded(add_scores: Callable[[Answers], None] | None) -> Iterator[Answers]:
-        nonlocal total, changed
+    total, changed, closed = 0, 0, None
+    scores_file = listing.score_file(scores_path, kind, model.hierarchy) if scores_path else nullcontext()
+    with scores_file as add_scores:
         for answers in blocks:
-            total += len(answers.names)
-            unread.extend(answers.failures.values())
             if add_scores:
                 add_scores(answers)
             if write_xmp:
                 changed += listing.write_sidecars(answers, unwritten)
-            yield answers
-
-    with (
-        listing.score_file(scores_path, kind, model.hierarchy) if scores_path else nullcontext() as add_scores
-    ):
-        answered, closed = recorded(add_scores), None
-        try:
-            listing.print_labels(answered, style)
-        except BrokenPipeError as error:  # as after `| head`: the files that were asked for are still written
-            deque(answered if scores_path or write_xmp else (), maxlen=0)
-            closed = error
+            try:
+                listing.print_labels(answers, style, first=not total)
+                sys.stdout.flush()
+            except BrokenPipeError as error:  # as after `| head`
+                if not (scores_path or write_xmp):
+                    raise
+                closed = error  # the files that were asked for are still written
+            total += len(answers.names)
+            unread += answers.failures.values()
     if closed:
         raise closed
+    if style == "json":
+        print("]")
     if write_xmp:
         notice(f"Added tags to {changed:,} sidecar{'s' * (changed != 1)}")
     faults = {"could not be read": unread, "could not be tagged": unwritten}
