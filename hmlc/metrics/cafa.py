@@ -1,7 +1,5 @@
 """Fmax and Smin, by which the CAFA challenges judge predictions of protein function."""
 
-from typing import NamedTuple
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,20 +10,10 @@ from pcanet_torch._core.memory import piece_bytes
 from ..decisions import cap_by_parents, raise_to_children, with_ancestors
 from ..hierarchy.hierarchy import Hierarchy
 from ..hierarchy.labels import LabelsLike, MatrixLike
-from ..hierarchy.matrices import paired, refuse_nan, true_cells
+from ..hierarchy.matrices import paired, refuse_nan
 from .sets import GO_ROOTS, scored_labels
 
 _THRESHOLDS = 100
-
-
-class _Cells(NamedTuple):
-    """The (row, label) pairs that are true or reach a threshold, with how many thresholds each misses."""
-
-    rows: Tensor
-    labels: Tensor
-    true: Tensor
-    missed: Tensor
-    shape: torch.Size
 
 
 def fmax(
@@ -46,8 +34,8 @@ def fmax(
         >>> round(fmax([[1, 1, 0], [0, 0, 1]], [[0.9, 0.2, 0.4], [0.1, 0.1, 0.6]]), 3)
         0.909
     """
-    cells = _cells(truth, scores, hierarchy)
-    return _best_f1(cells, _scored(cells, hierarchy, namespace))
+    truth, scores = _consistent(truth, scores, hierarchy)
+    return _best_f1(*_within(hierarchy, namespace, truth, scores))
 
 
 def smin(
@@ -72,15 +60,14 @@ def smin(
         >>> smin([[1, 1, 0]], [[0.9, 0.2, 0.4]], information=[1, 3, 2])
         2.0
     """
-    cells = _cells(truth, scores, hierarchy)
-    width = cells.shape[1]
+    truth, scores = _consistent(truth, scores, hierarchy)
+    width = truth.shape[1]
     if information is None:
-        known = paired(truth, scores, hierarchy=hierarchy)[0]
-        information = information_accretion(known, hierarchy or Hierarchy.flat(map(str, range(width))))
+        information = information_accretion(truth, hierarchy or Hierarchy.flat(map(str, range(width))))
     bits = as_tensor(information)
     if bits.shape != (width,) or not (bits.isfinite() & (bits >= 0)).all():
         raise ValueError(f"information must hold {width} numbers from 0 up, one for each label")
-    return _least_distance(cells, _scored(cells, hierarchy, namespace), bits)
+    return _least_distance(*_within(hierarchy, namespace, truth, scores, bits))
 
 
 def information_accretion(labels: LabelsLike, hierarchy: Hierarchy) -> Tensor:
@@ -108,56 +95,58 @@ def gene_ontology_figures(truth: Tensor, scores: Tensor, hierarchy: Hierarchy) -
     roots = {short: name for name in tops if (short := GO_ROOTS.get(name.replace(":", "")))}
     if not roots:
         return {}
-    cells, bits = _cells(truth, scores, hierarchy), information_accretion(truth, hierarchy)
-    scored = {short: _scored(cells, hierarchy, name) for short, name in roots.items()}
-    figures = {f"fmax_{short}": _best_f1(cells, among) for short, among in scored.items()}
-    return figures | {f"smin_{short}": _least_distance(cells, among, bits) for short, among in scored.items()}
+    sides = *_consistent(truth, scores, hierarchy), information_accretion(truth, hierarchy)
+    parts = {short: _within(hierarchy, name, *sides) for short, name in roots.items()}
+    figures = {f"fmax_{short}": _best_f1(*part[:2]) for short, part in parts.items()}
+    return figures | {f"smin_{short}": _least_distance(*part) for short, part in parts.items()}
 
 
-def _scored(cells: _Cells, hierarchy: Hierarchy | None, namespace: str | None) -> Tensor:
-    """Return the labels to score, as (L,) bool."""
-    if namespace is None:
-        return scored_labels(hierarchy) if hierarchy else torch.ones(cells.shape[1], dtype=torch.bool)
-    if hierarchy is None:
-        raise ValueError(f"the namespace {namespace!r} is a label of a hierarchy, so pass that too")
-    others = torch.arange(len(hierarchy))[None] != hierarchy.index(namespace)
-    return scored_labels(hierarchy) & ~cap_by_parents(others, hierarchy)[0]  # capping clears all below it
-
-
-def _cells(truth: MatrixLike, scores: MatrixLike, hierarchy: Hierarchy | None) -> _Cells:
+def _consistent(truth: MatrixLike, scores: MatrixLike, hierarchy: Hierarchy | None) -> tuple[Tensor, Tensor]:
+    """Return the truth with its ancestors, and the scores raised to their descendants' greatest."""
     truth, scores = paired(truth, scores, hierarchy=hierarchy)
     refuse_nan(scores)
     if scores.numel() and not 0 <= scores.min() <= scores.max() <= 1:
         raise ValueError(f"the scores must lie from 0 to 1, got {scores.min():.3g} to {scores.max():.3g}")
-    if hierarchy is not None:
-        truth = with_ancestors(truth, hierarchy)
-        pieces = scores.split(1 + piece_bytes(scores.device) // (16 * len(hierarchy)))
-        scores = torch.cat([raise_to_children(piece, hierarchy) for piece in pieces])
-    thresholds = (torch.arange(1, _THRESHOLDS + 1, dtype=torch.float64) / _THRESHOLDS).to(scores)
-    places, width = true_cells(truth | (scores >= thresholds[0])), truth.shape[1]
-    missed = _THRESHOLDS - torch.bucketize(scores.take(places), thresholds, right=True)
-    return _Cells(places // width, places % width, truth.take(places), missed, truth.shape)
+    if hierarchy is None:
+        return truth, scores
+    pieces = scores.split(1 + piece_bytes(scores.device) // (16 * len(hierarchy)))
+    return with_ancestors(truth, hierarchy), torch.cat([raise_to_children(own, hierarchy) for own in pieces])
 
 
-def _tallies(cells: _Cells, among: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _within(hierarchy: Hierarchy | None, namespace: str | None, *tables: Tensor) -> list[Tensor]:
+    """Return the tables with only the columns of the labels to score."""
+    if hierarchy is None:
+        if namespace is not None:
+            raise ValueError(f"the namespace {namespace!r} is a label of a hierarchy, so pass that too")
+        return list(tables)
+    among = scored_labels(hierarchy)
+    if namespace is not None:
+        others = torch.arange(len(hierarchy))[None] != hierarchy.index(namespace)
+        among &= ~cap_by_parents(others, hierarchy)[0]  # capping clears all below it
+    return [table[..., among.to(table.device)] for table in tables]
+
+
+def _tallies(truth: Tensor, scores: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Return each row's weight of right and of wrong labels at each threshold, and that of its true labels.
 
-    Only the (L,) bool `among` count, and the rows that have one of these labels.
+    Rows that have no true label are left out.
     """
-    inside = among.to(cells.labels.device)[cells.labels]
-    amounts = weights.to(cells.labels.device, torch.float64)[cells.labels] * inside
-    tallies = amounts.new_zeros(cells.shape[0], 2, _THRESHOLDS + 1)
-    tallies.view(-1).index_add_(0, (2 * cells.rows + cells.true) * (_THRESHOLDS + 1) + cells.missed, amounts)
-    wrong, right = tallies[cells.rows[cells.true & inside].unique_consecutive()].cumsum_(2).unbind(1)
+    thresholds = (torch.arange(1, _THRESHOLDS + 1, dtype=torch.float64) / _THRESHOLDS).to(scores)
+    rows, labels = (truth | (scores >= thresholds[0])).nonzero(as_tuple=True)
+    missed = _THRESHOLDS - torch.bucketize(scores[rows, labels], thresholds, right=True)
+    amounts = weights.to(scores.device, torch.float64)[labels]
+    tallies = amounts.new_zeros(len(truth), 2, _THRESHOLDS + 1)
+    tallies.index_put_((rows, truth[rows, labels].long(), missed), amounts, accumulate=True)
+    wrong, right = tallies[truth.any(1)].cumsum_(2).unbind(1)
     return right[:, :-1], wrong[:, :-1], right[:, -1:]
 
 
-def _best_f1(cells: _Cells, among: Tensor) -> float:
-    right, wrong, true = _tallies(cells, among, torch.ones(len(among)))
+def _best_f1(truth: Tensor, scores: Tensor) -> float:
+    right, wrong, true = _tallies(truth, scores, torch.ones(truth.shape[1]))
     precision, recall = (right / (right + wrong)).nanmean(0), (right / true).mean(0)
     return float((2 * precision * recall / (precision + recall)).where(recall != 0, 0).max())
 
 
-def _least_distance(cells: _Cells, among: Tensor, bits: Tensor) -> float:
-    right, wrong, true = _tallies(cells, among, bits)
+def _least_distance(truth: Tensor, scores: Tensor, bits: Tensor) -> float:
+    right, wrong, true = _tallies(truth, scores, bits)
     return float(torch.hypot((true - right).mean(0), wrong.mean(0)).min())
