@@ -13,8 +13,8 @@ from torch import Tensor
 from pcanet_torch._core.progress import first_few
 from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.images import is_image_name
-from pcanet_torch._io.labelled import Summary, spelling_key
-from pcanet_torch._io.tables import without_collection
+from pcanet_torch._io.labelled import Summary
+from pcanet_torch._io.tables import spelling_key
 
 from ..hierarchy.cells import labels_from_levels, labels_from_paths
 from ..hierarchy.hierarchy import Hierarchy
@@ -42,7 +42,6 @@ class TaggedPhotos(_Labelled):
     summary: Summary
 
 
-@without_collection()
 def read_photos(
     files: PathLike | Sequence[PathLike],
     hierarchy: Hierarchy | None = None,

@@ -2,7 +2,6 @@
 
 import math
 import re
-import unicodedata
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +15,7 @@ from torch import Tensor
 
 from pcanet_torch._core.progress import first_few
 from pcanet_torch._core.threads import parallel_map
-from pcanet_torch._io.tables import clean_name, suggestion
+from pcanet_torch._io.tables import clean_name, spelling_key, suggestion
 
 from .columns import MISSING, Column, Sheet, Target
 from .values import date_formats, is_missing, needs_float64, read_numbers, read_times
@@ -43,8 +42,8 @@ class Feature(NamedTuple):
 
 
 def fold(word: str) -> str:
-    """Return what is left of a word without the differences of typing: case, spacing, a final "." or ".0"."""
-    return re.sub(r"^(\d+)\.0$|\.$", r"\1", clean_name(unicodedata.normalize("NFKC", word)).casefold())
+    """Return a word's `spelling_key`, in which a whole number has no ".0" either."""
+    return re.sub(r"^(\d+)\.0$", r"\1", spelling_key(word))
 
 
 def is_id_name(name: str) -> bool:

@@ -10,17 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pcanet_torch._core.progress import first_few
+from pcanet_torch._io.tables import clean_name
 from pcanet_torch._io.tags import flag, split_tags
 
-from ..hierarchy.cells import labels_from_levels, labels_from_paths
+from ..hierarchy.cells import Label, labels_from_paths
 from ..hierarchy.hierarchy import Hierarchy
-from ..hierarchy.labels import indicators
+from ..hierarchy.labels import indicators, spans
 from ..hierarchy.paths import separator_of, split_path
 from .arff import targets
 from .columns import MISSING, Column, Sheet, Target
 from .features import fold
 
-Label = Any  # a name or path as it is written, or a tuple of levels
 _Found = tuple[Column, NDArray[Any], list[Any]]
 
 _NO_FLAG = (*MISSING, "NA", "NaN", "nan")
@@ -158,7 +158,7 @@ def _levels(sheet: Sheet, columns: Sequence[Column]) -> tuple[NDArray[Any], list
     gaps = (*MISSING, "NA") if len(places) > 1 else MISSING
     labels: list[Any] = []
     for row, cells in distinct.items():
-        path = tuple(cell for cell in cells if cell not in gaps)
+        path = tuple(clean_name(cell) for cell in cells if cell not in gaps)
         if path and cells[0] in gaps:
             raise ValueError(f"{sheet.where(row)}: fill in the top level, {columns[0].name!r}")
         labels.append([path] if path else None)
@@ -183,13 +183,11 @@ def _own_hierarchy(parts: Sequence[_Cells], target: Target | None, separator: st
     def where(place: int) -> str:
         return owners[labels[place]].where(labels[place])
 
-    rows = [[label] for label in labels]
-    if target.form == "levels":
-        hierarchy = labels_from_levels(rows, where=where)[0]
-    elif len(labels) > 20 and 2 * sum(bool(re.fullmatch(r"-?\d*[.,]\d+", n)) for n in labels) > sheet.height:
+    decimals = sum(isinstance(label, str) and bool(re.fullmatch(r"-?\d*[.,]\d+", label)) for label in labels)
+    if len(labels) > 20 and 2 * decimals > sheet.height:
         raise ValueError(f"{sheet.path}: {target.columns[0]!r} holds measurements, not labels; see --labels")
-    else:
-        hierarchy = labels_from_paths(rows, split_by_user=separator is not None, where=where)[0]
+    rows = [[label] for label in labels]
+    hierarchy = labels_from_paths(rows, split_by_user=separator is not None, where=where)[0]
     spellings: dict[str, str] = {}
     for name, short in zip(hierarchy.names, hierarchy.short_names, strict=True):
         if (other := spellings.setdefault(fold(name), name)) != name and len(short.rpartition("/")[2]) > 1:
@@ -232,8 +230,8 @@ def _places(part: _Cells, hierarchy: Hierarchy, own: Hierarchy | None, lenient: 
 def _looked_up(part: _Cells, meant: dict[Label, Label], hierarchy: Hierarchy) -> list[str]:
     """Return the hierarchy's own name for each of the values of `meant`, whose keys the file has."""
     written, rows = list(meant), [[label] for label in meant.values()]
-    look_up: Any = labels_from_levels if rows and isinstance(rows[0][0], tuple) else labels_from_paths
-    return [names[0] for names in look_up(rows, hierarchy, where=lambda n: part.where(written[n]))[1]]
+    _, found = labels_from_paths(rows, hierarchy, where=lambda n: part.where(written[n]))
+    return [name for [name] in found]
 
 
 def _known_beginnings(part: _Cells, meant: dict[Label, Label], hierarchy: Hierarchy) -> dict[Label, Label]:
@@ -262,6 +260,6 @@ def _keys(part: _Cells, places: dict[Label, int], width: int) -> NDArray[np.int6
     columns = np.fromiter(map(places.__getitem__, chain.from_iterable(part.labels)), np.int64)
     lengths = np.fromiter(map(len, part.labels), np.int64)
     rows = np.flatnonzero(lengths[part.codes])
-    ends, counts = lengths.cumsum()[part.codes[rows]], lengths[part.codes[rows]]
-    columns = columns[np.arange(counts.sum()) + (ends - counts.cumsum()).repeat(counts)]
-    return ((part.first_row + rows.repeat(counts)) * width + columns)[columns >= 0]
+    cells = part.codes[rows]
+    columns = columns[spans((lengths.cumsum() - lengths)[cells], lengths[cells])]
+    return ((part.first_row + rows.repeat(lengths[cells])) * width + columns)[columns >= 0]

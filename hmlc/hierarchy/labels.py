@@ -59,8 +59,12 @@ def spans(starts: Integers, counts: Integers) -> Integers:
 def closed_keys(hierarchy: Linked, keys: Integers) -> Integers:
     """Return the distinct keys and their ancestors', sorted. Each round climbs one edge from the new keys."""
     closed = new = _distinct(keys)
+    first_edge, parents, _ = hierarchy._links
     while len(new):
-        above = _distinct(_parent_keys(hierarchy._links, new))
+        labels = new % len(hierarchy)
+        starts = first_edge[labels]
+        counts = first_edge[labels + 1] - starts
+        above = _distinct((new - labels).repeat(counts) + parents[spans(starts, counts)])
         places = closed.searchsorted(above)  # never past the end, since a parent precedes its child
         unseen = closed[places] != above
         new = above[unseen]
@@ -76,18 +80,8 @@ def indicators(hierarchy: Linked, keys: Integers, rows: int) -> NDArray[np.bool_
             "dense indicators: work on fewer rows at a time, or fit on names or a sparse matrix"
         )
     dense = np.zeros(rows * len(hierarchy), dtype=np.bool_)
-    while len(keys):
-        dense[keys] = True
-        above = _parent_keys(hierarchy._links, keys)
-        keys = _distinct(above[~dense[above]])
+    dense[closed_keys(hierarchy, keys)] = True
     return dense.reshape(rows, len(hierarchy))
-
-
-def _parent_keys(links: Links, keys: Integers) -> Integers:
-    labels = keys % (len(links.first_edge) - 1)
-    starts = links.first_edge[labels]
-    counts = links.first_edge[labels + 1] - starts
-    return (keys - labels).repeat(counts) + links.parents[spans(starts, counts)]
 
 
 def _distinct(keys: Integers) -> Integers:

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -15,7 +14,7 @@ from .._core import ranks
 from .._core.progress import first_few, track
 from .images import Failure, ImageSource, open_image, read_ahead, unreadable
 from .images.sources import count_types, types_text
-from .tables import clean_name
+from .tables import clean_name, spelling_key
 
 Source = TypeVar("Source")
 Result = TypeVar("Result")
@@ -71,11 +70,6 @@ class Summary:
             "passed_over": count_types(self.files),
             "untagged": self.unlabelled,
         }
-
-
-def spelling_key(name: str) -> str:
-    """Return what is left of a name without its letter case, the width of its letters, or a final stop."""
-    return clean_name(unicodedata.normalize("NFKC", name)).casefold().removesuffix(".")
 
 
 def commonest_spellings(names: Iterable[str], key: Callable[[str], str] = spelling_key) -> dict[str, str]:

@@ -6,7 +6,6 @@ is split by the `csv` module. pyarrow reads Parquet, and the typed columns of hm
 
 import csv
 import difflib
-import gc
 import json
 import re
 import statistics
@@ -14,7 +13,6 @@ import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -30,18 +28,6 @@ _SAMPLE = 200_000  # characters from which the separator is chosen
 _LONGEST_TITLE = 30  # rows
 
 
-@contextmanager
-def without_collection() -> Iterator[None]:
-    """Pause the garbage collector, which so many rows would send through all torch's objects."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
 class Row(NamedTuple):
     """A row's first line in its file, counted from 1, and its cells without outer spaces."""
 
@@ -52,6 +38,11 @@ class Row(NamedTuple):
 def clean_name(text: str) -> str:
     """Return a name with single spaces and composed accents, so that what looks equal is equal."""
     return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def spelling_key(name: str) -> str:
+    """Return what is left of a name without its letter case, the width of its letters, or a final stop."""
+    return clean_name(unicodedata.normalize("NFKC", name)).casefold().removesuffix(".")
 
 
 def header_key(name: str) -> str:

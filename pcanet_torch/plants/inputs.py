@@ -10,7 +10,7 @@ from .._io.files import PathLike
 from .._io.images import Failure, ImageSource, is_image_name, list_images, walk_files
 from .._io.images.sources import other_files
 from .._io.labelled import Summary
-from .._io.tables import TABLE_SUFFIXES, without_collection
+from .._io.tables import TABLE_SUFFIXES
 from .columns import read_plant_table
 from .folders import read_species_folders
 from .lifeclef import facts_beside, read_lifeclef
@@ -47,7 +47,6 @@ def read_photos(data: PathLike, root: PathLike | None = None) -> list[Photo]:
     return photos
 
 
-@without_collection()
 def read_labelled(data: PathLike, root: PathLike | None = None) -> tuple[list[Photo], Summary]:
     """Return what `read_photos` does, and a summary of what was read in place of its warnings."""
     path, summary = Path(data), Summary()

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from .._core import ranks
 from .._core.progress import first_few
 from .._io.images import ImageSource
-from .._io.labelled import commonest_spellings, content_digest, spelling_key
-from .._io.tables import clean_name
+from .._io.labelled import commonest_spellings, content_digest
+from .._io.tables import clean_name, spelling_key
 
 
 class Photo(NamedTuple):

@@ -1,14 +1,13 @@
 """Hierarchies in plain text: a table under a header, or else paths, an outline or edges, by their shape."""
 
 import re
-import unicodedata
 import warnings
 from collections import Counter
 from itertools import pairwise
 
 from pcanet_torch._core.progress import first_few
 from pcanet_torch._io.files import PathLike
-from pcanet_torch._io.tables import Row, find_separator, split_rows
+from pcanet_torch._io.tables import Row, find_separator, spelling_key, split_rows
 
 from ..graphs import Graph, number_edges, number_paths
 from ..paths import Chain, separator_of
@@ -250,7 +249,7 @@ def _refuse_two_spellings(lines: Lines, graph: Graph) -> None:
     inner = {parent for above in parents for parent in above}
     first: dict[str, int] = {}
     for label, name in enumerate(names):
-        other = first.setdefault(unicodedata.normalize("NFKC", name).casefold().removesuffix("."), label)
+        other = first.setdefault(spelling_key(name), label)
         bare = name.rpartition("/")[2]
         if other != label and {other, label} & inner and len(bare) > 2:
             placed = parents[label] and parents[other] and parents[label] != parents[other]
