@@ -1,11 +1,9 @@
 """The photo annotator as a torch module."""
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from itertools import compress
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import torch
 from torch import Tensor, nn
@@ -14,13 +12,11 @@ from pcanet_torch._core import ranks
 from pcanet_torch._core.arrays import ArrayLike
 from pcanet_torch._core.backbone import Backbone, BackboneLike
 from pcanet_torch._core.model import all_or_nothing
-from pcanet_torch._core.precision import exact_float32
 from pcanet_torch._io.files import PathLike
-from pcanet_torch._io.images import Failure, ImageSource, list_images, read_ahead, unreadable
+from pcanet_torch._io.images import ImageSource, list_images, unreadable
 
 from ..decisions import decide, top_labels
 from ..descriptors.arguments import checked_seed, positive
-from ..descriptors.descriptor import Assembly
 from ..descriptors.networks import BackboneDescriptor, ModuleDescriptor
 from ..forest import HMLCForest
 from ..hierarchy.hierarchy import Hierarchy
@@ -29,37 +25,18 @@ from ..hierarchy.matrices import as_scores, check_width, in_order
 from ..hierarchy.rules import LabelRules
 from ..metrics.sets import scored_labels
 from . import recipes
-from .budget import Budget
-from .cache import Cache
-from .copies import copy_groups
-from .exif import Tags, read_exif
+from .ensemble import Ensemble
 from .export import export_annotator
-from .extraction import Extractor, describe_photos, fit_codebooks
-from .features import training_features
-from .fusion import Evidence, Fusion
-from .intake import CheckedPhoto, require_one_list, training_photos
+from .fusion import Fusion
+from .intake import require_one_list
 from .kernel_member import KernelMember
-from .members import ExifMember, PixelMember, grow_forests
-from .weights import has_learnt, learnt_weights, testable_labels
+from .members import ExifMember, PixelMember
+from .training import HeldOut, train
 
 Photos: TypeAlias = "ImageSource | Iterable[ImageSource]"
 
 
-class HeldOut(NamedTuple):
-    """Training photos' scores from fits that saw neither the photo nor a copy of it.
-
-    Attributes:
-        rows: The positions, in the list given to `cross_fit`, of the n photos that could be read.
-        scores: (n, L).
-        members: The (n, L) scores of each member that has its own, by name.
-    """
-
-    rows: list[int]
-    scores: Tensor
-    members: dict[str, Tensor]
-
-
-class ImageAnnotator(Assembly):
+class ImageAnnotator(Ensemble):
     """Tags for photos, from descriptor sets, a kernel member on all of them and a forest for each.
 
     Photos are paths, folders, PIL images or tensors, of any sizes. The defaults are the default recipe.
@@ -144,7 +121,7 @@ class ImageAnnotator(Assembly):
         self.random_state = checked_seed(random_state)
         self.descriptors = recipes.build_sets(descriptors, backbone, random_state)
 
-        self.members: Any = nn.ModuleList()
+        self.members = nn.ModuleList()
         for place, descriptor in enumerate(self.descriptors.values()):
             own: dict[str, Any] = {"n_estimators": n_estimators, "random_state": self.random_state + place}
             trees = partial(HMLCForest, hierarchy, **own | self.forest)
@@ -212,23 +189,10 @@ class ImageAnnotator(Assembly):
         """
         if isinstance(images, Tensor):
             self._follow(images)
-        cache, pixel_members = Cache(self.cache), self._pixel_members()
-        sources, truth = list_images(images), self.hierarchy.encode(labels).to(self.device)
-        width = sum(member.projection.n_components for member in pixel_members if member.projection)
-        budget = Budget(self.memory, len(sources), width, len(self.hierarchy), self.device)
-        exif = None in self.descriptors.values()
-        photos = training_photos(sources, truth, self.longest, exif, skip_unreadable, cache)
-        if not pixel_members and not any(photo.exif for photo in photos):
-            raise ValueError("no photo has EXIF, so there is nothing to learn from: add another descriptor")
-        learners = [member.descriptor for member in pixel_members if member.learns_codebook]
-        fit_codebooks(learners, photos, self.codebook_photos, self.longest, cache)
-        extractor = Extractor(
-            [member.descriptor for member in pixel_members], self.longest, cache, self.device
+        self.held_out_ = None
+        return train(
+            self, list_images(images), self.hierarchy.encode(labels).to(self.device), skip_unreadable
         )
-        features = training_features(pixel_members, photos, extractor, budget)
-        cache.trim()
-        with exact_float32(self.device):
-            return self._learn(photos, features, truth[[photo.row for photo in photos]], budget)
 
     def forward(self, images: Photos) -> Tensor:
         """Return (N, L) probabilities in the order of `hierarchy.names`. No child scores above its parent.
@@ -356,105 +320,6 @@ class ImageAnnotator(Assembly):
         """
         self._require_fitted(len(self.fusion.thresholds))
         return export_annotator(self, path)
-
-    def _learn(
-        self, photos: list[CheckedPhoto], features: list[Any], truth: Tensor, budget: Budget
-    ) -> HeldOut:
-        """Fit the kernel member, the forests and the fusion. `features` are of this rank's photos."""
-        components = [] if self.n_components is None else [ranks.gather_rows(own) for own in features]
-        groups = copy_groups(photos, components, self.device)
-        testable, given = testable_labels(truth, groups), self._given_weights()
-        kernel = distances = None
-        if self.ridge and (given is None or given[-1]):
-            kernel, distances = self.ridge.fit(components, truth, groups, budget.landmarks())
-
-        exif, own = [photos[row].exif for row in ranks.share(len(photos))], iter(features)
-        inputs = [exif if isinstance(member, ExifMember) else next(own) for member in self.members]
-        wanted = None if given is None else [place for place in range(len(inputs)) if given[place]]
-        held = grow_forests(self.members, inputs, truth, groups if testable.any() else None, kernel, wanted)
-        held |= {} if kernel is None else {len(inputs): kernel}
-
-        places, members = list(held), torch.stack(list(held.values()))
-        weights = members.new_zeros(len(self._all_names()), truth.shape[1])
-        if given is None:
-            weights[places] = learnt_weights(members, truth, testable)
-        else:
-            weights[places] = members.new_tensor(given)[places, None] / sum(given)
-        if not has_learnt(members, truth, testable):
-            testable = torch.zeros_like(testable)  # calibrating on chance could turn the ranking over
-            warnings.warn(
-                f"nothing was learnt that holds for new photos: held out, these {len(photos):,} score no "
-                "better than by guessing. Give more, and different, photos of each tag",
-                stacklevel=4,
-            )
-        self.fusion, self.held_out_ = Fusion(self.hierarchy).to(self.device), None
-        evidence = Evidence(members, distances, truth, groups, testable if given is None else None)
-        scores = self.fusion.fit(evidence, weights, self.balance, self.precision)
-        for member, used in zip(self.members, self._in_use(), strict=False):
-            if isinstance(member, PixelMember) and not used:
-                member.drop_projection()
-        by_name = {
-            self._all_names()[place]: each.clamp_(0, 1) for place, each in zip(places, members, strict=True)
-        }
-        return HeldOut([photo.row for photo in photos], scores, by_name)
-
-    def _scores(self, sources: Sequence[ImageSource], members: bool) -> tuple[Tensor, list[Failure]]:
-        """Return (N, 1, L) scores, or with `members` theirs too, and the photos that could not be read."""
-        self._require_fitted(len(self.fusion.thresholds))
-        used, weighted = self._in_use(), self.fusion.weighted
-        shape = len(sources), 1 + members * sum(used), len(self.hierarchy)
-        columns = [0] + [1 + sum(used[:place]) for place, on in enumerate(weighted) if on and members]
-        scores = torch.full(shape, torch.nan, dtype=torch.float32, device=self.device)
-        failures: list[Failure] = []
-        exif = dict(read_ahead(read_exif, sources, failures)) if self._uses_exif() else {}
-        descriptors = [member.descriptor for member in self._described()]
-        for rows, values in describe_photos(descriptors, sources, self.longest, self.device, failures):
-            answers = self._answers(values, [exif.get(row, {}) for row in rows])
-            for column, answer in zip(columns, answers, strict=False):
-                scores[rows, column] = answer
-        if failures:
-            scores[[failure.row for failure in failures]] = torch.nan
-        return scores, [Failure(*pair) for pair in dict(failures).items()]
-
-    def _answers(self, values: Sequence[Tensor], exif: Sequence[Tags]) -> list[Tensor]:
-        """Return the (N, L) fused scores and then each weighted member's, from the values of `_described`."""
-        with exact_float32(self.device):
-            features = {m: m.features(own) for m, own in zip(self._described(), values, strict=True)}
-            each = [m(features.get(m, exif)) for m in compress(self.members, self.fusion.weighted)]
-            distances = None
-            if self.ridge and self.fusion.weighted[-1]:
-                kernel, distances = self.ridge([features.get(member) for member in self._pixel_members()])
-                each.append(kernel)
-            return [self.fusion(torch.stack(each), distances), *(own.clamp(0, 1) for own in each)]
-
-    def _described(self) -> list[PixelMember]:
-        """Return the members in use that look at pixels."""
-        return [m for m in compress(self.members, self._in_use()) if isinstance(m, PixelMember)]
-
-    def _uses_exif(self) -> bool:
-        weighted = compress(self.members, self.fusion.weighted)
-        return any(isinstance(member, ExifMember) and member.forest.n_features_in_ for member in weighted)
-
-    def _all_names(self) -> list[str]:
-        return [*self.descriptors, *(["kernel"] if self.ridge else [])]
-
-    def _pixel_members(self) -> list[PixelMember]:
-        return [member for member in self.members if isinstance(member, PixelMember)]
-
-    def _kernel_shares(self) -> list[float]:
-        """Return each member's share of the fitted kernel's distances, in the order of `_all_names`."""
-        shares = dict.fromkeys(self.members, 0.0)
-        if self.ridge and self.fusion.weighted[-1]:
-            shares.update(zip(self._pixel_members(), self.ridge.shares(), strict=True))
-        return [*shares.values(), *([0.0] if self.ridge else [])]
-
-    def _in_use(self) -> list[bool]:
-        """Return, for each of `_all_names`, whether it has a weight or a share of the kernel."""
-        if not len(self.fusion.weights):
-            return [True] * len(self._all_names())
-        return [
-            on or share > 0 for on, share in zip(self.fusion.weighted, self._kernel_shares(), strict=True)
-        ]
 
     def _own_modules(self) -> list[ModuleDescriptor | Backbone]:
         """Return what holds a module whose code a file cannot keep."""

@@ -11,9 +11,10 @@ from pcanet_torch._io.images import Failure, unreadable
 
 from .. import metrics
 from ..metrics.evaluation import evaluate
-from .annotator import HeldOut, ImageAnnotator
+from .annotator import ImageAnnotator
 from .report import PER_LABEL, Judged, write_report
 from .tagged import TaggedPhotos
+from .training import HeldOut
 
 _USUAL_TEST_PHOTOS = 500
 _MOST_PARTS = 10

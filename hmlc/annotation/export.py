@@ -16,6 +16,7 @@ from ..descriptors.fisher import FisherVector
 from ..descriptors.networks import BackboneDescriptor
 from ..descriptors.patches import SMALLEST
 from ..descriptors.photo_batch import PhotoBatch
+from .ensemble import Ensemble
 
 _TOLERANCE = 1e-3
 _TOLERANCE_OF_TREES = 0.02  # where rounding can send a photo the other way at a split
@@ -24,7 +25,7 @@ _TOLERANCE_OF_TREES = 0.02  # where rounding can send a photo the other way at a
 class _OnePhoto(nn.Module):
     """(H, W, 3) uint8 to (1, L) scores."""
 
-    def __init__(self, annotator: Any) -> None:
+    def __init__(self, annotator: Ensemble) -> None:
         super().__init__()
         self.annotator = annotator
 

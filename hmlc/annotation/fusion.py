@@ -76,13 +76,13 @@ class Fusion(Model):
         for name in Fusion.__annotations__:
             self.register_buffer(name, torch.empty(0))
         self.calibration = Calibration(hierarchy)
-        self.weighted: list[bool] = []
+        self._mirror()
 
     def fit(self, evidence: Evidence, weights: Tensor, balance: bool, precision: float | None) -> Tensor:
         """Fit with (members, L) `weights`, and return the annotator's held-out scores."""
         members, distances, labels, groups, testable = evidence
         self.weights, self.frequencies = weights, labels.float().mean(0)
-        self.weighted = weights.any(1).tolist()
+        self._mirror()
         self.tags = (labels & (sum_of_children(labels.float(), self.hierarchy) == 0)).any(0)
         if testable is None:
             scores = self._averaged(members)
@@ -193,9 +193,8 @@ class Fusion(Model):
             for name in "break_even", "farthest", *self.calibration.state_dict(prefix="calibration."):
                 state[prefix + name] = torch.empty(0)
 
-    def _load_from_state_dict(self, *args: Any) -> None:
-        super()._load_from_state_dict(*args)
-        self.weighted = self.weights.any(1).tolist() if len(self.weights) else []
+    def _mirror(self) -> None:
+        self.weighted: list[bool] = self.weights.any(1).tolist() if len(self.weights) else []
 
     def _check(self) -> None:
         if len(self.frequencies) not in (0, len(self.hierarchy)):

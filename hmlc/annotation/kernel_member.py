@@ -39,28 +39,24 @@ class KernelMember(Compact):
     landmarks: Tensor
     coefficients: Tensor
     prior: Tensor
-    _squares: Tensor
 
     def __init__(self) -> None:
         super().__init__()
         for name in "gains", "landmarks", "coefficients", "prior":
             self.register_buffer(name, torch.empty(0))
-        self.register_buffer("_squares", torch.empty(0), persistent=False)
-        self._gains: list[float] = []  # to branch on without reading a device
 
     def fit(self, sets: Sequence[Tensor], labels: Tensor, groups: Tensor, landmarks: int) -> KernelAnswer:
         """Fit to (N, L) labels, and return each row's answer from a fit without its group."""
         self.gains = (_SHARPNESS * set_shares(sets, labels, groups)).sqrt()
-        self._gains = self.gains.tolist()
+        self._mirror()
         rows = self._joined(sets).half().float()
         chosen = spread_evenly(len(rows), landmarks, rows.device)
         self.landmarks = rows[chosen]
-        self._squares = self.landmarks.square().sum(1)
         self.prior = labels.float().mean(0)
         nearest = rows.new_empty(len(rows))
 
         def kernel(part: Tensor) -> Tensor:
-            distances = squared_distances(rows[part], self.landmarks, self._squares)
+            distances = squared_distances(rows[part], self.landmarks)
             nearest[part] = distances.masked_fill(groups[part, None] == groups[chosen], torch.inf).amin(1)
             return _similarities(distances)
 
@@ -70,7 +66,7 @@ class KernelMember(Compact):
 
     def forward(self, sets: Sequence[Any]) -> KernelAnswer:
         """Answer from each set's components. Those of a set that is left out are not looked at."""
-        distances = squared_distances(self._joined(sets), self.landmarks, self._squares)
+        distances = squared_distances(self._joined(sets), self.landmarks)
         nearest = distances.amin(1)
         return KernelAnswer(torch.addmm(self.prior, _similarities(distances), self.coefficients), nearest)
 
@@ -81,9 +77,8 @@ class KernelMember(Compact):
     def _joined(self, sets: Sequence[Tensor]) -> Tensor:
         return torch.cat([rows * gain for rows, gain in zip(sets, self._gains, strict=True) if gain], 1)
 
-    def _load_from_state_dict(self, *args: Any) -> None:
-        super()._load_from_state_dict(*args)
-        self._squares, self._gains = self.landmarks.square().sum(-1), self.gains.tolist()
+    def _mirror(self) -> None:
+        self._gains: list[float] = self.gains.tolist()
 
 
 def set_shares(sets: Sequence[Tensor], labels: Tensor, groups: Tensor) -> Tensor:

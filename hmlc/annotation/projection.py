@@ -1,6 +1,6 @@
 """A descriptor's principal components, on which trees and the kernel do better than on raw values."""
 
-from typing import Any, Self
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -37,7 +37,6 @@ class Projection(Compact):
         self.random_state = random_state
         for name in "exponent", "pieces", "mean", "axes", "spread", "least_captured":
             self.register_buffer(name, torch.empty(0))
-        self._exponent, self._pieces = 1.0, 1  # the buffers' values, to branch on without reading a device
 
     def fit(self, rows: Tensor, exponent: float = 0.5, pieces: int = 1) -> Self:
         """Find the axes by subspace iteration from a random start.
@@ -47,8 +46,9 @@ class Projection(Compact):
             exponent: The power that values are raised to if none is negative.
             pieces: If more than 1, a row is this many vectors side by side, which get equal lengths.
         """
-        self._exponent, self._pieces = exponent if rows.min() >= 0 else 1.0, pieces
-        self.exponent, self.pieces = rows.new_tensor(self._exponent), torch.tensor(pieces, device=rows.device)
+        self.exponent = rows.new_tensor(exponent if rows.min() >= 0 else 1)
+        self.pieces = torch.tensor(pieces, device=rows.device)
+        self._mirror()
         for part in rows.split(256):
             part.copy_(self._evened(part))
         self.mean = rows.mean(0)
@@ -94,9 +94,8 @@ class Projection(Compact):
             rows = functional.normalize(rows.flatten(1))
         return rows
 
-    def _load_from_state_dict(self, *args: Any) -> None:
-        super()._load_from_state_dict(*args)
-        if self.axes.numel():
+    def _mirror(self) -> None:
+        if self.exponent.numel():
             self._exponent, self._pieces = float(self.exponent), int(self.pieces)
 
     def _migrate(self, state: dict[str, Tensor], prefix: str) -> None:

@@ -49,7 +49,7 @@ class Model(nn.Module):
 
     - `.to()` moves the buffers but never changes their dtype; it sets `dtype`, which outputs take;
       a float64 buffer stays on the host where the device has no such type;
-    - `load_state_dict` works on an unfitted module, and ends with `_check`;
+    - `load_state_dict` works on an unfitted module, and ends with `_check` and `_mirror`;
     - `save` and `load` work.
     """
 
@@ -91,6 +91,9 @@ class Model(nn.Module):
 
     def _check(self) -> None:
         """Raise `ValueError` if loaded tensors are not safe to compute with. Unfitted state must pass."""
+
+    def _mirror(self) -> None:
+        """Copy small buffers into Python values, which code can branch on without reading a device."""
 
     def save(self, path: PathLike) -> None:
         """Write the model to one safetensors file, which `load` opens.
@@ -158,6 +161,7 @@ class Model(nn.Module):
 
 def _check_loaded(module: Model, incompatible_keys: Any) -> None:
     module._check()
+    module._mirror()
 
 
 def load(path: PathLike, device: torch.device | str = "cpu") -> Any:

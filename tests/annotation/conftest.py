@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+from annotator_cases import small
 from PIL import Image
 
 from hmlc import Hierarchy
+from hmlc.annotation import read_photos
 
 COLORS = {"red": (200, 40, 40), "green": (40, 200, 40), "blue": (40, 40, 200)}
 
@@ -32,3 +34,18 @@ def album(tmp_path_factory):
     for name, part in ("train", rows[:48]), ("test", rows[48:]):
         (folder / f"{name}.csv").write_text("".join(["image,labels\n", *part]))
     return folder
+
+
+@pytest.fixture(scope="session")
+def train(album, hierarchy):
+    return read_photos(album / "train.csv", hierarchy)
+
+
+@pytest.fixture(scope="session")
+def held_out(album, hierarchy):
+    return read_photos(album / "test.csv", hierarchy)
+
+
+@pytest.fixture(scope="session")
+def fitted(hierarchy, train):
+    return small(hierarchy).fit(train.paths, train.Y)
