@@ -10,9 +10,6 @@ from pcanet_torch._core.threads import parallel_map
 
 from ..hierarchy.matrices import refuse_nan
 
-_BLOCK = 16  # columns that share a cache line
-_TILE = 1 << 14  # cells
-
 
 class Ranking(NamedTuple):
     """One entry for each distinct score that a positive has, by label and then by rising score.
@@ -49,9 +46,10 @@ def rank(truth: Tensor, scores: Tensor, pooled: bool = False) -> Ranking:
 
 def rank_on_host(truth: Tensor, scores: Tensor) -> Ranking:
     """Rank a label at a time by NumPy's sort of bare values, many times faster than one with indices."""
-    hits, values = truth.numpy(), scores.numpy()
+    hits, lines = (side.numpy().T.copy() for side in (truth, scores))
 
-    def rank_label(hit: Any, line: Any) -> tuple[Any, ...]:
+    def rank_label(label: int) -> tuple[Any, ...]:
+        hit, line = hits[label], lines[label]
         score, true_at = np.unique(line[hit], return_counts=True)
         if len(score):
             line.sort()
@@ -60,26 +58,13 @@ def rank_on_host(truth: Tensor, scores: Tensor) -> Ranking:
         below = line[np.maximum(starts - 1, 0)]
         return score, below, true_above, true_at, len(line) - ends - true_above, ends - starts - true_at
 
-    def rank_block(first: int) -> list[tuple[Any, ...]]:
-        lines = (_transposed(side[:, first : first + _BLOCK]) for side in (hits, values))
-        return list(map(rank_label, *lines))
-
-    labels = [each for block in parallel_map(rank_block, range(0, values.shape[1], _BLOCK)) for each in block]
+    labels = parallel_map(rank_label, range(len(lines)))
     score, next_score, *counts = (torch.from_numpy(np.concatenate(f)) for f in zip(*labels, strict=True))
     label = torch.repeat_interleave(torch.tensor([len(entries[0]) for entries in labels]))
     true_above, true_at, false_above, false_at = (count.double() for count in counts)
     positives = true_at.new_zeros(len(labels)).index_add_(0, label, true_at)
-    return Ranking(
-        label, score, next_score, true_above, true_at, false_above, false_at, positives, len(hits) - positives
-    )
-
-
-def _transposed(columns: Any) -> Any:
-    """Return a copy of `columns.T`, made in tiles that stay in the cache."""
-    lines, rows = np.empty(columns.shape[::-1], columns.dtype), _TILE // columns.shape[1]
-    for start in range(0, len(columns), rows):
-        lines[:, start : start + rows] = columns[start : start + rows].T
-    return lines
+    negatives = len(truth) - positives
+    return Ranking(label, score, next_score, true_above, true_at, false_above, false_at, positives, negatives)
 
 
 def rank_on_device(truth: Tensor, scores: Tensor) -> Ranking:
