@@ -23,7 +23,7 @@ from . import metrics
 from .forest import HMLCForest
 from .hierarchy import targets
 from .hierarchy.hierarchy import Hierarchy
-from .hierarchy.labels import LabelsLike, MatrixLike
+from .hierarchy.labels import LabelsLike, MatrixLike, holds_text
 from .hierarchy.matrices import rows_like
 from .hierarchy.paths import level_rows
 from .hierarchy.rules import LabelRules
@@ -251,7 +251,7 @@ class HMLCForestClassifier(ClassifierMixin, BaseEstimator):
     def _truth(self, y: Any) -> tuple[Hierarchy, Tensor]:
         """Return the forest's labels, followed by any that only this `y` has, and `y` as their indicators."""
         hierarchy = self.forest_.hierarchy
-        if self.hierarchy is None and targets.holds_names(y, self._kind):
+        if self.hierarchy is None and (self._kind != "sets" or holds_text(y)):
             own, y = targets.labels_of(y, self._kind, None)
             hierarchy = targets.extended(hierarchy, own)
             return hierarchy, hierarchy.encode(y)

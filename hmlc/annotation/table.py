@@ -17,6 +17,7 @@ from pcanet_torch._io.photo_tables import find_photos, image_column, is_index, o
 from pcanet_torch._io.tables import Table, clean_name, first_rows, header_key
 from pcanet_torch._io.tags import flag, split_tags
 
+from ..data.options import Columns
 from ..hierarchy.paths import Chain
 
 _OUR_COLUMNS = ("labels", "label", "tags", "keywords")
@@ -34,16 +35,6 @@ class Entry(NamedTuple):
     where: str
     photo: Path | None
     tags: Tags
-
-
-class Columns(NamedTuple):
-    """The options that say how to read a table, as `read_photos` has them."""
-
-    labels: Sequence[str]
-    levels: Sequence[str]
-    drop: Sequence[str]
-    separator: str | None
-    root: PathLike | None
 
 
 def is_photo_table(path: PathLike, root: PathLike | None = None, ignore: Sequence[str] = ()) -> bool:

@@ -16,11 +16,12 @@ from pcanet_torch._io.images import is_image_name
 from pcanet_torch._io.labelled import Summary
 from pcanet_torch._io.tables import spelling_key
 
+from ..data.options import Columns, name_list
 from ..hierarchy.cells import labels_from_levels, labels_from_paths
 from ..hierarchy.hierarchy import Hierarchy
 from ..hierarchy.paths import Chain, separator_of, split_path
 from .archive import read_archive
-from .table import Columns, Entry, read_tag_table
+from .table import Entry, read_tag_table
 
 
 class _Labelled(NamedTuple):  # what a `TaggedPhotos` unpacks to
@@ -85,7 +86,8 @@ def read_photos(
         [['bark', 'tree', 'tree/oak'], ['bark']]
     """
     paths = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
-    options, summary = Columns(_listed(labels), _listed(levels), _listed(drop), separator, root), Summary()
+    options = Columns(name_list(labels), name_list(levels), name_list(drop), separator=separator, root=root)
+    summary = Summary()
     if options.labels and options.levels:
         raise ValueError("give --labels or --levels, not both")
     if folders := any(path.is_dir() for path in paths):
@@ -112,10 +114,6 @@ def read_photos(
     tagged = TaggedPhotos([path for path, _ in photos.values()], Y, hierarchy)
     tagged.summary = summary
     return tagged
-
-
-def _listed(names: str | Sequence[str] | None) -> list[str]:
-    return [name.strip() for name in names.split(",")] if isinstance(names, str) else list(names or ())
 
 
 def _by_folders(paths: list[Path], options: Columns) -> bool:

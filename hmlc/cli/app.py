@@ -16,7 +16,8 @@ from pcanet_torch._io.jobs import job
 from pcanet_torch._io.tables import read_text
 from pcanet_torch._io.terminal import Device, RecipeName, Seed, new_app, run
 
-from .options import Choice, Columns, PhotoOptions, Training
+from ..data.options import Columns
+from .options import Choice, PhotoOptions, Training
 
 app = new_app("Train forests that give rows of data, or photos, labels from a hierarchy.")
 

@@ -1,24 +1,10 @@
 """The command's options, in the groups in which they are handed on."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     from ..hierarchy.hierarchy import Hierarchy
-
-
-class Columns(NamedTuple):
-    """How to read a table, of features or of photos."""
-
-    labels: Sequence[str] = ()
-    levels: Sequence[str] = ()
-    drop: Sequence[str] = ()
-    categorical: Sequence[str] = ()
-    id: str | None = None
-    group: str | None = None
-    separator: str | None = None
-    root: Path | None = None
 
 
 class Training(NamedTuple):

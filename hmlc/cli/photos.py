@@ -12,9 +12,10 @@ from pcanet_torch._io.jobs import device_for
 from pcanet_torch._io.tables import TABLE_SUFFIXES
 
 from ..data.formats import is_arff
+from ..data.options import Columns
 from ..hierarchy.hierarchy import Hierarchy
 from .listing import Answers, listable
-from .options import Choice, Columns, PhotoOptions, Training
+from .options import Choice, PhotoOptions, Training
 
 if TYPE_CHECKING:
     from ..annotation import ImageAnnotator, TaggedPhotos

@@ -9,9 +9,10 @@ import hmlc
 from pcanet_torch._core import ranks
 from pcanet_torch._core.progress import first_few, notice
 
+from ..data.options import Columns
 from ..forest import HMLCForest
 from . import listing, photos, rows
-from .options import Choice, Columns
+from .options import Choice
 
 
 def predict(

@@ -16,14 +16,14 @@ from pcanet_torch._io.tables import TABLE_SUFFIXES
 
 from .. import metrics
 from ..data.formats import is_arff
+from ..data.options import Columns
 from ..data.reader import TableData, read_files
-from ..data.roles import Options
 from ..decisions import choose_thresholds, decide, single_path
 from ..forest import HMLCForest, draws
 from ..forest.csr import Matrix
 from ..metrics import evaluation
 from .listing import Answers, listable
-from .options import Choice, Columns, Training
+from .options import Choice, Training
 
 _JUDGED_CELLS, _GUESSED_CELLS = 1 << 24, 1 << 21  # rows times labels
 _HEADLINES = {"micro_ap": "micro AP", "hierarchical_f1": "F1", "exact_match": "rows exactly right"}
@@ -31,7 +31,7 @@ _HEADLINES = {"micro_ap": "micro AP", "hierarchical_f1": "F1", "exact_match": "r
 
 def train(paths: list[Path], columns: Columns, training: Training) -> tuple[HMLCForest, dict[str, Any]]:
     """Return a fitted forest, and what `--json` prints."""
-    data = read_files(paths, None, _options(columns), training.hierarchy)
+    data = read_files(paths, None, columns, training.hierarchy)
     rows = _labelled_rows(data, paths)
     if not data.Y.any():
         raise ValueError(f"{paths[0]}: no row has a label, so there is nothing to learn")
@@ -65,7 +65,7 @@ def train(paths: list[Path], columns: Columns, training: Training) -> tuple[HMLC
 
 
 def predict(forest: HMLCForest, paths: list[Path], columns: Columns, choice: Choice) -> Answers:
-    data = read_files(_files(paths), forest, _options(columns), with_labels=False)
+    data = read_files(_files(paths), forest, columns, with_labels=False)
     scores = _scores(forest, data.X, torch.arange(data.X.shape[0]))
     among = listable(forest.hierarchy, choice.leaves).to(scores.device)
     path = choice.single_path or None, choice.confidence
@@ -105,7 +105,7 @@ def facts(forest: HMLCForest) -> tuple[dict[str, Any], dict[str, Any] | None]:
 def evaluate(
     forest: HMLCForest, paths: list[Path], columns: Columns, leaves: bool, report: Path | None
 ) -> dict[str, Any]:
-    data = read_files(_files(paths), forest, _options(columns))
+    data = read_files(_files(paths), forest, columns)
     rows = _labelled_rows(data, paths)
     truth, scores = _take(data.Y, rows), _scores(forest, data.X, rows)
     return _figures(forest, truth, scores, leaves, report, f"Evaluation on {_names(paths)}")
@@ -183,10 +183,6 @@ def _headlines(figures: dict[str, Any]) -> str:
     return ", ".join(
         f"{title} {figures[key]:.3f}" for key, title in _HEADLINES.items() if figures[key] is not None
     )
-
-
-def _options(columns: Columns) -> Options:
-    return Options(**{name: getattr(columns, name) for name in Options._fields})
 
 
 def _files(paths: list[Path]) -> list[Path]:

@@ -200,7 +200,7 @@ def _own_hierarchy(parts: Sequence[_Cells], target: Target | None, separator: st
 
 def _declared_hierarchy(parts: Sequence[_Cells]) -> Hierarchy:
     """Return the union of what ARFF attributes list."""
-    used = dict.fromkeys(chain.from_iterable(part.distinct() for part in parts))
+    used = dict.fromkeys(str(label) for part in parts for label in part.distinct())
     listed = "@".join(value for part in parts for value in part.column.declared)
     try:
         return targets.declared_hierarchy([n.strip() for n in listed.split("@") if listed], used)

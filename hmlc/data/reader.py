@@ -19,7 +19,8 @@ from . import features, roles
 from .columns import MISSING, Column, Sheet
 from .formats import open_sheet
 from .labels import read_labels
-from .roles import Options, Plan
+from .options import Columns, name_list
+from .roles import Plan
 
 if TYPE_CHECKING:
     from ..forest import HMLCForest
@@ -122,8 +123,8 @@ def read_table(
         >>> data.X.tolist(), data.categories, data.hierarchy.names
         ([[7.5, 1.0], [3.0, 0.0]], (None, ('saw', 'smooth')), ('herb', 'tree', 'tree/oak'))
     """
-    named, levels, drop, categorical = map(_listed, (labels, levels, drop, categorical))
-    options = Options(named, levels, id, group, drop, categorical, separator)
+    named, levels, drop, categorical = map(name_list, (labels, levels, drop, categorical))
+    options = Columns(named, levels, drop, categorical, id, group, separator)
     data = read_files(paths, like, options, hierarchy, with_labels=labels is not False)
     if unasked := [f"{name!r} ({why})" for name, why in data.unused.items() if why in _UNASKED]:
         warnings.warn(f"these columns are not features: {first_few(unasked)}", stacklevel=2)
@@ -158,22 +159,16 @@ def read_arff(
         >>> read_arff("one.arff").Y.tolist()
         [[True, True]]
     """
-    data = read_files(paths, like, Options(_listed(labels)), hierarchy, labels is not False, arff=True)
+    data = read_files(paths, like, Columns(name_list(labels)), hierarchy, labels is not False, arff=True)
     if data.unused.get(data.key or "") == "id":
         warnings.warn(f"the attribute {data.key!r} only names the rows, and is no feature", stacklevel=2)
     return data
 
 
-def _listed(names: Names | bool) -> list[str]:
-    if isinstance(names, str):
-        return [name.strip() for name in names.split(",") if name.strip()]
-    return [] if isinstance(names, bool | None) else list(names)
-
-
 def read_files(
     paths: PathLike | Iterable[PathLike],
     like: Any,
-    options: Options,
+    options: Columns,
     hierarchy: Hierarchy | None = None,
     with_labels: bool = True,
     arff: bool = False,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -16,20 +16,9 @@ from .arff.targets import own_target
 from .columns import Sheet, Target
 from .features import Feature, is_id_name
 from .labels import are_flags
+from .options import Columns
 
 _LABEL_NAMES = ("labels", "label", "tags", "classes", "class", "target")
-
-
-class Options(NamedTuple):
-    """What the user says of the columns: see `read_table`."""
-
-    labels: Sequence[str] = ()
-    levels: Sequence[str] = ()
-    id: str | None = None
-    group: str | None = None
-    drop: Sequence[str] = ()
-    categorical: Sequence[str] = ()
-    separator: str | None = None
 
 
 @dataclass
@@ -67,7 +56,7 @@ def plan_of(like: Any) -> Plan:
     return Plan(own, target, roles.get("id"), roles.get("separator"), dtype == torch.float64)
 
 
-def wanted(options: Options, plan: Plan) -> delimited.Wanted:
+def wanted(options: Columns, plan: Plan) -> delimited.Wanted:
     """Return what a reader should know of the columns beforehand."""
     labels = [*options.labels, *options.levels, *(plan.target.columns if plan.target else _LABEL_NAMES)]
     nominal = [feature.name for feature in plan.features if feature.categories is not None]
@@ -93,7 +82,7 @@ def named_columns(sheet: Sheet, names: Sequence[str], option: str) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def find_target(sheet: Sheet, options: Options, plan: Plan, like: Any) -> Target | None:
+def find_target(sheet: Sheet, options: Columns, plan: Plan, like: Any) -> Target | None:
     """Return a file's label columns: as the options say, as the training data has them, or as it declares."""
     if options.levels:
         return Target("levels", named_columns(sheet, options.levels, "--levels"))
@@ -115,7 +104,7 @@ def find_target(sheet: Sheet, options: Options, plan: Plan, like: Any) -> Target
     return target if target and taken.isdisjoint(map(tables.header_key, target.columns)) else None
 
 
-def plan_for(sheet: Sheet, options: Options, hierarchy: Hierarchy | None) -> Plan:
+def plan_for(sheet: Sheet, options: Columns, hierarchy: Hierarchy | None) -> Plan:
     """Decide what each column of the first training file is for."""
     plan = Plan(separator=options.separator)
     plan.target = find_target(sheet, options, plan, None)
@@ -152,7 +141,7 @@ def plan_for(sheet: Sheet, options: Options, hierarchy: Hierarchy | None) -> Pla
     return plan
 
 
-def find_id(sheet: Sheet, options: Options, plan: Plan, others: Iterable[str] = ()) -> str | None:
+def find_id(sheet: Sheet, options: Columns, plan: Plan, others: Iterable[str] = ()) -> str | None:
     """Return the id column: the option's, the training data's, or one that is no feature nor in `others`."""
     if options.id:
         return named_columns(sheet, [options.id], "--id")[0]

@@ -59,11 +59,6 @@ def labels_of(y: Any, kind: Kind, hierarchy: Hierarchy | None) -> tuple[Hierarch
     return labels_from_paths([list(filter(None, map(as_name, row))) for row in rows], split_by_user=True)
 
 
-def holds_names(y: Any, kind: Kind) -> bool:
-    """Return whether `y` names its labels, as indicators do not."""
-    return kind != "sets" or holds_text(y)
-
-
 def extended(hierarchy: Hierarchy, other: Hierarchy) -> Hierarchy:
     """Return a tree or flat hierarchy followed by the labels that only the other has."""
     return Hierarchy(*number_paths(hierarchy._chains + other._chains))

@@ -79,25 +79,19 @@ class ModelFile:
             self.release: str = description.get("release", "0.2.0 or earlier")
             self._checksums: dict[str, int] = description["checksums"]
             self.settings: dict[str, Any] = (
-                description["settings"] if version == 1 else from_json_tensor(self.tensor("settings"))
+                description["settings"] if version == 1 else from_json_tensor(self._tensor("settings"))
             )
 
-    def names(self) -> list[str]:
-        """Return the names in the model's `state_dict`."""
-        return [name for name in self._checksums if name != "settings"]
-
-    def tensor(self, name: str) -> Tensor:
+    def _tensor(self, name: str) -> Tensor:
         """Return one tensor, mapped from the file."""
         tensor = self._file.get_tensor(name)
         if _checksum(tensor) != self._checksums[name]:
             raise ValueError(f"its tensor {name!r} was altered or damaged")
         return tensor
 
-    def tensors(self, prefix: str = "") -> dict[str, Tensor]:
-        """Return the tensors whose names start with `prefix`, named without it."""
-        return {
-            name.removeprefix(prefix): self.tensor(name) for name in self.names() if name.startswith(prefix)
-        }
+    def tensors(self) -> dict[str, Tensor]:
+        """Return the model's `state_dict`."""
+        return {name: self._tensor(name) for name in self._checksums if name != "settings"}
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
