@@ -131,6 +131,7 @@ class ImageAnnotator(Ensemble):
         self.ridge = KernelMember() if kernel and self._pixel_members() else None
         self.fusion = Fusion(hierarchy)
         self.held_out_: dict[str, float] | None = None
+        self._testable = torch.ones(len(hierarchy), dtype=torch.bool)  # labels with telling held-out scores
         self._given_weights()
         self.to(self.device)  # descriptors may arrive on several devices
 

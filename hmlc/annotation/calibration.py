@@ -60,7 +60,7 @@ class Calibration(Compact):
 
         Args:
             scores, labels: (N, L).
-            groups: (N,) integers, equal for copies.
+            groups: (N,) integers, equal for relatives.
             tags: (L,) bool, the labels that are the most specific ones of some photo.
             testable: (L,) bool, the labels whose held-out scores say anything.
         """

@@ -60,7 +60,10 @@ def evaluate_photos(
     common = among & truth.any(0) & (fusion.frequencies > 0)
     if not common.any():
         raise ValueError("none of these photos has a scored label that the annotator was trained on")
-    parts = [(slice(None), common)] if held_out is None else _parts(truth, common)
+    parts = [(slice(None), common)]
+    if held_out is not None:
+        testable = common & annotator._testable.to(common.device)
+        parts = _parts(truth, testable if testable.any() else common)
 
     def per_label(values: Tensor) -> dict[str, float | None]:
         return _mean_figures(truth, values, fusion.merits(values), parts)
@@ -93,15 +96,11 @@ def _new_scores(annotator: ImageAnnotator, photos: TaggedPhotos) -> HeldOut:
     )
 
 
-def _parts(truth: Tensor, common: Tensor) -> list[tuple[slice, Tensor]]:
-    """Return the rows of each part, and its labels: those that photos in it and outside it both have."""
+def _parts(truth: Tensor, labels: Tensor) -> list[tuple[slice, Tensor]]:
+    """Return the rows of each part, and those of the (L,) `labels` that its photos have."""
     count = max(1, round(len(truth) / _USUAL_TEST_PHOTOS))
-    if count == 1:
-        repeated = common & (truth.sum(0) > 1)
-        return [(slice(None), repeated if repeated.any() else common)]
     parts = [slice(start, None, count) for start in range(min(count, _MOST_PARTS))]
-    totals = truth.sum(0)
-    return [(rows, common & truth[rows].any(0) & (totals > truth[rows].sum(0))) for rows in parts]
+    return [(rows, labels & truth[rows].any(0)) for rows in parts]
 
 
 def _mean_figures(

@@ -67,13 +67,14 @@ def _date_part(index: int) -> Callable[[str], float]:
     def read(text: str) -> float:
         if not text.strip("0: "):  # a camera whose clock was never set
             return math.nan
-        found = re.match(r"(\d{4})[-:/.](\d\d?)[-:/.]\d\d?(?:[ t]+(\d\d?):(\d\d)[:\d.]*\s*([ap]m)?)?", text)
+        found = re.match(r"(\d{4})[-:/.](\d\d?)[-:/.](\d\d?)(?:[ t]+(\d\d?):(\d\d)[:\d.]*\s*([ap]m)?)?", text)
         if not found:
             raise ValueError("write the date with the year first, as in 2024:02:01 13:30:00")
-        year, month, hour, minute = (float(part or "nan") for part in found.groups()[:4])
-        if found[5]:
-            hour = hour % 12 + 12 * (found[5] == "pm")
-        return (year, month, hour + minute / 60)[index]
+        year, month, day, hour, minute = (float(part or "nan") for part in found.groups()[:5])
+        if found[6]:
+            hour = hour % 12 + 12 * (found[6] == "pm")
+        hour += minute / 60
+        return (year, month, hour, (((year * 12 + month) * 31 + day) * 24 + hour) * 60)[index]
 
     return read
 
@@ -103,7 +104,9 @@ FEATURES = {
     "model": _Feature("Model", str, ("Camera Model Name", "Camera Model"), nominal=True),
     "software": _Feature("Software", str, nominal=True),
 }
-_KEYS = {name: [_key(tag) for tag in (feature.tag, *feature.aliases)] for name, feature in FEATURES.items()}
+MINUTE = "minute"  # a running count, which tells the shots of one occasion and is never learnt from
+_READ = FEATURES | {MINUTE: _Feature("DateTimeOriginal", _date_part(3), _TAKEN)}
+_KEYS = {name: [_key(tag) for tag in (feature.tag, *feature.aliases)] for name, feature in _READ.items()}
 _KNOWN = {key for keys in _KEYS.values() for key in keys}
 
 
@@ -128,9 +131,14 @@ def read_exif(source: ImageSource) -> Tags:
         >>> read_exif("owl.jpg")
         {'exposure_time': 0.004, 'make': 'canon'}
     """
+    return {name: value for name, value in dated_exif(source).items() if name in FEATURES}
+
+
+def dated_exif(source: ImageSource) -> Tags:
+    """Return what `read_exif` does, and the `MINUTE` at which the photo was taken."""
     tags: Tags = {}
     embedded = _embedded(source)
-    for name, feature in FEATURES.items():
+    for name, feature in _READ.items():
         if text := embedded.get(feature.tag):
             with suppress(ValueError):
                 tags |= _parsed(name, text)
@@ -166,7 +174,7 @@ def exif_matrix(photos: Sequence[Tags], categories: Sequence[Sequence[str] | Non
 
 def _parsed(name: str, text: str) -> Tags:
     text = clean_name(text.split("\0")[0]).strip('" ').casefold()[:200]
-    value = "" if text in _ABSENT else FEATURES[name].read(text)
+    value = "" if text in _ABSENT else _READ[name].read(text)
     return {name: value} if (value if isinstance(value, str) else abs(value) < 1e30) else {}
 
 

@@ -20,9 +20,11 @@ from .cache import digest
 from .extraction import Extractor
 from .intake import CheckedPhoto
 from .members import PixelMember
+from .projection import Projection
 from .reuse import FittedStore
 
 _MOST_SAMPLED_VALUES = 1 << 26  # of one set
+_BLOCK = 1000
 _PROJECTION_GROWTH = 1.1  # cached components serve until there are this many times as many photos
 
 
@@ -70,6 +72,14 @@ def training_features(
                 own[places[:count]] = projection(block)
         del places[:count]
     return features
+
+
+def principal_components(values: Any, count: int, device: torch.device) -> Tensor:
+    """Return `count` components of one set's raw `values`, for a recipe that has none of its own."""
+    step = math.ceil(values.shape[0] / _BLOCK)
+    projection = Projection(count, 0).to(device).fit(_sample(values[::step], device).clone())
+    starts = range(0, values.shape[0], _BLOCK)
+    return torch.cat([projection(_dense(values[start : start + _BLOCK], device)) for start in starts])
 
 
 def _raw_blocks(

@@ -22,6 +22,10 @@ _LEAST_BAR = 0.01
 _MOST_JUDGED_PHOTOS = 10_000
 _LEAST_MIDPOINT = 0.2  # of a leaf's clearest cases; with few photos the best F1 can lie at 0
 _STRANGEST = 0.01  # the share of training photos that would count as unknown
+_CUE_WEIGHTS = 0.58, -0.58  # of the distance and the best rise, for a sum with a spread of about 1
+_LEAST_SPREAD = 0.18  # of either; where every photo is easy, the least easy are not strange
+# Along a logistic curve of the strangeness, scores fall to where no tag is given. Lower ones still rank.
+_FADED, _HALF_FADED, _FADE_RATE = 0.1, 1.5, 3.0
 _ALWAYS_KNOWN = 0.5  # a squared distance; that of two training photos is 1.4 on average
 _ENOUGH_TO_KNOW_STRANGERS = 6
 # An unknown photo's scores are cut to the first share of each label's frequency. It is told by the second.
@@ -29,13 +33,13 @@ _UNKNOWN_CEILING, _UNKNOWN_BELOW = 0.4, 0.5
 
 
 class Evidence(NamedTuple):
-    """What is known of the N training photos from holding each out with its copies.
+    """What is known of the N training photos from holding each out with its relatives.
 
     Attributes:
         members: (members in use, N, L) scores.
         distances: (N,) each photo's squared distance to the nearest other, if the kernel member is in use.
         labels: (N, L) bool.
-        groups: (N,) integers, equal for copies.
+        groups: (N,) integers, equal for relatives.
         testable: (L,) bool, the labels to calibrate on, or None to leave the weighted sum as it is.
     """
 
@@ -58,6 +62,7 @@ class Fusion(Model):
         thresholds: (L,) the scores from which labels are given.
         break_even: (L,) the probability from which giving a label raises its F1. Empty without calibration.
         farthest: (1,) the squared distance from the training photos beyond which one is unknown, or empty.
+        strangeness: (3,) what a photo's distance, its best rise and 1 are weighted by, or empty.
         scales: (L,) what a leaf's rise above its baseline is measured in. Empty without balancing.
     """
 
@@ -67,6 +72,7 @@ class Fusion(Model):
     thresholds: Tensor
     break_even: Tensor
     farthest: Tensor
+    strangeness: Tensor
     scales: Tensor
     midpoint: Tensor
 
@@ -83,17 +89,17 @@ class Fusion(Model):
         members, distances, labels, groups, testable = evidence
         self.weights, self.frequencies = weights, labels.float().mean(0)
         self._mirror()
-        self.tags = (labels & (sum_of_children(labels.float(), self.hierarchy) == 0)).any(0)
+        self.tags = most_specific(labels, self.hierarchy).any(0)
         if testable is None:
             scores = self._averaged(members)
         else:
             chances = self.calibration.fit(self._summed(members), labels, groups, self.tags, testable)
             scores = raise_to_children(chances, self.hierarchy)
             if distances is not None and len(groups.unique()) >= _ENOUGH_TO_KNOW_STRANGERS:
-                self.farthest = _farthest(distances)
+                self._fit_strangers(members, distances)
         if balance:
             self._fit_balance(self._above_baseline(scores), labels)
-        scores = self._finished(scores, distances)
+        scores = self._finished(scores, members, distances)
         judged = spread_evenly(len(labels), _MOST_JUDGED_PHOTOS, labels.device)
         if testable is not None and not balance:
             self.break_even = _break_even(scores[judged])
@@ -102,9 +108,9 @@ class Fusion(Model):
 
     def forward(self, members: Tensor, distances: Tensor | None = None) -> Tensor:
         if not len(self.calibration.weights):
-            return self._finished(self._averaged(members), distances)
+            return self._finished(self._averaged(members), members, None)
         chances = self.calibration(self._summed(members), self.frequencies)
-        return self._finished(raise_to_children(chances, self.hierarchy), distances)
+        return self._finished(raise_to_children(chances, self.hierarchy), members, distances)
 
     def merits(self, scores: Tensor) -> Tensor:
         """Return (N, L) values by which a photo's best few tags are picked.
@@ -132,10 +138,28 @@ class Fusion(Model):
     def _averaged(self, members: Tensor) -> Tensor:
         return cap_by_parents(self._summed(members.clamp(0, 1)), self.hierarchy)
 
-    def _finished(self, fused: Tensor, distances: Tensor | None) -> Tensor:
+    def _best_rises(self, members: Tensor) -> Tensor:
+        """Return (N,) the most by which the members put one of a photo's tags above its frequency."""
+        return ((self._summed(members) - self.frequencies) * self.tags).amax(1)
+
+    def _fit_strangers(self, members: Tensor, distances: Tensor) -> None:
+        """Measure strangeness against the held-out photos: their mean is 0, and their spread at most 1."""
+        known = distances.isfinite()
+        self.farthest = distances[known].quantile(1 - _STRANGEST).clamp(min=_ALWAYS_KNOWN)[None]
+        cues = torch.stack([distances, self._best_rises(members)])[:, known]
+        weights = cues.new_tensor(_CUE_WEIGHTS) / cues.std(1, correction=0).clamp(min=_LEAST_SPREAD)
+        self.strangeness = torch.cat([weights, -(weights @ cues).mean()[None]])
+
+    def _finished(self, fused: Tensor, members: Tensor, distances: Tensor | None) -> Tensor:
+        """Balance the scores, and lower those of a photo that may show a subject unknown in training."""
         scores = self._balanced(fused) if len(self.scales) else fused.clamp(0, 1)
         if distances is None or not len(self.farthest):
             return scores
+        if len(self.strangeness):
+            far, rise, start = self.strangeness.unbind()
+            strange = far * distances + rise * self._best_rises(members) + start
+            kept = (_FADE_RATE * (_HALF_FADED - strange)).sigmoid()[:, None]
+            scores = torch.minimum(scores, _FADED + (scores - _FADED) * kept)
         cut = torch.minimum(scores, _UNKNOWN_CEILING * self.frequencies)
         return torch.where((distances > self.farthest)[:, None], cut, scores)
 
@@ -189,9 +213,9 @@ class Fusion(Model):
         return scores
 
     def _migrate(self, state: dict[str, Any], prefix: str) -> None:
-        if prefix + "weights" in state and prefix + "farthest" not in state:  # format 1
-            for name in "break_even", "farthest", *self.calibration.state_dict(prefix="calibration."):
-                state[prefix + name] = torch.empty(0)
+        newer = "break_even", "farthest", "strangeness", *self.calibration.state_dict(prefix="calibration.")
+        for name in newer if prefix + "weights" in state else ():
+            state.setdefault(prefix + name, torch.empty(0))
 
     def _mirror(self) -> None:
         self.weighted: list[bool] = self.weights.any(1).tolist() if len(self.weights) else []
@@ -204,13 +228,13 @@ class Fusion(Model):
         return ""
 
 
+def most_specific(labels: Tensor, hierarchy: Hierarchy) -> Tensor:
+    """Return (N, L) `labels` without those that another of the same photo implies."""
+    return labels & (sum_of_children(labels.float(), hierarchy) == 0)
+
+
 def _break_even(chances: Tensor) -> Tensor:
     """Return half of the best F1 that each label can expect, which is the threshold that reaches it."""
     right = chances.T.sort(descending=True).values.cumsum(1)
     given = torch.arange(1, len(chances) + 1, device=chances.device)
     return (right / (given + right[:, -1:])).amax(1)
-
-
-def _farthest(distances: Tensor) -> Tensor:
-    """Return the distance that all but the strangest training photos stay within."""
-    return distances[distances.isfinite()].quantile(1 - _STRANGEST).clamp(min=_ALWAYS_KNOWN)[None]

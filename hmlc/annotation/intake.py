@@ -5,17 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from torch import Tensor
-from torch.nn import functional
 
 from pcanet_torch._core import ranks
 from pcanet_torch._io.images import Failure, ImageSource, image_name, load_image
 from pcanet_torch._io.labelled import all_failures, content_digest, decode_rows, readable_rows
 
 from .cache import Cache, digest
-from .exif import Tags, read_exif
-
-THUMBNAIL_SIDE = 8
-_KEY_LENGTH = len(digest())
+from .exif import Tags, dated_exif
 
 
 class CheckedPhoto(NamedTuple):
@@ -24,13 +20,11 @@ class CheckedPhoto(NamedTuple):
     Attributes:
         row: Its position in the caller's list.
         key: A hash of its pixels, which writing keywords into the file does not change.
-        thumbnail: (3, `THUMBNAIL_SIDE`, `THUMBNAIL_SIDE`) uint8.
     """
 
     source: ImageSource
     row: int
     key: str
-    thumbnail: bytes
     exif: Tags
 
 
@@ -45,8 +39,8 @@ def training_photos(
         raise ValueError(f"there are {len(sources):,} images but {len(truth):,} rows of labels")
     require_one_list(sources, truth)
 
-    def check(source: ImageSource) -> tuple[str, bytes, Tags]:
-        return *_fingerprint(source, longest, cache), read_exif(source) if exif else {}
+    def check(source: ImageSource) -> tuple[str, Tags]:
+        return _pixel_key(source, longest, cache), dated_exif(source) if exif else {}
 
     failures: list[Failure] = []
     own = dict(decode_rows(check, sources, ranks.share(len(sources)), "Checking photos", failures))
@@ -70,12 +64,11 @@ def require_one_list(sources: Sequence[ImageSource], truth: Tensor | None = None
         raise ValueError("the ranks were given different photos or labels: give each the whole list")
 
 
-def _fingerprint(source: ImageSource, longest: int, cache: Cache) -> tuple[str, bytes]:
-    """Return a photo's key and thumbnail. The cache remembers them by the file's bytes."""
-    file_key = digest(content_digest(source), str(longest))
+def _pixel_key(source: ImageSource, longest: int, cache: Cache) -> str:
+    """Return a hash of a photo's pixels. The cache remembers it by the file's bytes."""
+    file_key = digest("pixels", content_digest(source), str(longest))
     if not (entry := cache.get("readable", file_key)):
         pixels = load_image(source, longest=longest)
-        thumbnail = functional.adaptive_avg_pool2d(pixels.float(), THUMBNAIL_SIDE).round().byte()
-        entry = digest(pixels.numpy().tobytes(), str(pixels.shape)).encode() + thumbnail.numpy().tobytes()
+        entry = digest(pixels.numpy().tobytes(), str(pixels.shape)).encode()
         cache.put("readable", file_key, entry)
-    return entry[:_KEY_LENGTH].decode(), entry[_KEY_LENGTH:]
+    return entry.decode()

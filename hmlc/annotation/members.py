@@ -126,7 +126,7 @@ def grow_forests(
     Args:
         members, inputs: Each member, and its features of this rank's photos.
         labels: (N, L) bool, of all photos.
-        groups: (N,) integers, equal for copies. None if no label can be tested on held-out photos.
+        groups: (N,) integers, equal for relatives. None if no label can be tested on held-out photos.
         kernel: The kernel member's held-out scores, if there is one.
         wanted: The positions of the forests to grow. By default a few trees show whether one adds
             anything. Beside the kernel member only EXIF's is tried.

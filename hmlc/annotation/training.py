@@ -9,16 +9,17 @@ from torch import Tensor
 
 from pcanet_torch._core import ranks
 from pcanet_torch._core.precision import exact_float32
+from pcanet_torch._core.progress import notice
 from pcanet_torch._io.images import ImageSource
 
 from .budget import Budget
 from .cache import Cache
-from .copies import copy_groups
 from .extraction import Extractor, fit_codebooks
-from .features import training_features
-from .fusion import Evidence, Fusion
+from .features import principal_components, training_features
+from .fusion import Evidence, Fusion, most_specific
 from .intake import CheckedPhoto, training_photos
 from .members import ExifMember, PixelMember, grow_forests
+from .relatives import COMPONENTS, relative_groups
 from .weights import has_learnt, learnt_weights, testable_labels
 
 if TYPE_CHECKING:
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class HeldOut(NamedTuple):
-    """Training photos' scores from fits that saw neither the photo nor a copy of it.
+    """Training photos' scores from fits that saw neither the photo nor a relative of it.
 
     Attributes:
         rows: The positions, in the list given to `cross_fit`, of the n photos that could be read.
@@ -60,9 +61,16 @@ def _learn(
     model: "ImageAnnotator", photos: list[CheckedPhoto], features: list[Any], truth: Tensor, budget: Budget
 ) -> HeldOut:
     """Fit the kernel member, the forests and the fusion. `features` are of this rank's photos."""
-    components = [] if model.n_components is None else [ranks.gather_rows(own) for own in features]
-    groups = copy_groups(photos, components, model.device)
+    raw = model.n_components is None
+    components = [
+        ranks.gather_rows(principal_components(own, COMPONENTS, model.device) if raw else own)
+        for own in features
+    ]
+    groups = relative_groups(photos, components, most_specific(truth, model.hierarchy))
+    if related := int((groups.bincount()[groups] > 1).sum()):
+        notice(f"{related:,} photos are held out with their copies, crops or other shots of one occasion")
     testable, given = testable_labels(truth, groups), model._given_weights()
+    model._testable = testable
     kernel = distances = None
     if model.ridge and (given is None or given[-1]):
         kernel, distances = model.ridge.fit(components, truth, groups, budget.landmarks())

@@ -2,29 +2,12 @@ import json
 import shutil
 
 import pytest
-import torch
 from annotator_cases import small
-from torch import nn
 
-import hmlc
-from hmlc import ImageAnnotator
 from hmlc.annotation import evaluate_photos
 from hmlc.annotation.tagged import TaggedPhotos
 
 pytestmark = pytest.mark.filterwarnings("ignore:nothing was learnt")
-
-
-def test_copies_are_held_out_together(tmp_path):
-    generator = torch.Generator().manual_seed(0)
-    pictures = nn.functional.interpolate(torch.rand(80, 3, 4, 4, generator=generator), 48, mode="bilinear")
-    labels = torch.rand(80, 4, generator=generator) < 0.3  # which no pixel tells
-    altered = [
-        (picture * 0.9).flip(2) for picture in nn.functional.interpolate(pictures[40:], 40, mode="area")
-    ]
-    annotator = ImageAnnotator(hmlc.Hierarchy.flat(list("abcd")), ["rgb", "hsv", "gist"])
-    with pytest.warns(UserWarning, match="nothing was learnt"):
-        held = annotator.cross_fit([*pictures, *pictures[:40], *altered], labels.repeat(2, 1))
-    assert hmlc.metrics.auc(labels.repeat(2, 1)[held.rows], held.scores) < 0.62
 
 
 def test_the_report_on_training_photos_names_a_missing_tag(hierarchy, train, tmp_path):

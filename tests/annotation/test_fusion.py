@@ -60,6 +60,16 @@ def test_merits_favour_a_rare_tag_but_not_over_a_likely_one():
     assert fitted(hierarchy, members, labels).merits(scores).argmax(1).tolist() == [rare, common]
 
 
+def test_scores_fall_smoothly_as_a_photo_lies_further_from_the_training_photos():
+    hierarchy, members, labels = overconfident(0)
+    fusion, distances = Fusion(hierarchy), 0.4 + 0.6 * random(3000)
+    evidence = Evidence(members, distances, labels, torch.arange(3000), torch.ones(15, dtype=torch.bool))
+    fusion.fit(evidence, torch.ones(1, 15), False, None)
+    weak = members[:, :1].clamp(max=0.55).expand(1, 4, 15)
+    near, *further = fusion(weak, torch.tensor([0.4, 0.8, 0.9, 0.98])).amax(1).tolist()
+    assert near > further[0] > further[1] > further[2] > 0.05 and further[2] < 0.7 * near
+
+
 def test_each_concept_leans_on_the_member_that_knows_it(device):
     labels = random(3000, 2) < 0.4
     members = random(2, 3000, 2, seed=1)

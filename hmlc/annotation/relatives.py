@@ -1,0 +1,142 @@
+"""Finding the training photos that are relatives, so that they are held out together.
+
+Relatives are copies and crops of one photo, and the shots of one burst or occasion. Held out alone, each
+would be scored by the others, far better than any new photo is.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from pcanet_torch._core.memory import in_pieces
+
+from ..forest.kernel_ridge import squared_distances
+from .exif import MINUTE
+from .intake import CheckedPhoto
+
+COMPONENTS = 48  # of each set
+_MOST_NEIGHBOURS = 64
+_LEAST_DISTANCE = 0.01  # squared, in one set; that of two photos is 2 on average
+_SURELY_NEAR = 0.3  # further apart, photos may be all that the archive has of a subject
+_COPY_RATIO, _COPY_RANK = 0.15, 24
+_SIMILAR_TAGS, _SIMILAR_RATIO, _SIMILAR_RANK = 0.3, 0.35, 16
+_SAME_TAGS, _STRICT_RATIO, _GENEROUS_RATIO = 0.7, 0.35, 0.85
+_PAUSES = 1, 10, 60  # minutes between the shots of one occasion
+_LARGEST_GROUP, _FEWEST_GROUPS = 1000, 10
+
+_Tag = tuple[Tensor, Tensor]  # one tag of each of N photos: how many photos have it, and its column
+
+
+class _Neighbours(NamedTuple):
+    """Each of N photos' K nearest others, as (N, K) tables.
+
+    Attributes:
+        distances: The geometric mean of the sets' squared distances, so that a set which a crop or a mirror
+            upsets does not decide alone.
+        overlaps: The tags that both have, as a share of those that either has.
+    """
+
+    rows: Tensor
+    distances: Tensor
+    overlaps: Tensor
+
+    def closer_than(self, ratio: float | Tensor, rank: int, ignored: Tensor) -> Tensor:
+        """Return where distances are below `ratio` times those to the `rank`th neighbour not `ignored`.
+
+        Measuring against neighbours keeps similar pictures, such as scans, from passing for relatives.
+        """
+        others = self.distances.where(~ignored, self.distances.amax(1, keepdim=True))
+        usual = others.sort(1).values[:, min(rank, others.shape[1]) - 1]
+        return self.distances < ratio * (usual[:, None] + usual[self.rows]) / 2
+
+    def pairs(self, chosen: Tensor) -> Tensor:
+        """Return the (pairs, 2) rows of the (N, K) `chosen` neighbours."""
+        own, place = chosen.nonzero().unbind(1)
+        return torch.stack([own, self.rows[own, place]], 1)
+
+
+def relative_groups(photos: Sequence[CheckedPhoto], components: Sequence[Tensor], tags: Tensor) -> Tensor:
+    """Return (N,) integers, equal for relatives.
+
+    Args:
+        photos: Those with the same pixels are always relatives.
+        components: Each set's (N, k) principal components.
+        tags: (N, L) bool, each photo's most specific labels.
+    """
+    first: dict[str, int] = {}
+    same = [first.setdefault(photo.key, row) for row, photo in enumerate(photos)]
+    distinct, places = torch.tensor(same, device=tags.device).unique(return_inverse=True)
+    tags = torch.cat([tags, ~tags.any(1, keepdim=True)], 1)[distinct]  # having none counts as one
+    totals = tags.count_nonzero(0).int()
+    commonest, rarest = (tags * totals).max(1), totals.where(tags, len(tags) + 1).min(1)
+    groups = torch.arange(len(tags), device=tags.device)
+    if components and len(tags) > 2:
+        near = _neighbours([each[distinct, :COMPONENTS] for each in components], tags)
+        groups = _by_looks(near, groups, commonest, rarest)
+    minutes = (photos[row].exif.get(MINUTE) for row in first.values())
+    if dated := sorted((round(float(minute)), row) for row, minute in enumerate(minutes) if minute):
+        times, rows = torch.tensor(dated, device=tags.device).unbind(1)
+        for pause in _PAUSES:
+            groups = _merged(groups, torch.stack([rows[:-1], rows[1:]], 1)[times.diff() <= pause], commonest)
+    return groups[places]
+
+
+def _by_looks(near: _Neighbours, alone: Tensor, commonest: _Tag, rarest: _Tag) -> Tensor:
+    """Group copies whatever their tags, and then photos that lie further apart the more their tags agree."""
+    rank = min(max(2, len(alone) // 16), _COPY_RANK)
+    groups = _connected(alone, near.pairs(near.closer_than(_COPY_RATIO, rank, near.rows < 0)))
+
+    def grown(ratio: float | Tensor, overlap: float, rank: int, ignored: Tensor) -> Tensor:
+        grouped = groups[near.rows] == groups[:, None]
+        close = near.closer_than(ratio, rank, ignored | grouped) & (near.overlaps >= overlap)
+        surely = _merged(groups, near.pairs(close & (near.distances < _SURELY_NEAR)), commonest)
+        return _merged(surely, near.pairs(close), rarest)
+
+    groups = grown(_SIMILAR_RATIO, _SIMILAR_TAGS, _SIMILAR_RANK, near.rows < 0)
+    alike = near.overlaps >= _SAME_TAGS
+    groups = grown(_STRICT_RATIO, _SAME_TAGS, 1, alike)
+    # A doubtful pair is the more likely to be relatives, the more photos are known to have some, and the
+    # fewer other neighbours have the same tags.
+    related = (groups.bincount()[groups] > 1).float().mean()
+    telling = 1 - (alike & (groups[near.rows] != groups[:, None])).float().mean(1, keepdim=True)
+    return grown(_STRICT_RATIO + (_GENEROUS_RATIO - _STRICT_RATIO) * related * telling, _SAME_TAGS, 1, alike)
+
+
+def _neighbours(sets: Sequence[Tensor], tags: Tensor) -> _Neighbours:
+    joined, count = torch.cat(list(sets), 1), min(max(2, len(tags) // 4), _MOST_NEIGHBOURS)
+    squares, distances = joined.square().sum(1), joined.new_empty(len(tags), count)
+    near = _Neighbours(distances.long(), distances, distances.clone())
+
+    def search(part: slice) -> None:
+        rows = squared_distances(joined[part], joined, squares).topk(count + 1, largest=False).indices[:, 1:]
+        each = torch.stack([(own[rows] - own[part, None]).square().sum(2) for own in sets])
+        own, theirs = tags[part, None], tags[rows]
+        near.rows[part], near.distances[part] = rows, (each + _LEAST_DISTANCE).log().mean(0).exp()
+        near.overlaps[part] = (own & theirs).count_nonzero(2) / (own | theirs).count_nonzero(2)
+
+    in_pieces(search, len(tags), 4 * len(tags) + 8 * count * (tags.shape[1] + COMPONENTS), tags.device)
+    return near
+
+
+def _merged(groups: Tensor, pairs: Tensor, tag: _Tag) -> Tensor:
+    """Join the groups that `pairs` link, except where they would make up a subject and not an occasion.
+
+    Such a group is a large part of the archive, or holds most of the photos of its members' `tag`.
+    """
+    joined, (totals, columns) = _connected(groups, pairs), tag
+    _, codes, inside = (columns * len(groups) + joined).unique(return_inverse=True, return_counts=True)
+    shares = inside[codes] / totals
+    shares = shares.scatter_reduce(0, joined, shares, "mean", include_self=False)
+    small = joined.bincount()[joined] <= min(_LARGEST_GROUP, len(groups) // _FEWEST_GROUPS)
+    return joined.where(small & (shares[joined] <= 0.5), groups)
+
+
+def _connected(groups: Tensor, pairs: Tensor) -> Tensor:
+    """Return for each row the lowest one that `groups`, which are such rows too, and `pairs` link it to."""
+    starts, ends = groups[torch.cat([pairs, pairs.flip(1)])].unbind(1)
+    lowest = groups
+    while not torch.equal(lowest, lower := lowest.scatter_reduce(0, starts, lowest[ends], "amin")):
+        lowest = lower[lower]
+    return lowest[groups]

@@ -1,0 +1,75 @@
+from types import SimpleNamespace
+
+import pytest
+import torch
+from PIL import Image
+from torch import nn
+
+import hmlc
+from hmlc import ImageAnnotator
+from hmlc.annotation import TaggedPhotos, evaluate_photos
+from hmlc.annotation.relatives import relative_groups
+
+
+def random(*shape, seed=0):
+    return torch.rand(shape, generator=torch.Generator().manual_seed(seed))
+
+
+def grouped(centres, spread, tags):
+    """The groups of photos in two sets, each at a squared distance of about `spread` from its like."""
+    noise = nn.functional.normalize(random(*centres.shape, seed=1) - 0.5) * (spread / 2) ** 0.5
+    rows = nn.functional.normalize(centres - 0.5) + noise
+    photos = [SimpleNamespace(key=row, exif={}) for row in range(len(rows))]
+    return relative_groups(photos, [rows, rows], tags)
+
+
+def test_copies_are_held_out_together(tmp_path):
+    generator = torch.Generator().manual_seed(0)
+    pictures = nn.functional.interpolate(torch.rand(80, 3, 4, 4, generator=generator), 48, mode="bilinear")
+    labels = torch.rand(80, 4, generator=generator) < 0.3  # which no pixel tells
+    altered = [
+        (picture * 0.9).flip(2) for picture in nn.functional.interpolate(pictures[40:], 40, mode="area")
+    ]
+    annotator = ImageAnnotator(hmlc.Hierarchy.flat(list("abcd")), ["rgb", "hsv", "gist"])
+    with pytest.warns(UserWarning, match="nothing was learnt"):
+        held = annotator.cross_fit([*pictures, *pictures[:40], *altered], labels.repeat(2, 1))
+    assert hmlc.metrics.auc(labels.repeat(2, 1)[held.rows], held.scores) < 0.62
+
+
+@pytest.mark.filterwarnings("ignore:nothing was learnt")
+@pytest.mark.parametrize("raw", [False, True])
+def test_crops_do_not_raise_the_held_out_figures(raw):
+    pictures = nn.functional.interpolate(random(60, 3, 3, 3), 48, mode="bilinear")
+    windows = (0, 0, 44), (8, 0, 40), (0, 10, 38), (6, 6, 36)
+    crops = [each[:, y : y + side, x : x + side] for y, x, side in windows for each in pictures]
+    hierarchy = hmlc.Hierarchy.flat(list("abcdefgh"))
+    photos = TaggedPhotos(crops, (random(60, 8, seed=1) < 0.3).repeat(4, 1), hierarchy)  # no pixel tells
+    settings = {"n_components": None, "kernel": False, "n_estimators": 20} if raw else {}
+    annotator = ImageAnnotator(hierarchy, ["rgb", "hsv"], **settings)
+    held_out = annotator.cross_fit(photos.paths, photos.Y)
+    assert evaluate_photos(annotator, photos, held_out=held_out)["mean_auc"] < 0.62
+
+
+def test_only_the_photos_that_have_relatives_are_grouped():
+    sources = torch.cat([torch.arange(100), torch.arange(30).repeat(3)])
+    groups = grouped(random(100, 40)[sources], 0.25, (random(100, 12, seed=2) < 0.5)[sources])
+    assert torch.equal(groups, groups[sources]) and len(groups.unique()) >= 97
+
+
+@pytest.mark.parametrize(("spread", "shared_tag"), [(0.25, False), (0.5, True)])
+def test_all_photos_of_a_subject_are_not_taken_for_one_burst(spread, shared_tag):
+    subjects = torch.arange(10).repeat(16)
+    tags = torch.cat([subjects[:, None] == torch.arange(10), torch.full((160, 1), shared_tag)], 1)
+    assert grouped(random(10, 40)[subjects], spread, tags).bincount().max() <= 8
+
+
+def test_the_time_of_an_occasion_is_not_learnt_as_its_tag(tmp_path):
+    tags = random(30, 4) < 0.4
+    for n in range(180):
+        occasion, shot = divmod(n, 6)
+        Image.new("RGB", (8, 8), (n, 0, 0)).save(tmp_path / f"{n:03}.png")
+        taken = f"2020:{occasion % 12 + 1}:{occasion % 28 + 1} {occasion % 23}:{8 * shot:02}:00"
+        (tmp_path / f"{n:03}.txt").write_text(f"DateTimeOriginal: {taken}")
+    annotator = ImageAnnotator(hmlc.Hierarchy.flat(list("abcd")), ["exif"], n_estimators=30)
+    with pytest.warns(UserWarning, match="nothing was learnt"):
+        annotator.fit(tmp_path, tags.repeat_interleave(6, 0))
