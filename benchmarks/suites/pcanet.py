@@ -89,10 +89,10 @@ def _pixels(net: PCANet, images: Tensor, depth: int) -> int:
 
 
 def _filtering(net: PCANet, images: Tensor, stages: int) -> float:
-    """Return the operations of the first `stages`. A CPU takes 7 products for each 4 rows by 4 taps."""
+    """Return the operations of the first `stages`. A CPU takes 20 products for 8 rows by 5 or 7 taps."""
     flops = 0.0
     for depth, stage in enumerate(net.stages[:stages], 1):
         rows = stage.kernel_size[0]
-        share = (7 * (rows // 4 + 1) - 1) / (4 * rows) if images.is_cpu else 1
+        share = (21 * (rows // 8) + (20 if rows % 8 > 4 else 12)) / (8 * rows) if images.is_cpu else 1
         flops += 2 * share * stage.taps * _pixels(net, images, depth)
     return flops

@@ -25,6 +25,7 @@ _LINE = 16  # floats in a cache line
 
 _FLOAT = ir.FloatType()
 _INT = ir.IntType(32)
+_REGISTER = ir.VectorType(_FLOAT, REGISTER)
 BYTES = 256 if WIDE == 64 else 128  # that `multiply_add_bytes` takes at once
 _WORDS, _SUMS = (ir.VectorType(ir.IntType(bits), BYTES) for bits in (16, 32))
 _PAIRS = ir.VectorType(ir.IntType(16), BYTES // 2)
@@ -132,6 +133,44 @@ def store(typing: Any, array: Any, index: Any, vector: Any) -> Typed:
     return types.void(array, types.intp, vector), emit
 
 
+def _inside(context: Any, builder: Any, kind: Any, matrix: Any, row: Any, column: Any) -> tuple[Any, Any]:
+    """Emit a pointer to a register's values in a contiguous matrix, and which of them lie inside it."""
+    height, width = cgutils.unpack_tuple(builder, context.make_array(kind)(context, builder, matrix).shape)
+    lanes = ir.VectorType(_INT, REGISTER)(list(range(REGISTER)))
+    columns = builder.add(repeated(builder, builder.trunc(column, _INT), REGISTER), lanes)
+    limit = builder.select(builder.icmp_unsigned("<", row, height), builder.trunc(width, _INT), _INT(0))
+    place = address(context, builder, kind, matrix, builder.add(builder.mul(row, width), column), _REGISTER)
+    return place, builder.icmp_unsigned("<", columns, repeated(builder, limit, REGISTER))
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [value.type for value in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+@intrinsic
+def load_inside(typing: Any, matrix: Any, row: Any, column: Any) -> Typed:
+    """Read `REGISTER` values along a row of a contiguous float32 matrix. Those outside it are 0."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        place, inside = _inside(context, builder, matrix, *args)
+        name = f"llvm.masked.load.v{REGISTER}f32.p0"
+        return _call(builder, name, _REGISTER, place, _INT(4), inside, _REGISTER(None))
+
+    return Vector(REGISTER)(matrix, types.intp, types.intp), emit
+
+
+@intrinsic
+def store_inside(typing: Any, matrix: Any, row: Any, column: Any, vector: Any) -> Typed:
+    """Write `REGISTER` values along a row of a contiguous float32 matrix, except those outside it."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        place, inside = _inside(context, builder, matrix, *args[:3])
+        _call(builder, f"llvm.masked.store.v{REGISTER}f32.p0", ir.VoidType(), args[3], place, _INT(4), inside)
+
+    return types.void(matrix, types.intp, types.intp, vector), emit
+
+
 @intrinsic
 def count_below(typing: Any, array: Any, index: Any, bound: Any) -> Typed:
     """Return how many of the 16 int32 at a flat index are below `bound`. Nothing is checked."""
@@ -145,17 +184,18 @@ def count_below(typing: Any, array: Any, index: Any, bound: Any) -> Typed:
     return types.int64(array, types.intp, types.int32), emit
 
 
-@intrinsic
-def prefetch(typing: Any, array: Any, index: Any) -> Typed:
-    """Start loading the value at a flat index into the cache. An index past the array does no harm."""
+@intrinsic(prefer_literal=True)
+def prefetch(typing: Any, array: Any, index: Any, level: Any = 1) -> Typed:
+    """Start loading the value at a flat index into that `level` of cache. Any index is harmless."""
+    locality = _INT(4 - getattr(level, "literal_value", 1))
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         place = address(context, builder, array, args[0], args[1], ir.IntType(8))
         kind = ir.FunctionType(ir.VoidType(), [place.type, _INT, _INT, _INT])
         function = builder.module.declare_intrinsic("llvm.prefetch", [place.type], kind)
-        builder.call(function, [place, _INT(0), _INT(3), _INT(1)])  # to read, into every level, as data
+        builder.call(function, [place, _INT(0), locality, _INT(1)])  # to read, as data
 
-    return types.void(array, types.intp), emit
+    return types.void(array, types.intp, level), emit
 
 
 @intrinsic
@@ -172,14 +212,16 @@ def multiply_add(typing: Any, vector: Any, factor: Any, total: Any) -> Typed:
 
 
 @intrinsic
-def add_where_above(typing: Any, vector: Any, threshold: Any, amount: Any, total: Any) -> Typed:
-    """Return `total + amount * (vector > threshold)` for two numbers `threshold` and `amount`."""
+def append_sign(typing: Any, bits: Any, vector: Any) -> Typed:
+    """Shift the sign bit of each lane of `vector` into `bits`, whole numbers that a float vector holds."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        values, limit, step, sums = (repeated(builder, value, vector.lanes) for value in args)
-        return builder.select(builder.fcmp_ordered(">", values, limit), builder.fadd(sums, step), sums)
+        words = ir.VectorType(_INT, vector.lanes)
+        known, values = (builder.bitcast(value, words) for value in args)
+        both = builder.or_(builder.shl(known, words(1)), builder.lshr(values, words(31)))
+        return builder.bitcast(both, args[0].type)
 
-    return vector(vector, types.float32, types.float32, total), emit
+    return bits(bits, vector), emit
 
 
 @intrinsic
@@ -245,18 +287,6 @@ def transpose(typing: Any, source: Any, start: Any, step: Any, target: Any, to: 
 def padded(length: int) -> int:
     """Return `length`, rounded up to whole vectors."""
     return -(-length // WIDE) * WIDE
-
-
-@compiled(inlined=True)
-def copy_run(source: Any, start: int, target: Any, to: int, length: int) -> None:
-    """Copy float32 between flat indices. LLVM's own loop spends most of a short run on its ends."""
-    if length < _LINE:
-        for offset in range(length):
-            store(target, to + offset, load(source, start + offset, 1))
-        return
-    for offset in range(0, length - _LINE, _LINE):
-        store(target, to + offset, load(source, start + offset, _LINE))
-    store(target, to + length - _LINE, load(source, start + length - _LINE, _LINE))
 
 
 @intrinsic

@@ -65,8 +65,8 @@ def write_features(
         counts = (
             out.view(-1, *layout) if direct else out.new_empty(out.shape[0], *layout, dtype=count_type(block))
         )
-        maps = stage_input(pixels, groups, banks[:-1])
-        hash_and_count(maps, banks[-1], THRESHOLD * peaks + zero_or_nan, block, stride, counts)
+        maps = stage_input(pixels, groups, [])
+        hash_and_count(maps, banks, THRESHOLD * peaks + zero_or_nan, block, stride, counts)
         if direct:
             _normalize(out, normalize, layout[-1])
             return
@@ -81,10 +81,9 @@ def write_features(
     if torch.compiler.is_exporting():
         write(images, out)
         return
-    held = 4 * layout[0] * layout[1] * size[0] * size[1] + (
-        0 if direct else math.prod(layout) + 4 * out.shape[1]
-    )
     compiler = compiler_for(out.device)
+    kept = images.shape[1] * math.prod(filters[:-2]) if compiler == "numba" else groups * layout[1]  # maps
+    held = 4 * kept * size[0] * size[1] + (0 if direct else math.prod(layout) + 4 * out.shape[1])
     if compiler is None:
         held = held * (filters[-1] + 4) + 12 * math.prod(layout[:-1]) * block[0] * block[1]
     walk = side_by_side if compiler == "numba" else in_pieces

@@ -4,6 +4,8 @@ Maps are `(images, groups, maps, channels, H, W)` and a bank is `(groups, filter
 contiguous float32. Only the first stage of a joint-colour network has more than one channel.
 """
 
+from functools import reduce
+
 import torch
 from torch import Tensor
 from torch.nn.functional import conv2d
@@ -24,14 +26,15 @@ def filter_maps(maps: Tensor, bank: Tensor) -> Tensor:
 
 @kernel(cpu="responses_numba", cuda="responses_triton")
 def hash_and_count(
-    maps: Tensor, bank: Tensor, thresholds: Tensor, block: list[int], stride: list[int], out: Tensor
+    maps: Tensor, banks: list[Tensor], thresholds: Tensor, block: list[int], stride: list[int], out: Tensor
 ) -> None:
-    """Filter the maps, pack each pixel's responses into a code, and count the codes of each block.
+    """Filter by each bank in turn, pack each pixel's responses into a code, and count each block's codes.
 
-    Filter `l` sets bit `l` where it exceeds `thresholds[image, group]`. `out` is contiguous
-    `(images, groups, maps, block rows, block columns, 2**filters)`, of an integer type or float32;
+    The last bank's filter `l` sets bit `l` where it exceeds `thresholds[image, group]`. `out` is contiguous
+    `(images, groups, last maps, block rows, block columns, 2**filters)`, of an integer type or float32;
     floats are NaN where the threshold is.
     """
+    maps, bank = reduce(filter_maps, banks[:-1], maps), banks[-1]
     filters = bank.shape[1]
     responses = filter_maps.__wrapped__(maps, bank).squeeze(3).unflatten(2, (-1, filters))  # type: ignore[attr-defined]
     limits = thresholds[:, :, None, None, None]

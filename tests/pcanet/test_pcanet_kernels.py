@@ -77,7 +77,7 @@ def test_every_count_is_written_and_nan_marks_only_its_image(backend, bits):
         random_images(1, bits, 1, 3, 3).to(backend) - 0.5,
     )
     out = torch.full((2, 1, 2, 2, 2, 2**bits), -1.0, device=backend)
-    hash_and_count(maps, bank, torch.tensor([[torch.nan], [0.0]], device=backend), [4, 4], [4, 4], out)
+    hash_and_count(maps, [bank], torch.tensor([[torch.nan], [0.0]], device=backend), [4, 4], [4, 4], out)
     assert out[0].isnan().all()
     assert (out[1] >= 0).all() and (out[1].sum(-1) == 16).all()
 
@@ -111,13 +111,15 @@ def test_numba_matches_the_definition_at_any_shape(data):
     net = PCANet(
         data.draw(st.integers(1, 5)),
         filters,
-        [sizes([3, 5, 9]) for _ in filters],
+        [sizes([3, 5, 7, 9, 13]) for _ in filters],
         sizes(range(1, 10)),
         data.draw(st.sampled_from([0, 0.3, 0.5])),
         data.draw(st.booleans()),
         data.draw(st.none() | st.lists(st.integers(1, 6), min_size=1, max_size=3)),
     )
-    images = random_images(2, net.in_channels, *sizes(range(9, 70)))
+    images = random_images(
+        2, net.in_channels, data.draw(st.integers(13, 70)), data.draw(st.integers(13, 140))
+    )
     moment = net.fit(images).stages[0].moment
     counts = net.counts(images)
     with use_backend("torch"):

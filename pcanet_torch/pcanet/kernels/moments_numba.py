@@ -22,7 +22,7 @@ def patch_moment(maps: Tensor, rows: int, columns: int) -> Tensor:
 
 
 def _shifted_sums(maps: Tensor, means: Tensor, edges: Tensor, rows: int, columns: int) -> Tensor:
-    images, groups, _, channels, _, width = maps.shape
+    images, groups, _, channels, height, width = maps.shape
     # A task is one strip of columns of one group. Where those are few, the images are shared out too.
     strips = list(product(range(groups), range(0, width, HALF)))
     parts = min(images, -(-2 * torch.get_num_threads() // len(strips)))
@@ -31,19 +31,32 @@ def _shifted_sums(maps: Tensor, means: Tensor, edges: Tensor, rows: int, columns
     tasks = [
         (*share, edges.numpy(), sums[part], *strip) for part, share in enumerate(shares) for strip in strips
     ]
-    parallel_map(lambda task: _add_strip(*task), tasks)
+    pitch = HALF + 2 * (columns - 1)
+    at_once = min(max(1, _TILE // (channels * height * pitch)), _MOST_MAPS)
+
+    def add(task: tuple[Any, ...]) -> None:
+        room = np.zeros((channels, at_once * height + rows + 3, pitch), np.float32)
+        _add_strip(*task, at_once, room, np.empty((4, HALF), np.float32))
+
+    parallel_map(add, tasks)
     return torch.from_numpy(sums).sum(0)
 
 
-@compiled
-def _add_strip(maps: Any, means: Any, edges: Any, sums: Any, group: int, left: int) -> None:
+@compiled(allocates=False)
+def _add_strip(
+    maps: Any,
+    means: Any,
+    edges: Any,
+    sums: Any,
+    group: int,
+    left: int,
+    at_once: int,
+    strips: Any,
+    totals: Any,
+) -> None:
     images, _, count, channels, height, width = maps.shape
     _, _, _, bands, rows, shifts, _ = sums.shape
-    reach = shifts // 2
-    pitch = HALF + 2 * reach
-    at_once = min(max(1, _TILE // (channels * height * pitch)), _MOST_MAPS)
-    strips = np.zeros((channels, at_once * height + rows + 3, pitch), np.float32)
-    totals = np.empty((4, HALF), np.float32)
+    reach, pitch = shifts // 2, strips.shape[2]
     lowest, highest = max(0, left - reach), min(width, left + HALF + reach)
     for start in range(0, images * count, at_once):
         taken = min(at_once, images * count - start)

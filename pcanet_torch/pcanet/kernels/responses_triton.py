@@ -5,6 +5,7 @@ value that it loads is used many times. Responses never reach memory: wide codes
 to their histograms, and narrow ones are written as bytes for a second kernel to count.
 """
 
+from functools import reduce
 from typing import Any
 
 import torch
@@ -30,10 +31,11 @@ def filter_maps(maps: Tensor, bank: Tensor) -> Tensor:
 
 
 def hash_and_count(
-    maps: Tensor, bank: Tensor, thresholds: Tensor, block: list[int], stride: list[int], out: Tensor
+    maps: Tensor, banks: list[Tensor], thresholds: Tensor, block: list[int], stride: list[int], out: Tensor
 ) -> Any:
-    if bank.shape[3] > _TALLEST_KERNEL:
+    if any(bank.shape[3] > _TALLEST_KERNEL for bank in banks):
         return NotImplemented
+    maps, bank = reduce(filter_maps, banks[:-1], maps), banks[-1]
     *_, block_rows, block_columns, bins = out.shape
     covered = (block_rows - 1) * stride[0] + block[0], (block_columns - 1) * stride[1] + block[1]
     # Atomic additions need the counts cleared first, which costs more for floats.
