@@ -184,18 +184,17 @@ def count_below(typing: Any, array: Any, index: Any, bound: Any) -> Typed:
     return types.int64(array, types.intp, types.int32), emit
 
 
-@intrinsic(prefer_literal=True)
-def prefetch(typing: Any, array: Any, index: Any, level: Any = 1) -> Typed:
-    """Start loading the value at a flat index into that `level` of cache. Any index is harmless."""
-    locality = _INT(4 - getattr(level, "literal_value", 1))
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Typed:
+    """Start loading the value at a flat index into the cache. An index past the array does no harm."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         place = address(context, builder, array, args[0], args[1], ir.IntType(8))
         kind = ir.FunctionType(ir.VoidType(), [place.type, _INT, _INT, _INT])
         function = builder.module.declare_intrinsic("llvm.prefetch", [place.type], kind)
-        builder.call(function, [place, _INT(0), locality, _INT(1)])  # to read, as data
+        builder.call(function, [place, _INT(0), _INT(3), _INT(1)])  # to read, into every level, as data
 
-    return types.void(array, types.intp, level), emit
+    return types.void(array, types.intp), emit
 
 
 @intrinsic

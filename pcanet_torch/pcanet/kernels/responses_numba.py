@@ -140,7 +140,7 @@ def _hash_map(
             mix_rows(pixels, top, layout, planes)
         for quad in range(len(quads)):
             for number in range(lines):
-                prefetch(counts, ((step * len(quads) + quad) * lines + number) * line, 2)
+                prefetch(counts, ((step * len(quads) + quad) * lines + number) * line)
             members = min(4, bits - 4 * quad)
             filter_planes(planes, position, layout, quads[quad], members, sums)
             for lane in range(0, WIDE, REGISTER):
