@@ -25,7 +25,7 @@ _STRANGEST = 0.01  # the share of training photos that would count as unknown
 _CUE_WEIGHTS = 0.58, -0.58  # of the distance and the best rise, for a sum with a spread of about 1
 _LEAST_SPREAD = 0.18  # of either; where every photo is easy, the least easy are not strange
 # Along a logistic curve of the strangeness, scores fall to where no tag is given. Lower ones still rank.
-_FADED, _HALF_FADED, _FADE_RATE = 0.1, 1.5, 3.0
+_FADED, _HALF_FADED, _FADE_RATE = 0.1, 1.7, 3.0
 _ALWAYS_KNOWN = 0.5  # a squared distance; that of two training photos is 1.4 on average
 _ENOUGH_TO_KNOW_STRANGERS = 6
 # An unknown photo's scores are cut to the first share of each label's frequency. It is told by the second.
