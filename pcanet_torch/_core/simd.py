@@ -1,8 +1,9 @@
-"""Vectors of float32, and of bytes, for numba kernels.
+"""Vectors of float32, of int64 and of bytes, for numba kernels.
 
 LLVM vectorises simple loops by itself, but does not keep a tile of sums in registers. These few
 operations say so outright, and compile to whatever vector instructions the processor has.
-Vectors take `+`, `-` and `*`, with a vector or a float32 on the right.
+Vectors take `+`, `-` and `*`, with a vector or one of its numbers on the right. Those of int64 also take
+`&`, `|`, `^` and `>>`.
 """
 
 import operator
@@ -34,15 +35,17 @@ Typed = tuple[Any, Callable[..., Any]]
 
 
 class Vector(types.Type):
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
-        super().__init__(f"Vector{lanes}")
+    def __init__(self, lanes: int, whole: bool = False) -> None:
+        self.lanes, self.whole = lanes, whole
+        super().__init__(f"{'Integers' if whole else 'Vector'}{lanes}")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(_FLOAT, vector.lanes))
+        super().__init__(
+            manager, vector, ir.VectorType(ir.IntType(64) if vector.whole else _FLOAT, vector.lanes)
+        )
 
 
 @compiled
@@ -74,20 +77,58 @@ def _define(symbol: Callable[..., Any], instruction: str) -> None:
 
     @lower_builtin(symbol, Vector, Vector)
     @lower_builtin(symbol, Vector, types.float32)
+    @lower_builtin(symbol, Vector, types.int64)
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         right = repeated(builder, args[1], signature.return_type.lanes)
-        return getattr(builder, instruction)(args[0], right, flags=["contract"])
+        if signature.return_type.whole:
+            return getattr(builder, instruction)(args[0], right)
+        return getattr(builder, f"f{instruction}")(args[0], right, flags=["contract"])
 
 
-_define(operator.add, "fadd")
-_define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
+_define(operator.add, "add")
+_define(operator.sub, "sub")
+_define(operator.mul, "mul")
+_define(operator.and_, "and_")
+_define(operator.or_, "or_")
+_define(operator.xor, "xor")
+_define(operator.rshift, "ashr")
 
 
 @intrinsic(prefer_literal=True)
 def zeros(typing: Any, lanes: Any) -> Typed:
     vector = Vector(lanes.literal_value)
     return vector(lanes), lambda context, *_: context.get_value_type(vector)(None)
+
+
+@intrinsic(prefer_literal=True)
+def integers(typing: Any, value: Any, lanes: Any) -> Typed:
+    """Return a vector with an int64 in every lane."""
+    vector = Vector(lanes.literal_value, whole=True)
+    return vector(types.int64, lanes), lambda _, builder, __, args: repeated(builder, args[0], vector.lanes)
+
+
+@intrinsic
+def where_at_most(typing: Any, vector: Any, limit: Any, chosen: Any, other: Any) -> Typed:
+    """Return `chosen` in the lanes where int64 `vector` is at most the number `limit`, and else `other`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        below = builder.icmp_signed("<=", args[0], repeated(builder, args[1], vector.lanes))
+        return builder.select(below, args[2], args[3])
+
+    return vector(vector, types.int64, vector, vector), emit
+
+
+@intrinsic
+def count_bits(typing: Any, vector: Any) -> Typed:
+    """Return how many bits are set in each lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        kind = ir.FunctionType(args[0].type, [args[0].type])
+        return builder.call(
+            builder.module.declare_intrinsic(f"llvm.ctpop.v{vector.lanes}i64", (), kind), args
+        )
+
+    return vector(vector), emit
 
 
 def _from_half(builder: Any, bits: Any, floats: Any) -> Any:
@@ -106,15 +147,15 @@ def _from_half(builder: Any, bits: Any, floats: Any) -> Any:
 def load(typing: Any, array: Any, index: Any, lanes: Any) -> Typed:
     """Read `lanes` values at a flat index of a contiguous array, unchecked.
 
-    They are float32 or unsigned. numba has no float16, so an int16 array is read as the bits of one.
+    They are int64, float32 or unsigned. numba has no float16, so an int16 array is read as the bits of one.
     """
-    vector = Vector(lanes.literal_value)
+    vector = Vector(lanes.literal_value, whole=array.dtype == types.int64)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         half = array.dtype == types.int16
         stored = ir.VectorType(context.get_data_type(array.dtype), vector.lanes)
         values = builder.load(address(context, builder, array, args[0], args[1], stored), align=1, typ=stored)
-        if array.dtype == types.float32:
+        if array.dtype in (types.float32, types.int64):
             return values
         return (_from_half if half else ir.IRBuilder.uitofp)(builder, values, context.get_value_type(vector))
 
@@ -123,11 +164,11 @@ def load(typing: Any, array: Any, index: Any, lanes: Any) -> Typed:
 
 @intrinsic
 def store(typing: Any, array: Any, index: Any, vector: Any) -> Typed:
-    """Write a vector at a flat index of a contiguous float32 or int32 array. Nothing is checked."""
+    """Write a vector at a flat index of a contiguous float32, int32 or int64 array. Nothing is checked."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         stored = ir.VectorType(context.get_data_type(array.dtype), vector.lanes)
-        values = args[2] if array.dtype == types.float32 else builder.fptosi(args[2], stored)
+        values = builder.fptosi(args[2], stored) if array.dtype == types.int32 else args[2]
         builder.store(values, address(context, builder, array, args[0], args[1], stored), align=1)
 
     return types.void(array, types.intp, vector), emit

@@ -66,7 +66,7 @@ def test_columns_of_few_values_and_every_number_of_labels_match_the_definition(l
 
 
 @pytest.mark.parametrize("sparse", [False, True])
-def test_histograms_of_weighted_rows_match_the_definition(sparse):
+def test_few_values_and_weighted_rows_match_the_definition(sparse):
     """Codes on both sides of 0, missing values, and labels that all rows hold or one alone."""
     generator = torch.Generator().manual_seed(0)
     X = (torch.randn(600, 6, generator=generator) * torch.arange(1, 7) / 2).round()
@@ -82,9 +82,47 @@ def test_histograms_of_weighted_rows_match_the_definition(sparse):
     assert_same_forest(forest.fit(X, Y, weights), defined)
 
 
+def _odd_problem(seed):
+    """A table whose size, values, gaps, zeros, weights and twin labels all follow from the seed."""
+    generator = torch.Generator().manual_seed(seed)
+
+    def pick(*options):
+        return options[torch.randint(len(options), (), generator=generator)]
+
+    rows, columns, labels = pick(9, 70, 300), pick(3, 20, 280), pick(2, 12, 90)
+    X = (torch.randn(rows, columns, generator=generator) * pick(1, 4, 30, 1000)).round()
+    X *= torch.rand(X.shape, generator=generator) < pick(1, 0.5, 0.08)
+    if seed % 3:
+        X[torch.rand(X.shape, generator=generator) < pick(0, 0.02, 0.3)] = torch.nan
+    else:  # binary columns, of either sign
+        X = (
+            (X > 0)
+            * torch.randn(columns, generator=generator)
+            * (torch.rand(X.shape, generator=generator) < 0.3)
+        )
+    Y = (torch.rand(rows, labels, generator=generator) < pick(0.03, 0.4))[:, torch.arange(labels) * 2 // 3]
+    weights = torch.randint(1, pick(2, 4, 33, 60), (rows,), generator=generator).float()
+    settings = {"splitter": pick("best", "best", "random"), "min_samples_leaf": pick(1, 1, 4), "max_depth": 7}
+    settings |= {"max_features": pick(None, 0.3), "bootstrap": pick(False, True)}
+    return (
+        HMLCForest(Hierarchy.flat(map(str, range(labels))), 1, **settings),
+        pick(X, X.to_sparse()),
+        Y,
+        weights,
+    )
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_bitsets_and_sweeps_match_the_definition(seed):
+    forest, *examples = _odd_problem(seed)
+    with use_backend("torch"):
+        defined = deepcopy(forest.fit(*examples))
+    assert_same_forest(forest.fit(*examples), defined)
+
+
 @pytest.mark.parametrize("splitter", ["best", "random"])
 def test_large_nodes_and_many_labels_match_the_definition(splitter):
-    """Several passes of the radix sort, prefetching, and sides whose counters are cleared one by one."""
+    """Several passes of the radix sort, and sides whose counters are cleared one by one."""
     generator = torch.Generator().manual_seed(0)
     X = torch.randn(9000, 30, generator=generator)
     X[:, 2:] *= torch.rand(9000, 28, generator=generator) < 0.0005

@@ -68,11 +68,13 @@ def prefetch_window(data: Data, slots: Array, search: Any, window: Window) -> No
 
 
 @compiled(inlined=True)
-def dense_entries(data: Data, slots: Array, column: int, entries: Array) -> int:
-    """Write an entry of code and sample for every slot, and return how many."""
-    cells = data.codes.cells[column * data.height :]
+def dense_entries(data: Data, slots: Array, search: Any, window: Window, place: int, entries: Array) -> int:
+    """Write an entry of code and sample for every slot, and return how many. Prefetch the next column."""
+    cells = data.codes.cells[column_at(search, window, place) * data.height :]
+    following = column_at(search, window, min(place + 1, search.tried - 1)) * data.height
     for sample in range(len(slots)):
         entries[sample] = entry_of(cells[row_of(slots, sample)], sample)
+        prefetch(data.codes.cells, following + slots[sample, 0])
     return len(slots)
 
 
@@ -84,14 +86,13 @@ def find_non_zeros(data: Data, slots: Array, search: Any, window: Window, found:
     """
     codes, places = data.codes, found.sorter.entries
     positions, width = search.positions[at(window.shuffle)], search.orders.shape[1]
-    wrapped = window.first + search.tried - width  # positions below this are in the window too
     count = 0
     for sample in range(len(slots)):
         before, (cell, stop) = count, row_range(codes, row_of(slots, sample))
         while cell < stop:  # most cells are outside, so this loop does no more than it must
-            position = positions[codes.columns[cell]]
+            place = positions[codes.columns[cell]] - window.first
             places[at(count)] = cell
-            count += (at(position - window.first) < at(search.tried)) | (position < wrapped)
+            count += min(at(place), at(place + width)) < at(search.tried)
             cell += at(1)
         for i in range(at(before), at(count)):
             cell = at(places[i])

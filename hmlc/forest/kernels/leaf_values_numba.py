@@ -9,7 +9,7 @@ from pcanet_torch._core.jit import compiled
 
 from ..coded_data import CodedData
 from ..trees import WHOLE
-from .criterion_numba import Node, clear_labels, count_labels, new_node
+from .criterion_numba import Node, count_labels, new_node
 from .shared_numba import Data, at, data_arrays, over_nodes, row_of
 from .sorting_numba import Sorter, code_of, entry_of, index_of, new_sorter, sort_entries
 
@@ -23,7 +23,7 @@ def label_shares(data: CodedData, bag: Tensor, leaves: Tensor) -> tuple[Tensor, 
         room = new_node(arrays), new_sorter(data.labels.width)
         return listed[:, : _list_shares(arrays, slots, spans[run], lengths[run], *listed, *room)]
 
-    labels, shares = (np.concatenate(parts) for parts in zip(*over_nodes(work, spans, 2), strict=True))
+    labels, shares = (np.concatenate(parts) for parts in zip(*over_nodes(work, spans, 4), strict=True))
     return torch.from_numpy(lengths), torch.from_numpy(labels), torch.from_numpy(shares)
 
 
@@ -55,12 +55,12 @@ def _list_shares(
     end = 0
     for leaf in range(len(leaves)):
         slots = bag[leaves[leaf, 0] : leaves[leaf, 1]]
-        weight, distinct = count_labels(data, slots, node)
+        weight, distinct, _ = count_labels(data, slots, node)
         for i in range(distinct):
-            count = node.labels[node.seen[i]].count
+            label = node.labels[node.seen[i]]
+            count, label.count = label.count, 0
             share = WHOLE if count == weight else (count * WHOLE + weight - 1) // weight
             sorter.entries[i] = entry_of(node.seen[i], share)
-        clear_labels(node, distinct)
         rising = sort_entries(sorter, distinct if len(slots) > 1 else 0)[0]
         for i in range(distinct):
             labels[at(end + i)], shares[at(end + i)] = code_of(rising[i]), index_of(rising[i])

@@ -24,7 +24,7 @@ def partition(
         room = np.empty(arrays.height, np.int64), np.empty(arrays.height, np.int64)
         _partition(arrays, slots, pairs, spans[run], splits[run], sets[run], children[run], sides[run], *room)
 
-    over_nodes(work, spans, 0.5 if data.codes.offsets is None else 2)
+    over_nodes(work, spans, 2 if data.codes.offsets is None else 8)
     return torch.from_numpy(children), torch.from_numpy(sides)
 
 

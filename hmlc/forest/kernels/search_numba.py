@@ -1,8 +1,7 @@
 """The twin of `search.best_thresholds`: one node and one column at a time, all in cache.
 
-For each column of a node's window: read its entries, sort them, and sweep. An entry stands for one sample
-or, in a column of few values, for the bin of all that share a value. Columns, sweeps and prefixes come in
-the definition's order and only a higher score replaces the best, which is the whole rule for ties.
+A column's entries are read, and then go one of two ways. Where it offers few tests, as in a small node, with
+few values or at random, `bitsets_numba` counts labels for many tests at once. Otherwise `sweeps_numba` sorts.
 """
 
 from typing import Any, NamedTuple
@@ -17,7 +16,19 @@ from pcanet_torch._core.jit import compiled
 from ..coded_data import CodedData
 from ..codes import FAR, MISSING
 from ..draws import KEYS
-from ..search import Search
+from ..search import DEPTH_BITS, Search
+from .bitsets_numba import (
+    MOST_FLAGS,
+    Bitsets,
+    add_tests,
+    batch_is_full,
+    best_flag,
+    bitsets_pay,
+    cycles_per_test,
+    lay_out,
+    new_bitsets,
+    score_tests,
+)
 from .columns_numba import (
     NonZeros,
     column_at,
@@ -29,56 +40,37 @@ from .columns_numba import (
     sparse_entries,
     window_of,
 )
-from .criterion_numba import (
-    NO_SAMPLES,
-    Node,
-    Totals,
-    add_bin,
-    add_sample,
-    clear_side,
-    fill_histogram,
-    histogram_pays,
-    is_pure,
-    large_enough,
-    load_node,
-    new_node,
-    node_scores,
-    prefetch_samples,
-    split_score,
-)
+from .counters_numba import describe_samples
+from .criterion_numba import NO_BEST, Best, Node, Totals, is_pure, load_node, new_node, node_scores
 from .shared_numba import Data, at, data_arrays, derive, over_nodes
-from .sorting_numba import Sorter, code_of, entry_of, index_of, new_sorter, sort_entries
+from .sorting_numba import code_of, entry_of, index_of, sort_entries
+from .sweeps_numba import Sweeps, new_sweeps, sweep_column
 
-_CACHED_SAMPLES, _AHEAD = 8192, 8
-
-
-class _Split(NamedTuple):
-    score: float
-    column: int
-    cut: int
-    missing_left: bool
+# What a sweep roughly costs, for a column and for each entry, and sorting a non-zero to its column.
+_SWEEP_CYCLES, _ENTRY_CYCLES, _FLAG_CYCLES = 150, 10, 30
 
 
 class _Room(NamedTuple):
-    """A thread's scratch space. `column` holds the entries of one column, and then its missing ones."""
+    """A thread's scratch space. `column` holds the entries of one column."""
 
     node: Node
     non_zeros: NonZeros
     column: Array
-    sorter: Sorter
+    bitsets: Bitsets
+    sweeps: Sweeps
 
 
 def best_thresholds(data: CodedData, bag: Tensor, nodes: Tensor, search: Search) -> tuple[Tensor, Tensor]:
     arrays, spans = data_arrays(data), nodes.numpy()
-    scores, tests = np.empty((len(spans), 3)), np.empty((len(spans), 3), np.int32)
+    scores, tests = np.empty((len(spans), 3)), np.zeros((len(spans), 3), np.int32)
     given = arrays, data.values.numpy(), data.zeros.numpy(), search_arrays(search), bag.numpy()
 
     def work(run: slice) -> None:
-        column, sorter = np.empty(arrays.height, np.int64), new_sorter(2 * arrays.height)
-        room = _Room(new_node(arrays), new_non_zeros(arrays), column, sorter)
+        column = np.empty(arrays.height + 8, np.int64)  # which is read in whole vectors
+        room = _Room(new_node(arrays), new_non_zeros(arrays), column, new_bitsets(arrays), new_sweeps(arrays))
         _search_nodes(*given, spans[run], scores[run], tests[run], room)
 
-    over_nodes(work, spans, 2 + search.tried * data.density)
+    over_nodes(work, spans, 8 + search.tried * data.density)
     return torch.from_numpy(scores), torch.from_numpy(tests)
 
 
@@ -96,138 +88,95 @@ def _search_nodes(
 ) -> None:
     for index in range(len(nodes)):
         slots, key = bag[nodes[index, 0] : nodes[index, 1]], nodes[index, 2]
-        totals, best = load_node(data, slots, room.node), _Split(-np.inf, 0, 0, False)
+        totals, best = load_node(data, slots, room.node), NO_BEST
         if not is_pure(totals):
             best = _search_window(data, values, zeros, search, slots, key, totals, room)
         scores[index, 0], (scores[index, 1], scores[index, 2]) = best.score, node_scores(totals)
-        tests[index, 0], tests[index, 1], tests[index, 2] = best.column, best.cut, best.missing_left
+        if best.score > -np.inf:
+            place, sweep = divmod(best.key >> DEPTH_BITS, 4)
+            depth, rising = best.key % (1 << DEPTH_BITS), sweep < 2
+            tests[index, 0] = column_at(search, window_of(search, key), place)
+            # A rising sweep builds the left side, and a falling one the right.
+            tests[index, 1], tests[index, 2] = depth - FAR if rising else FAR - depth - 1, sweep % 2 == rising
 
 
 @compiled(inlined=True)
 def _search_window(
     data: Data, values: Array, zeros: Array, search: Any, slots: Array, key: int, totals: Totals, room: _Room
-) -> _Split:
-    """Return the best split on the numeric columns that a node tries."""
+) -> Best:
+    """Return the best test on the numeric columns that a node tries."""
     window, sparse = window_of(search, key), len(data.codes.offsets) > 0
     prefetch_window(data, slots, search, window)
     found = find_non_zeros(data, slots, search, window, room.non_zeros) if sparse else 0
+    per_test = cycles_per_test(room.bitsets, slots, totals)
+    if data.binary and 0 < search.tried * per_test <= _FLAG_CYCLES * found and search.tried <= MOST_FLAGS:
+        words = lay_out(data, slots, room.node, totals, room.bitsets)
+        return best_flag(room.bitsets, words, room.node, totals, room.non_zeros, found, search)
+
     places = sort_entries(room.non_zeros.sorter, found)[0][:found]
-    best, perfect, done = _Split(-np.inf, 0, 0, False), node_scores(totals)[1], 0
-    while done < (found if sparse else search.tried) and best.score < perfect:
+    per_entry = _ENTRY_CYCLES + totals.held // totals.rows
+    best, perfect, done, words, waiting, described = NO_BEST, node_scores(totals)[1], 0, 0, 0, False
+    while True:
+        ended = done >= (found if sparse else search.tried) or best.score >= perfect
+        if waiting and (ended or batch_is_full(totals, waiting)):
+            best = score_tests(room.bitsets, words, room.node, totals, waiting, search.min_leaf, best)
+            waiting = 0
+            continue
+        if ended:
+            return best
+        place = code_of(places[at(done)]) if sparse else done
         if sparse:
-            column = column_at(search, window, code_of(places[at(done)]))
             listed = sparse_entries(room.non_zeros, places[done:], room.column)
-            done += listed
         else:
-            column = column_at(search, window, done)
-            listed = dense_entries(data, slots, column, room.column)
-            done += 1
+            listed = dense_entries(data, slots, search, window, place, room.column)
+        column, entries = column_at(search, window, place), room.column[:listed]
+        done += listed if sparse else 1
         if data.nominal[at(column)]:
             continue
-        low, high = data.ranges[at(column), 0], data.ranges[at(column), 1]
-        binned = histogram_pays(totals, low, high, listed) and not search.random
-        if binned:
-            listed = fill_histogram(room.node, totals, room.column[:listed], low, high)
-        count, missing = _sift(room.column[:listed], room.sorter.entries)
-        if search.random and count:
-            has_zero, fraction = count + missing < totals.rows, derive(key, column + 2) / KEYS
-            count = _cut_at_random(room.sorter.entries[:count], has_zero, values, zeros[column], fraction)
-        best = _search_column(room, totals, column, count, missing, binned, search.min_leaf, best)
-    return best
-
-
-@compiled(inlined=True)
-def _sift(entries: Array, present: Array) -> tuple[int, int]:
-    """Copy the entries that are neither 0 nor missing to `present`, and move the missing ones to the front.
-
-    Return how many there are of each. Always writing, and only sometimes moving on, needs no branch.
-    """
-    count = missing = 0
-    for i in range(len(entries)):
-        entry = entries[i]
-        present[at(count)] = entries[at(missing)] = entry
-        count += (code_of(entry) != 0) & (code_of(entry) != MISSING)
-        missing += code_of(entry) == MISSING
-    return count, missing
-
-
-@compiled(inlined=True)
-def _search_column(
-    room: _Room,
-    totals: Totals,
-    column: int,
-    count: int,
-    missing: int,
-    binned: bool,
-    min_leaf: int,
-    best: _Split,
-) -> _Split:
-    """Improve on the `best` split with the four sweeps of a column that has been sifted."""
-    entries, spare = sort_entries(room.sorter, 0 if binned else count)  # bins come in order
-    negative = 0
-    for i in range(count):
-        negative += code_of(entries[i]) < 0
-    if missing:  # at both ends, so that every sweep is one stretch
-        for i in range(missing):
-            spare[i] = spare[at(missing + count + i)] = room.column[i]
-        for i in range(count):
-            spare[at(missing + i)] = entries[i]
-        entries = spare
-    zero = missing + negative
-
-    for sweep in range(0, 4, 1 if missing else 2):
-        rising, with_missing = sweep < 2, sweep % 2 == 1
-        length = (negative if rising else count - negative) + missing * with_missing
-        if length < (1 if binned else min_leaf):
-            continue
-        stretch = entries[zero - length : zero] if rising else entries[zero : zero + length]
-        score, code = _sweep(room.node, totals, stretch, binned, rising, min_leaf, best.score)
-        if score > best.score:
-            # A rising sweep builds the left side, and a falling one the right.
-            best = _Split(score, column, code if rising else code - 1, with_missing == rising)
-    return best
-
-
-@compiled(inlined=True)
-def _sweep(
-    node: Node, totals: Totals, entries: Array, binned: bool, rising: bool, min_leaf: int, best: float
-) -> tuple[float, int]:
-    """Score each prefix of `entries`, or each suffix. Return any score above `best`, and its last code."""
-    place, step = (0, 1) if rising else (len(entries) - 1, -1)
-    side, chosen = NO_SAMPLES, 0
-    for done in range(1, 1 + min(len(entries), totals.rows - min_leaf)):
-        if totals.rows > _CACHED_SAMPLES and done + 2 * _AHEAD <= len(entries):
-            soon, later = entries[at(place + _AHEAD * step)], entries[at(place + 2 * _AHEAD * step)]
-            prefetch_samples(node, index_of(soon), index_of(later))
-        entry, place = entries[at(place)], place + step
-        if binned:
-            side = add_bin(node, totals, side, index_of(entry))
+        low, high, gaps = data.ranges[at(column), 0], data.ranges[at(column), 1], data.gaps[at(column)]
+        if search.random:
+            fraction = derive(key, column + 2) / KEYS
+            low, high = _cut_at_random(entries, listed < totals.rows, values, zeros[column], fraction)
+        if bitsets_pay(totals, per_test, listed, low, high, _SWEEP_CYCLES + listed * per_entry):
+            if not words:
+                words = lay_out(data, slots, room.node, totals, room.bitsets)
+            waiting = add_tests(room.bitsets, words, entries, low, high, gaps, place, waiting)
         else:
-            side = add_sample(node, totals, side, index_of(entry))
-        if done < len(entries) and code_of(entries[at(place)]) == code_of(entry):
-            continue  # no threshold parts equal values
-        score = split_score(side, totals)
-        if score > best and large_enough(side.rows, totals, min_leaf):
-            best, chosen = score, code_of(entry)
-    clear_side(node, totals, entries, binned)
-    return best, chosen
+            if not described:
+                describe_samples(data, slots, room.node, totals, room.sweeps.counters)
+            best = sweep_column(room.sweeps, entries, high, place, totals, search.min_leaf, best)
+            described = True
 
 
 @compiled(inlined=True)
-def _cut_at_random(entries: Array, has_zero: bool, values: Array, zero: int, fraction: float) -> int:
-    """Keep the entries beyond a threshold at `fraction` of their range, as one tie. Return how many."""
-    low = high = 0 if has_zero else code_of(entries[0])
+def _cut_at_random(
+    entries: Array, has_zero: bool, values: Array, zero: int, fraction: float
+) -> tuple[int, int]:
+    """Give the entries beyond a threshold at `fraction` of their range one code, and the others 0.
+
+    Missing ones stay. Return the two codes between which the column is now cut, or 0 and 0.
+    """
+    low, high = (0, 0) if has_zero else (FAR, -FAR)
     for i in range(len(entries)):
-        low, high = min(low, code_of(entries[i])), max(high, code_of(entries[i]))
+        code = code_of(entries[i])
+        low, high = min(low, FAR if code == MISSING else code), max(high, code)
+    if low > high:
+        return 0, 0
     least = np.float64(values[zero + low])
-    cut = least + fraction * (np.float64(values[zero + high]) - least)
-    kept = 0
+    threshold = least + fraction * (np.float64(values[zero + high]) - least)
+    sign, innermost = -1 if threshold < 0 else 1, FAR
     for i in range(len(entries)):
-        entries[at(kept)] = entry = entries[i]
-        kept += (values[at(zero + code_of(entry))] <= cut) == (cut < 0)
-    innermost = FAR
-    for i in range(kept):
-        innermost = min(innermost, abs(code_of(entries[i])))
-    for i in range(kept):
-        entries[i] = entry_of(-innermost if cut < 0 else innermost, index_of(entries[i]))
-    return kept
+        code = code_of(entries[i])
+        within = (values[at(zero + max(code, low))] <= threshold) != (threshold < 0)
+        innermost = min(innermost, abs(code) + FAR * within)
+    for i in range(len(entries)):
+        code = code_of(entries[i])
+        code = code if code == MISSING else sign * innermost * (sign * code >= innermost)
+        entries[i] = entry_of(code, index_of(entries[i]))
+    return (
+        (0, 0)
+        if innermost == FAR
+        else (innermost - 1, innermost)
+        if sign > 0
+        else (-innermost, 1 - innermost)
+    )

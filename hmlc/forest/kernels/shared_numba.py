@@ -18,7 +18,7 @@ R = TypeVar("R")
 derive = compiled(draws.derive, inlined=True)
 at: Any = np.uint64  # marks an index as not negative, which spares numba's check for counting from the end
 
-_STEPS_PER_PIECE = 10_000
+_STEPS_PER_PIECE = 50_000
 
 
 class Data(NamedTuple):
@@ -29,6 +29,8 @@ class Data(NamedTuple):
     label_weights: Array
     nominal: Array
     ranges: Array
+    gaps: Array
+    binary: bool
     height: int
 
 
@@ -47,8 +49,8 @@ def data_arrays(data: CodedData) -> Data:
     """View the data as NumPy arrays."""
     codes = data.codes if data.codes.offsets is not None else data.codes._replace(cells=data.codes.cells.T)
     labels, weights = matrix_arrays(data.labels), data.label_weights.numpy()
-    nominal, ranges = data.nominal.numpy(), data.ranges.numpy()
-    return Data(matrix_arrays(codes), labels, weights, nominal, ranges, data.codes.height)
+    columns = data.nominal.numpy(), data.ranges.numpy(), data.gaps.numpy()
+    return Data(matrix_arrays(codes), labels, weights, *columns, data.binary, data.codes.height)
 
 
 def over_nodes(work: Callable[[slice], R], nodes: Array, steps_per_row: float) -> list[R]:

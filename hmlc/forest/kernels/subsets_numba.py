@@ -14,22 +14,30 @@ from ..codes import MISSING
 from ..draws import KEYS
 from ..search import Search
 from .columns_numba import column_at, search_arrays, window_of
+from .counters_numba import (
+    BATCH,
+    Counters,
+    add_counts,
+    add_samples,
+    describe_samples,
+    new_counters,
+    shared_with,
+    take_counts,
+)
 from .criterion_numba import (
     NO_SAMPLES,
     Node,
     Sums,
+    Tests,
     Totals,
-    add_counts,
-    add_sample,
     is_pure,
     large_enough,
     load_node,
     merged,
     new_node,
+    new_tests,
     node_scores,
-    shared_with_side,
     split_score,
-    take_counts,
 )
 from .shared_numba import Data, at, data_arrays, derive, over_nodes, read_codes
 from .sorting_numba import Sorter, code_of, entry_of, index_of, new_sorter, sort_entries
@@ -40,13 +48,16 @@ _NEVER = 1 << 30
 
 
 class _Room(NamedTuple):
-    """A thread's scratch space. `codes` are those of one column, and `counts` the groups' label counts."""
+    """A thread's scratch space. `codes` are those of one column, and `taken` the groups' label counts."""
 
     node: Node
+    counters: Counters
+    counts: Array
+    tests: Tests
     codes: Array
     sorter: Sorter
     groups: Array
-    counts: Array
+    taken: Array
 
 
 def best_subsets(
@@ -59,8 +70,9 @@ def best_subsets(
 
     def work(run: slice) -> None:
         codes, groups = np.empty(arrays.height, np.int64), np.empty(data.categories + 1, _GROUP)
-        counts = np.empty(len(arrays.labels.columns) + 1, np.int64)
-        room = _Room(new_node(arrays), codes, new_sorter(arrays.height), groups, counts)
+        counting = new_counters(arrays), np.zeros(data.labels.width, np.int64), new_tests(BATCH)
+        taken = np.empty(len(arrays.labels.columns) + 1, np.int64)
+        room = _Room(new_node(arrays), *counting, codes, new_sorter(arrays.height), groups, taken)
         _search_nodes(*given, spans[run], scores[run], columns[run], left[run], room)
 
     over_nodes(work, spans, 1 + 4 * search.tried * arrays.nominal.mean())
@@ -74,13 +86,14 @@ def _search_nodes(
     gap = left.shape[1]  # the value that stands for a missing one
     for index in range(len(nodes)):
         slots, key = bag[nodes[index, 0] : nodes[index, 1]], nodes[index, 2]
-        window, totals = window_of(search, key), Totals(0, 0, 0, 0, 0, 0)
+        window, totals = window_of(search, key), Totals(0, 0, 0, 0, 0, 0, 0)
         for place in range(search.tried):
             column = column_at(search, window, place)
             if not data.nominal[at(column)]:
                 continue
             if not totals.rows:  # many windows have no nominal column
                 totals = load_node(data, slots, room.node)
+                describe_samples(data, slots, room.node, totals, room.counters)
             if is_pure(totals) or scores[index] >= node_scores(totals)[1]:
                 break
             read_codes(data, slots, column, room.codes)
@@ -116,11 +129,14 @@ def _list_groups(room: _Room, totals: Totals, entries: Array) -> int:
     while done < len(entries):
         first, sums = done, NO_SAMPLES
         while done < len(entries) and code_of(entries[at(done)]) == code_of(entries[at(first)]):
-            sums = add_sample(room.node, totals, sums, index_of(entries[at(done)]))
             done += 1
+        for start in range(first, done, BATCH):
+            batch = entries[start : min(start + BATCH, done)]
+            sums = add_samples(room.counters, room.counts, batch, sums, totals, room.tests)
         group = room.groups[count]
         group.rows, group.weight, group.squares, group.overlap = sums
-        group.start, end = end, take_counts(room.node, entries[first:done], room.counts, end)
+        group.start = end
+        end += take_counts(room.counters, room.counts, entries[first:done], totals, room.taken[end:])
         group.stop, group.joined, count = end, _NEVER, count + 1
     return count
 
@@ -134,7 +150,8 @@ def _grow_subset(room: _Room, totals: Totals, groups: Array, min_leaf: int) -> t
         for index in range(len(groups)):
             group = groups[index]
             if group.joined == _NEVER:
-                shared = shared_with_side(room.node, room.counts[group.start : group.stop]) if step else 0
+                taken = room.taken[group.start : group.stop]
+                shared = shared_with(room.counters, room.counts, taken) if step else 0
                 part = Sums(group.rows, group.weight, group.squares, group.overlap)
                 trial = merged(side, part, shared, totals)
                 score = split_score(trial, totals)
@@ -142,12 +159,12 @@ def _grow_subset(room: _Room, totals: Totals, groups: Array, min_leaf: int) -> t
                     top, chosen, grown = score, index, trial
         group, side = groups[chosen], grown
         group.joined = step
-        add_counts(room.node, room.counts[group.start : group.stop], 1)
+        add_counts(room.counts, room.taken[group.start : group.stop], 1)
         if top > best and large_enough(side.rows, totals, min_leaf):
             best, last, heavier = top, step, 2 * side.weight > totals.weight
     for group in groups:
         if group.joined != _NEVER:
-            add_counts(room.node, room.counts[group.start : group.stop], -1)
+            add_counts(room.counts, room.taken[group.start : group.stop], -1)
     return best, last, heavier
 
 
