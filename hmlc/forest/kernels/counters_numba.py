@@ -13,7 +13,7 @@ from pcanet_torch._core.jit import compiled
 from pcanet_torch._core.simd import load, store
 
 from .criterion_numba import Node, Sums, Tests, Totals, merged, put_sums, sums_at, with_label
-from .shared_numba import Data, at, row_of, row_range
+from .shared_numba import ZERO, Data, at, row_of, row_range
 from .sorting_numba import code_of, entry_of, index_of
 
 BATCH = 128  # samples
@@ -58,7 +58,7 @@ def describe_samples(data: Data, slots: Array, node: Node, totals: Totals, count
     end = 0
     for index in range(len(slots)):
         sample, weight = counters.samples[index], np.int64(slots[index, 1])
-        sample.start, squares, overlap = end, 0, 0
+        sample.start, squares, overlap = end, ZERO, ZERO
         place, stop = row_range(data.labels, row_of(slots, index))
         while place < stop:
             number = data.labels.columns[place]

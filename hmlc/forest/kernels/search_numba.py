@@ -42,7 +42,7 @@ from .columns_numba import (
 )
 from .counters_numba import describe_samples
 from .criterion_numba import NO_BEST, Best, Node, Totals, is_pure, load_node, new_node, node_scores
-from .shared_numba import Data, at, data_arrays, derive, over_nodes
+from .shared_numba import ZERO, Data, at, data_arrays, derive, over_nodes
 from .sorting_numba import code_of, entry_of, index_of, sort_entries
 from .sweeps_numba import Sweeps, new_sweeps, sweep_column
 
@@ -100,7 +100,7 @@ def _search_nodes(
             tests[index, 1], tests[index, 2] = depth - FAR if rising else FAR - depth - 1, sweep % 2 == rising
 
 
-@compiled(inlined=True)
+@compiled(inlined=True, inline="always")  # by numba, so that LLVM need not optimise it twice
 def _search_window(
     data: Data, values: Array, zeros: Array, search: Any, slots: Array, key: int, totals: Totals, room: _Room
 ) -> Best:
@@ -115,7 +115,8 @@ def _search_window(
 
     places = sort_entries(room.non_zeros.sorter, found)[0][:found]
     per_entry = _ENTRY_CYCLES + totals.held // totals.rows
-    best, perfect, done, words, waiting, described = NO_BEST, node_scores(totals)[1], 0, 0, 0, False
+    best, perfect, described = NO_BEST, node_scores(totals)[1], False
+    done = words = waiting = ZERO
     while True:
         ended = done >= (found if sparse else search.tried) or best.score >= perfect
         if waiting and (ended or batch_is_full(totals, waiting)):

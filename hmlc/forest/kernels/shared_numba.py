@@ -17,6 +17,7 @@ R = TypeVar("R")
 
 derive = compiled(draws.derive, inlined=True)
 at: Any = np.uint64  # marks an index as not negative, which spares numba's check for counting from the end
+ZERO: Any = np.int64(0)  # to start a count: given a plain 0, numba would compile each callee twice
 
 _STEPS_PER_PIECE = 50_000
 

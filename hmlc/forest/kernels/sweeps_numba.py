@@ -20,7 +20,7 @@ from .criterion_numba import (
     key_of,
     new_tests,
 )
-from .shared_numba import Data, at
+from .shared_numba import ZERO, Data, at
 from .sorting_numba import Sorter, code_of, entry_of, index_of, new_sorter, sort_entries
 
 
@@ -56,7 +56,7 @@ def sweep_column(
             column[:missing] if run == 0 else ordered[:negative] if run == 1 else ordered[negative:count]
         )
         origin = key_of(place, high + 1) if run == 2 else key_of(place, 0) + WITH_MISSING * (run == 0)
-        side, shared = NO_SAMPLES, 0
+        side, shared = NO_SAMPLES, ZERO
         for first in range(0, len(entries), BATCH):
             batch = entries[first : first + BATCH]
             side = add_samples(counters, counts[min(run, 1)], batch, side, totals, tests)
