@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from .._io.images import Failure
     from ..plants import PlantIdentifier
-    from ..plants.identifier import Answers
+    from ..plants.answers import Answers
 
 _FEATURE_ROWS = 512  # that `features` holds at a time, on each rank
 
@@ -120,8 +120,7 @@ def train(
             notice("No species has two different plants, so none can be held out for a figure or a report")
         elif not any(photo.observation for photo in photos):
             notice(
-                "No photo names its plant. If several show the same one, new plants will do worse than the "
-                "held-out photos: name the plants in a table's observation column"
+                "No photo names its plant. If several show one, an observation column makes the figure surer"
             )
         if result and report:
             notice(f"Wrote {write_report(result, report, training=photos)}")
@@ -164,6 +163,7 @@ def predict(
     if similar and (by == Unit.observation or (decide and format == Format.csv)):
         raise ValueError("--similar lists photos for each image, and in CSV nothing else: use it by itself")
     from .._core import ranks
+    from ..plants.answers import answer, neighbours
     from ..plants.inputs import query_photos
     from . import listing
     from .writing import copy_into
@@ -175,7 +175,7 @@ def predict(
         )
         if format == Format.lifeclef and by == Unit.image:
             listing.check_run_names(photos)
-        answers = identifier.to(device_for(len(photos), "photos"))._answer(photos, embed=bool(similar))
+        answers = answer(identifier.to(device_for(len(photos), "photos")), photos, embed=bool(similar))
         if ranks.rank():
             return
         rows = _answered(answers)
@@ -195,7 +195,7 @@ def predict(
         class_ids = dict(zip(identifier.species_, identifier.class_ids_, strict=True))
         listing.print_run(by.value, names, identifier.ranked(scores, top), class_ids)
     else:
-        nearest = identifier._neighbours(answers, similar) if similar else []
+        nearest = neighbours(identifier, answers, similar) if similar else []
         listed = decisions if decide else identifier.ranked(scores, top)
         listing.print_answers(
             by.value, names, listed, format, decide, [nearest[n] for n in rows] if similar else None
@@ -217,12 +217,13 @@ def features(
 
     check_features_output(output)
     from .._core import ranks
+    from ..plants.answers import answer
     from ..plants.inputs import query_photos
 
     def batches() -> Iterator[tuple["Tensor", list[str]]]:
         size = _FEATURE_ROWS * ranks.size()
         for start in track(range(0, len(photos), size), "Writing features"):
-            answers = identifier._answer(photos[start : start + size], embed=True)
+            answers = answer(identifier, photos[start : start + size], embed=True)
             failures.extend(failure._replace(row=start + failure.row) for failure in answers.failures)
             rows = _answered(answers)
             yield answers.embeddings[rows], [str(photos[start + row].image) for row in rows]

@@ -105,15 +105,14 @@ def _tempered(values: Tensor) -> Tensor:
     return (values - values.amax(1, keepdim=True)).asinh()
 
 
-def _discriminants(vectors: Tensor, examples: Examples) -> Iterator[tuple[Tensor, Tensor]]:
-    """Yield linear discriminant analyses of centred vectors, one for each shrinkage.
+def within_species(vectors: Tensor, examples: Examples) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+    """Yield the rows used, the species' means and the covariance around them, whose variances are about 1.
 
-    Each is `(fits, classes, D)` weights and `(fits, classes)` biases: on all rows, then without each fold.
+    The first is of all the centred `vectors`, and the others are without each fold.
     """
     truth, weights, folds, _, classes = examples
     weighted = vectors * weights[:, None]
     scatter = weighted.T @ vectors
-    fits = []
     for fold in range(-1, int(folds.max()) + 1):
         out = (folds == fold) & (fold >= 0)
         totals = weights.new_zeros(classes).index_add_(0, truth, weights * ~out)[:, None]
@@ -121,14 +120,23 @@ def _discriminants(vectors: Tensor, examples: Examples) -> Iterator[tuple[Tensor
         means = sums / totals.clamp(min=1e-9)
         within = scatter - weighted[out].T @ vectors[out] - sums.T @ means
         # With one photo of each class nothing varies within them, and the nearest mean is what remains.
-        unit = within.diagonal().mean() + 0.01 * scatter.diagonal().mean() + 1e-12
-        solved = []
-        for shrinkage in _SHRINKAGES:
-            covariance = within / unit + shrinkage * torch.eye(
-                len(within), dtype=unit.dtype, device=unit.device
-            )
-            solved.append(torch.cholesky_solve(means.T, torch.linalg.cholesky(covariance)).T)
-        fits.append((torch.stack(solved), -0.5 * (torch.stack(solved) * means).sum(2)))
+        yield ~out, means, within / (within.diagonal().mean() + 0.01 * scatter.diagonal().mean() + 1e-12)
+
+
+def shrunk_factor(covariance: Tensor, shrinkage: float) -> Tensor:
+    """Return the Cholesky factor of a covariance with `shrinkage` added to its variances."""
+    return torch.linalg.cholesky(covariance.diagonal_scatter(covariance.diagonal() + shrinkage))
+
+
+def _discriminants(vectors: Tensor, examples: Examples) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield linear discriminant analyses of centred vectors, one for each shrinkage.
+
+    Each is `(fits, classes, D)` weights and `(fits, classes)` biases: on all rows, then without each fold.
+    """
+    fits = []
+    for _, means, within in within_species(vectors, examples):
+        solved = torch.stack([torch.cholesky_solve(means.T, shrunk_factor(within, s)).T for s in _SHRINKAGES])
+        fits.append((solved, -0.5 * (solved * means).sum(2)))
     return zip(*(torch.stack(part, 1) for part in zip(*fits, strict=True)), strict=True)
 
 

@@ -13,6 +13,7 @@ from .._core.progress import first_few
 from .._io.images import image_name
 from .._io.labelled import readable_rows
 from .._io.tables import suggestion
+from .answers import answer
 from .copies import same_photos
 from .fusion import FUSIONS, group_means, number
 from .identifier import PlantIdentifier
@@ -102,7 +103,7 @@ def evaluate(
         1.0
     """
     photos = labelled_photos(data, species)
-    answers = model._answer(photos, recognise=bool(len(model.fingerprints)))
+    answers = answer(model, photos, recognise=bool(len(model.fingerprints)))
     rows = readable_rows(len(photos), answers.failures, skip_unreadable)
     photos = [photos[row] for row in rows]
     result = Evaluation(model, photos, answers.scores.cpu()[rows], _true_columns(model, photos))

@@ -38,10 +38,10 @@ class OnePhoto(nn.Module):
         if len(plants.organs_) > 1:
             shares = plants.models[-1].shares(look(plants._maker(False, False)))
         for model, share in zip(plants.models, shares[0], strict=False):
-            seen = look(maker := plants._maker(model.lifts, "backbone" in model.blend))
-            missing = [name for name in model.blend if name == "counts" or name not in shared[maker]]
+            seen = look(maker := plants._maker(model.lifts, "backbone" in model.inputs))
+            missing = [name for name in model.inputs if name == "counts" or name not in shared[maker]]
             shared[maker] |= model.features(seen, plants.backbone, missing)
-            answer = model({name: shared[maker][name] for name in model.blend}, seen)
+            answer = model(shared[maker], seen)
             scores = scores.index_add(1, torch.tensor(model.classes), share * answer)
         return scores
 

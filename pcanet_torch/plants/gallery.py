@@ -44,6 +44,11 @@ def structure(pixels: Tensor) -> Tensor:
     return coarse / (fine + 1)
 
 
+def squared_distances(rows: Tensor, others: Tensor) -> Tensor:
+    """Return the `(N, M)` squared distances between two sets of vectors. `torch.cdist` exports badly."""
+    return (rows.square().sum(1, keepdim=True) + others.square().sum(1) - 2 * rows @ others.T).clamp(min=0)
+
+
 class Gallery(Model):
     """One organ's training photos, embedded.
 
@@ -122,11 +127,7 @@ class Gallery(Model):
 
     def distances(self, embeddings: Tensor) -> Tensor:
         """Return the `(N, photos)` distances to the training photos."""
-        vectors = self.vectors.float()
-        squares = (
-            embeddings.square().sum(1, keepdim=True) + vectors.square().sum(1) - 2 * embeddings @ vectors.T
-        )
-        return squares.clamp(min=0).sqrt()
+        return squared_distances(embeddings, self.vectors.float()).sqrt()
 
     def familiarity(self, nearest: Tensor, found: Tensor, structures: Tensor) -> Tensor:
         """Return `(N,)` from 0 to 1: how plausibly a picture at that distance is of a known species."""

@@ -1,6 +1,5 @@
 """The PlantIdentifier module."""
 
-import warnings
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple, Self
@@ -8,23 +7,19 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor, nn
 
-from .._core import ranks
 from .._core.backbone import Backbone, BackboneLike
 from .._core.model import Model, all_or_nothing
-from .._core.precision import exact_float32
 from .._io.files import PathLike
 from .._io.images import Failure, image_name, unreadable
-from .._io.labelled import all_failures
-from .._io.tables import suggestion
-from .copies import FINGERPRINT, thumbnails
+from .answers import Answers, Neighbour, answer, neighbours
 from .decisions import Decision, decide
 from .export import export_identifier
 from .folds import rows_by
 from .fusion import fuse, number
 from .inputs import PlantInputs, labelled_photos, query_photos
 from .organ import OrganModel
-from .photos import Photo, genus_of, name_key, organ_key
-from .pictures import PictureMaker, batch_size
+from .photos import Photo, genus_of, name_key
+from .pictures import PictureMaker
 from .recipes import RECIPES, Recipe
 from .training import HeldOut, Training
 
@@ -39,38 +34,6 @@ class Candidate(NamedTuple):
 
     species: str
     score: float
-
-
-class Neighbour(NamedTuple):
-    """A training photo that is like another photo.
-
-    Attributes:
-        image: Its path as training was given it, or its position if it was in memory.
-        species: Its species.
-        distance: Between the two embeddings. Two training photos usually lie about 1.4 apart.
-    """
-
-    image: str
-    species: str
-    distance: float
-
-
-class Answers(NamedTuple):
-    """All that a model makes of N photos. The rows of those that failed are 0.
-
-    Attributes:
-        scores: `(N, species)` in float32.
-        failures: The photos that could not be read.
-        organs: `(N,)`, the model that counted most for each.
-        embeddings: `(N, D)` from that model, or `(N, 0)` if they were not asked for.
-        fingerprints: `(N, 3, S, S)`, or without channels if they were not asked for.
-    """
-
-    scores: Tensor
-    failures: list[Failure]
-    organs: Tensor
-    embeddings: Tensor
-    fingerprints: Tensor
 
 
 class PlantIdentifier(Model):
@@ -242,7 +205,7 @@ class PlantIdentifier(Model):
             k: How many to list.
             organ: As for `forward`.
         """
-        return self._neighbours(self._answer_all(images, organ, embed=True), k)
+        return neighbours(self, self._answer_all(images, organ, embed=True), k)
 
     def attach(self, module: nn.Module) -> Self:
         """After loading a model whose backbone is a module of your own, give it that module's code.
@@ -308,65 +271,13 @@ class PlantIdentifier(Model):
         Args:
             photos: N photos. One that cannot be read is no error.
         """
-        return self._answer(photos)[:2]
+        return answer(self, photos)[:2]
 
     def _answer_all(self, images: PlantInputs, organ: str | None, embed: bool = False) -> Answers:
-        answers = self._answer(query_photos(images, organ, xml=any(self.organs_)), embed)
+        answers = answer(self, query_photos(images, organ, xml=any(self.organs_)), embed)
         if answers.failures:
             raise unreadable(answers.failures, "mend them or leave them out")
         return answers
-
-    def _answer(self, photos: Sequence[Photo], embed: bool = False, recognise: bool = False) -> Answers:
-        """Pass this rank's share of the photos through their organs' models, and gather the answers."""
-        self._require_fitted(self.species_)
-        if embed and self.models[0].gallery is None:
-            raise ValueError("this model was saved by release 0.2, which kept no embeddings: train it again")
-        mine, failures = ranks.share(len(photos)), list[Failure]()
-        sources = [photo.image for photo in photos]
-        shares = self._organ_shares(photos, mine, failures)
-        organs = shares.argmax(1).to(self.device)
-        scores = torch.zeros(len(mine), len(self.species_), dtype=torch.float32, device=self.device)
-        width = max(len(model.gallery.centre) for model in self.models if model.gallery) if embed else 0
-        embeddings = scores.new_zeros(len(mine), width)
-        fingerprints = scores.new_zeros(len(mine), 3 * recognise, FINGERPRINT, FINGERPRINT, dtype=torch.uint8)
-        for organ, share in enumerate(shares.T):
-            model, rows = self.models[organ], [mine[n] for n in share.nonzero()[:, 0].tolist()]
-            maker = self._maker(model.lifts, "backbone" in model.blend)
-            share, columns = share.to(self.device), organs.new_tensor(model.classes)
-            for batch, pixels in maker.read(sources, rows, "Identifying", failures, self.device):
-                pictures, at = maker.split(pixels), organs.new_tensor(batch) - mine.start
-                features = model.features(pictures, self.backbone)
-                scores[at[:, None], columns] += share[at, None] * model(features, pictures)
-                if embed:
-                    vectors = model.embed(features) * (organs[at, None] == organ)
-                    embeddings[at, : vectors.shape[1]] += vectors
-                if recognise:
-                    fingerprints[at] = thumbnails(pictures.unframed(), FINGERPRINT)
-        scores, organs, embeddings, fingerprints = map(
-            ranks.gather_rows, (scores, organs, embeddings, fingerprints)
-        )
-        return Answers(scores, all_failures(list(set(failures))), organs, embeddings, fingerprints)
-
-    def _organ_shares(self, photos: Sequence[Photo], mine: range, failures: list[Failure]) -> Tensor:
-        """Return `(mine, organs)` weights: 1 for a stated organ, and otherwise how likely each one looks.
-
-        They are on the host, since they say which photos are to be decoded for which organ.
-        """
-        known = {organ_key(organ): index for index, organ in enumerate(self.organs_) if organ}
-        for organ in sorted({photo.organ for photo in photos} if known else ()):
-            if organ and organ_key(organ) not in known:
-                hint = suggestion(organ, self.organs_)
-                message = f"no model was trained for the organ {organ!r}{hint}: the likeliest ones answer"
-                warnings.warn(message, stacklevel=2)
-        stated = [known.get(organ_key(photos[row].organ), -1 if len(self.organs_) > 1 else 0) for row in mine]
-        numbers = torch.arange(len(self.organs_), device="cpu")
-        shares = (numbers.new_tensor(stated)[:, None] == numbers).float()
-        if unknown := [row for row, organ in zip(mine, stated, strict=True) if organ < 0]:
-            router, maker, sources = self.models[-1], self._maker(False, False), [p.image for p in photos]
-            batches = maker.read(sources, unknown, "Telling organs apart", failures, self.device)
-            for batch, likely in [(batch, router.shares(maker.split(pixels))) for batch, pixels in batches]:
-                shares[numbers.new_tensor(batch) - mine.start] = likely.cpu()
-        return shares
 
     def _maker(self, lifts: bool, with_backbone: bool) -> PictureMaker:
         size = self.backbone.size if with_backbone and self.backbone is not None else None
@@ -375,23 +286,6 @@ class PlantIdentifier(Model):
     def _decisions(self, scores: Tensor, confidence: float) -> list[Decision]:
         levels = {"species": self.species_, "genus": self.genera_, "family": self.families_}
         return decide(scores, levels, confidence)
-
-    def _neighbours(self, answers: Answers, k: int) -> list[list[Neighbour]]:
-        if k < 1:
-            raise ValueError(f"k must be 1 or more, got {k}")
-        found: dict[int, list[Neighbour]] = {}
-        for organ, rows in rows_by(answers.organs.tolist()).items():
-            gallery = self.models[organ].gallery
-            for start in range(0, len(rows), size := batch_size(self.device)):
-                some = rows[start : start + size]
-                with exact_float32(self.device):
-                    distances = gallery.distances(answers.embeddings[some, : len(gallery.centre)])
-                nearest, places = distances.topk(min(k, distances.shape[1]), largest=False)
-                for row, *each in zip(some, gallery.rows[places].tolist(), nearest.tolist(), strict=True):
-                    found[row] = [
-                        Neighbour._make((*self._photos[n], far)) for n, far in zip(*each, strict=True)
-                    ]
-        return [found[row] for row in range(len(found))]
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {"recipe": asdict(self.recipe), "backbone": None}  # `_facts` has it

@@ -10,11 +10,17 @@ from .._core.precision import exact_float32
 from ..svm.classifier import LinearSVM
 from .blend import fit_blend
 from .classifiers import Examples, candidates
+from .kernel import KernelMember
 from .organ import OrganModel
 
 MANY_SPECIES = 2000  # beyond which a backbone gets neither a softmax regression nor PCANet beside it
 _LEAST_HELD_OUT = 30  # photos of a kind, for it to have weights of its own
-_USUAL_WEIGHTS = {"counts": 1.0, "shape": 1.0, "backbone": 4.0}  # where few photos are held out
+_USUAL_WEIGHTS = {
+    "counts": 1.0,
+    "shape": 1.0,
+    "backbone": 4.0,
+    "kernel": 4.0,
+}  # where few photos are held out
 
 
 class Features(NamedTuple):
@@ -47,12 +53,17 @@ def fairly_held_out(examples: Examples) -> Tensor:
 
 
 def fit_members(
-    model: OrganModel, features: Features, examples: Examples, groups: Tensor
-) -> dict[str, Tensor]:
-    """Fit `model`'s classifiers and blend. Return each member's values for the photos `fairly_held_out`."""
+    model: OrganModel, features: Features, examples: Examples, groups: Tensor, halved: bool
+) -> tuple[dict[str, Tensor], Tensor]:
+    """Fit `model`'s classifiers and blend. Return values and trust for the photos `fairly_held_out`.
+
+    Folds of species that were `halved` by their looks wrong the members unevenly. They say which members help
+    and how sure to be, and the proportions are the usual ones.
+    """
+    held, values = fairly_held_out(examples), dict[str, Tensor]()
+    trust = torch.ones_like(examples.weights[held])
     if examples.classes == 1:
-        return {}
-    held, values = fairly_held_out(examples), {}
+        return values, trust
     if features.counts.shape[1]:
         mine = examples.take(features.mine)
         weights = mine.weights if model.recipe.balanced else None
@@ -72,18 +83,34 @@ def fit_members(
                 )
             values[name] = best.new_zeros(len(truth), examples.classes).index_put_((judged,), best)
 
-    blend = {name: [0.0, 0.0] for name in values}
-    for kind in range(1 + model.lifts):
+    def weigh(kind: int) -> dict[str, float]:
         rows = (found == kind) | ((found == kind).sum() < _LEAST_HELD_OUT)
         names = [name for name in values if kind or name != "shape"]
-        stacked = torch.stack([values[name][rows] for name in names])
-        fitted, _ = fit_blend(stacked, truth[rows], worth[rows], [_USUAL_WEIGHTS[name] for name in names])
-        for name, weight in zip(names, fitted.tolist(), strict=True):
-            blend[name][kind] = weight
-    model.blend = {name: weights for name, weights in blend.items() if any(weights)}
-    for name in blend.keys() - model.blend.keys():
+        stacked = torch.stack([(values[name] * trust[:, None])[rows] for name in names])
+        usual = [_USUAL_WEIGHTS[name] for name in names]
+        fitted, _ = fit_blend(stacked, truth[rows], worth[rows], usual)
+        if halved:
+            fitted = fitted.new_tensor(usual) * ((fitted > 0) | torch.tensor([n == "kernel" for n in names]))
+            fitted = fitted / fitted.sum()
+            fitted *= fit_blend(
+                torch.tensordot(fitted.to(stacked), stacked, 1)[None], truth[rows], worth[rows]
+            )[0]
+        return {name: weight for name, weight in zip(names, fitted.tolist(), strict=True) if weight}
+
+    whole, lifted = weigh(0), weigh(1) if model.lifts else {}
+    rows = features.found
+    parts = {name: features.short[name][rows] for name in lifted if name != "counts"}
+    if parts and found.sum() >= _LEAST_HELD_OUT and examples.classes <= MANY_SPECIES:
+        model.kernel = KernelMember().to(model.device)
+        with exact_float32(model.device):
+            best, trust[found] = model.kernel.cross_fit(parts, examples.take(rows), held[rows])
+        values["kernel"] = best.new_zeros(len(truth), examples.classes).index_put_((found,), best)
+        lifted = {"kernel": 0.0} | weigh(1)
+
+    model.blend = {name: [whole.get(name, 0.0), lifted.get(name, 0.0)] for name in whole | lifted}
+    for name in values.keys() - model.blend.keys():
         if name == "counts":
             model.svm = LinearSVM().to(model.device)
         else:
             del model.linear[name]
-    return {name: values[name] for name in model.blend}
+    return values, trust

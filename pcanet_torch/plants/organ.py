@@ -1,7 +1,7 @@
 """One organ's model: from pictures to each member's features, to their values, to scores.
 
-The members are "counts" (PCANets and an SVM), "shape" (the outline of a lifted leaf) and "backbone" (a
-pretrained network). `training.py` fits them.
+The members are "counts" (PCANets and an SVM), "shape" (the outline of a lifted leaf), "backbone" (a
+pretrained network) and "kernel" (the last two together). `members.py` fits them.
 """
 
 import math
@@ -22,11 +22,13 @@ from ..svm.classifier import LinearSVM
 from .blend import USUAL_SHARPNESS
 from .classifiers import LinearMember
 from .gallery import Gallery, sketch, structure
+from .kernel import KernelMember
 from .pictures import Pictures
 from .recipes import Recipe, View
 from .shape import SHAPE_FEATURES, shape_features
 
 _LEAST_ORGAN_SHARE = 0.01  # an organ less likely than this is not asked
+_LINEAR = "shape", "backbone"
 _MIRRORS = [3], [2], [2, 3]
 _SKETCH = 509  # numbers that stand for the counts in an embedding
 _WIDEST_BACKBONE = 2053  # a longer output is folded to this
@@ -39,6 +41,7 @@ class OrganModel(Model):
         classes: Numbers of species, or of organs for the model that tells organs apart.
         lifts: Whether this organ's leaves are lifted off their backgrounds.
         blend: Each member's weights for pictures without and with a lifted leaf. Others are not computed.
+        kernel: The member for lifted leaves that also says how far to trust the others, if there is one.
         gallery: The training photos, unless this model tells organs apart or is of release 0.2.
     """
 
@@ -48,9 +51,15 @@ class OrganModel(Model):
         self.nets: Any = nn.ModuleList(view.network() for view in recipe.views)
         self.svm = LinearSVM(recipe.C, fit_intercept=False, tol=1e-3, compact=True)
         self.linear: Any = nn.ModuleDict()
+        self.kernel: KernelMember | None = None
         self.gallery: Gallery | None = None
         self.classes: list[int] = []
         self.blend = {"counts": [USUAL_SHARPNESS] * 2}
+
+    @property
+    def inputs(self) -> set[str]:
+        """The members whose features are needed."""
+        return {*self.blend, *(self.kernel.inputs if self.kernel else ())} - {"kernel"}
 
     def forward(self, features: Mapping[str, Tensor], pictures: Pictures) -> Tensor:
         """Return `(N, classes)` scores in float32, none of them 0, for `pictures` with these `features`."""
@@ -62,12 +71,15 @@ class OrganModel(Model):
             values = {
                 name: self.svm._scores(part) if name == "counts" else self.linear[name](part, found)
                 for name, part in features.items()
+                if name in self.blend
             }
-            familiarity = None
+            trust = familiarity = torch.ones_like(found, dtype=torch.float32)
+            if self.kernel is not None:
+                values["kernel"], trust = self.kernel(features)
             if self.recipe.rejects and self.gallery is not None:
                 nearest = self.gallery.distances(self.embed(features)).amin(1)
                 familiarity = self.gallery.familiarity(nearest, found, structure(pictures.views[0]))
-            return self.scores(values, found, familiarity)
+            return self.scores(values, found, trust, familiarity)
 
     def shares(self, pictures: Pictures) -> Tensor:
         """For the model that tells organs apart, return `(N, organs)` weights of their answers."""
@@ -75,21 +87,21 @@ class OrganModel(Model):
         likely = likely * (likely >= _LEAST_ORGAN_SHARE * likely.amax(1, keepdim=True))
         return likely / likely.sum(1, keepdim=True)
 
-    def scores(self, values: Mapping[str, Tensor], found: Tensor, familiarity: Tensor | None) -> Tensor:
-        """Blend the members' values, and scale down the pictures that are not familiar."""
+    def scores(
+        self, values: Mapping[str, Tensor], found: Tensor, trust: Tensor, familiarity: Tensor
+    ) -> Tensor:
+        """Blend the members' values, flatten those of leaves without `trust`, and scale by `familiarity`."""
         logits = [
-            part * part.new_tensor(self.blend[name])[found.long(), None] for name, part in values.items()
+            values[name] * trust.new_tensor(each)[found.long(), None] for name, each in self.blend.items()
         ]
-        scores = torch.stack(logits).sum(0).softmax(1)
-        if familiarity is not None:
-            scores = scores * familiarity.clamp(min=1e-6)[:, None]
-        return scores.clamp(min=1e-30)
+        scores = (torch.stack(logits).sum(0) * trust.where(found, 1)[:, None]).softmax(1)
+        return (scores * familiarity.clamp(min=1e-6)[:, None]).clamp(min=1e-30)
 
     def features(
         self, pictures: Pictures, backbone: Backbone | None, members: Collection[str] | None = None
     ) -> dict[str, Tensor]:
-        """Return the `(N, D)` features of `members`, by default those that have a weight."""
-        members, features = self.blend if members is None else members, {}
+        """Return the `(N, D)` features of `members`, by default `inputs`."""
+        members, features = self.inputs if members is None else members, {}
         if "counts" in members:
             features["counts"] = self._counts(pictures.views)
         if "shape" in members:
@@ -146,7 +158,8 @@ class OrganModel(Model):
         blend = facts.get("blend") or {"counts": [facts["sharpness"]] * 2}
         self.blend = {name: [float(without), float(lifted)] for name, (without, lifted) in blend.items()}
         self.classes, self.lifts = [int(label) for label in facts["classes"]], bool(facts.get("lifts"))
-        self.linear = nn.ModuleDict({name: LinearMember() for name in self.blend if name != "counts"})
+        self.linear = nn.ModuleDict({name: LinearMember() for name in self.blend if name in _LINEAR})
+        self.kernel = KernelMember() if "kernel" in self.blend else None
         self.gallery = Gallery() if facts.get("gallery") else None
 
     def _check(self) -> None:
@@ -156,6 +169,8 @@ class OrganModel(Model):
             raise ValueError(f"an organ's weights have shape {tuple(self.svm.weight.shape)}, not {shape}")
         if any(len(each.weight) != count or each.bias.shape != (2, count) for each in self.linear.values()):
             raise ValueError(f"an organ's classifiers do not suit its {count} classes")
+        if self.kernel is not None and self.kernel.weight.shape != (len(self.kernel.leaves), count):
+            raise ValueError(f"an organ's kernel does not suit its {count} classes")
 
 
 def _shapes(pictures: Pictures) -> Tensor:

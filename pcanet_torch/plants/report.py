@@ -23,7 +23,7 @@ _CONFIDENCES = 0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99
 _SUSPECTS = 50
 _PICTURED = 10  # suspects and groups of copies
 _THUMBNAIL = 140
-_MEMBERS = {"counts": "PCANet", "shape": "leaf shape", "backbone": "backbone"}
+_MEMBERS = {"counts": "PCANet", "shape": "leaf shape", "backbone": "backbone", "kernel": "kernel ridge"}
 
 
 def write_report(

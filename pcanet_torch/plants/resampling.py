@@ -4,13 +4,14 @@ An image is `(1 or 3, H, W)` bytes on the CPU. An export leaves H and W open, so
 (x, y) in float64.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import interpolate, pad
+from torch.nn.functional import embedding_bag, interpolate
 
 from .._core.private import is_traced
 from .._io.images import ImageSource, open_image
@@ -54,20 +55,21 @@ def extent(image: Tensor) -> Tensor:
 
 def reduced(image: Tensor, factor: Tensor) -> Tensor:
     """Return the means of blocks of `factor` pixels each way. The last blocks may be smaller."""
-    means = image
-    for length in extent(image).long().flip(0):
+    for axis in 1, 0:
+        length = extent(image)[axis].long()
         starts = factor * _range((length + factor - 1) // factor)
-        places = starts[:, None] + _range(factor.minimum(length))
-        sums = pad(means, (0, 0, 0, 1))[:, places.minimum(length)].float().sum(2)
-        means = (sums / (places < length).sum(1, keepdim=True)).mT
-    return _rounded(means).byte()
+        image = _means(image, axis, starts[:, None] + _range(factor.minimum(length)), 1)
+    return _rounded(image)
 
 
 def resized(image: Tensor, size: tuple[int, int]) -> Tensor:
     """Stretch an image to `size` (rows, columns)."""
-    torch._check(image.shape[1] > 0)  # which an export cannot tell
-    torch._check(image.shape[2] > 0)
-    return interpolate(image[None], size, mode="bilinear", antialias=True)[0]
+
+    def along(axis: int, pixels: Tensor) -> Tensor:
+        wanted = (size[0], pixels.shape[2]) if axis else (pixels.shape[1], size[1])
+        return interpolate(pixels[None], wanted, mode="bilinear", antialias=True)[0]
+
+    return _both_axes(along, image, size[1], size[0])
 
 
 def cut(image: Tensor, corner: Tensor, sides: Tensor, size: int, fill: Tensor | None = None) -> Tensor:
@@ -77,28 +79,47 @@ def cut(image: Tensor, corner: Tensor, sides: Tensor, size: int, fill: Tensor | 
     """
     whole, steps, places = extent(image), sides / size, torch.arange(size, device="cpu")
     start = (-corner / steps).ceil().clamp(0, size - 1)
-    last = ((whole - corner) / steps).floor().clamp(max=size).maximum(start + 1) - 1
-    nearest = places.maximum(start[:, None]).minimum(last[:, None])
+    stop = ((whole - corner) / steps).floor().clamp(max=size).maximum(start + 1)
+    nearest = places.maximum(start[:, None]).minimum(stop[:, None] - 1)
     centres = (corner[:, None] + (nearest + 0.5) * steps[:, None]).clamp(min=0).minimum(whole[:, None])
     reach = steps.clamp(min=1)
-    firsts = (centres[:, 0] - reach).clamp(min=0).long()
-    counts = (centres[:, -1] + reach + 1).minimum(whole).long() - firsts
-    filters = []
-    for axis in 0, 1:
-        sources = firsts[axis] + _range(counts[axis])
-        weights = (reach[axis] - (sources[:, None] + 0.5 - centres[axis]).abs()).float().clamp(min=0)
-        filters.append((sources, weights / weights.sum(0)))
-    (columns, across), (rows, down) = filters
-    levels = image.index_select(1, rows).index_select(2, columns).float()
-    square = _rounded(down.T @ _rounded(levels @ across)).byte()
-    within_x, within_y = places == nearest
+
+    def along(axis: int, pixels: Tensor) -> Tensor:
+        middles = centres[axis, :, None]
+        sources = (middles - reach[axis] + 0.5).floor() + _range((2 * reach[axis]).ceil().long())
+        return _rounded(_means(pixels, axis, sources, reach[axis] - (sources + 0.5 - middles).abs()))
+
+    square, (within_x, within_y) = _both_axes(along, image, *(stop - start)), places == nearest
     return square if fill is None else square.where(within_y[:, None] & within_x, fill.byte()[:, None, None])
 
 
+def _both_axes(along: Callable[[int, Tensor], Tensor], image: Tensor, columns: Any, rows: Any) -> Tensor:
+    """Resample x and y in the order that saves work, as Pillow does. PCANet feels a change in rounding."""
+    width, height = extent(image) if is_traced(image) else image.shape[:0:-1]
+    y_first = (height > rows) & (height - rows > 2 * (width - columns))
+    if is_traced(image):
+        return along(0, along(1, image)).where(y_first, along(1, along(0, image)))
+    return along(0, along(1, image)) if y_first else along(1, along(0, image))
+
+
+def _means(image: Tensor, axis: int, sources: Tensor, weights: Tensor | int) -> Tensor:
+    """Return weighted means of `(N, taps)` columns (axis 0) or rows. Any outside the image is left out."""
+    inside = sources.clamp(min=0).minimum(extent(image)[axis] - 1)
+    shares, first = (weights * (sources == inside)).float().clamp(min=0), inside[0, 0].long()
+    lines = image.movedim(2 - axis, 0).index_select(0, first + _range(inside[-1, -1].long() - first + 1))
+    shares = shares / shares.sum(1, keepdim=True)
+    means = embedding_bag(
+        inside.long() - first, lines.flatten(1).float(), mode="sum", per_sample_weights=shares
+    )
+    return means.reshape(sources.shape[0], *lines.shape[1:]).movedim(0, 2 - axis)
+
+
 def _rounded(values: Tensor) -> Tensor:
-    return (values + 0.5).floor()
+    return (values + 0.5).byte()
 
 
 def _range(count: Tensor) -> Tensor:
     """Return the whole numbers below `count`. A trace leaves their number open."""
-    return torch.arange(count.item(), device="cpu")
+    length = count.item()
+    torch._check(length > 0)
+    return torch.arange(length, device="cpu")

@@ -23,6 +23,7 @@ from .members import MANY_SPECIES, Features, fairly_held_out, fit_members
 from .organ import OrganModel
 from .photos import Photo
 from .pictures import PictureMaker, Pictures, batch_size
+from .relatives import with_bursts, with_lookalikes
 from .storage import Storage
 
 _LEAST_LIFTED = 0.4  # of an organ's photos; with fewer, the lifted ones would only be oddities
@@ -235,10 +236,21 @@ class Training:
         with exact_float32(self.device):
             copies = self._find_copies(fingerprints, small, features.found, truth)
         within = [(a, b) for a, b in copies if truth[a] == truth[b]]
-        groups = merged(plants_of([self.photos[row] for row in rows]), within)
+        photos, halved = [self.photos[row] for row in rows], False
+        groups = merged(plants_of(photos), within)
+        if not routes and not any(photo.observation for photo in photos):
+            vectors = features.short["backbone" if backbone else "counts"]
+            with exact_float32(self.device):
+                groups, halved = with_lookalikes(
+                    with_bursts(groups, photos),
+                    vectors,
+                    fingerprints,
+                    features.mine.new_tensor(truth),
+                    features.found,
+                )
         examples = self._examples(truth, groups, [row in borrowed for row in rows], features.found)
         plants = torch.tensor(groups, device=self.device)
-        values = fit_members(model, features, examples, plants)
+        values, trust = fit_members(model, features, examples, plants, halved)
         self.storage.put_away(model.svm)
         if routes:
             return model, [], torch.empty(0)
@@ -246,9 +258,11 @@ class Training:
         self.fingerprints[rows] = fingerprints
         self._copies += [[rows[a], rows[b]] for a, b in copies]
         weights = {name: max(model.blend.get(name, [0])) for name in features.short}
+        for name in model.kernel.inputs if model.kernel else ():
+            weights[name] += model.blend["kernel"][1] / 2 + 0.1
         weights["counts"] = _COUNTS_IN_EMBEDDING * weights.get("counts", 0)
         shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
-        found, held, familiarity = features.found, fairly_held_out(examples), None
+        found, held, familiarity = features.found, fairly_held_out(examples), torch.ones_like(trust)
         with exact_float32(self.device):
             numbers = torch.tensor(rows, device=self.device)
             model.gallery = gallery = Gallery().to(self.device).fit(features.short, shares, found, numbers)
@@ -257,7 +271,7 @@ class Training:
                 familiarity = gallery.familiarity(nearest, found[held], structures[held])
         if not values:
             return model, [], torch.empty(0, 1, dtype=torch.float32, device="cpu")
-        return model, numbers[held].tolist(), model.scores(values, found[held], familiarity).cpu()
+        return model, numbers[held].tolist(), model.scores(values, found[held], trust, familiarity).cpu()
 
     def _describe(
         self, model: OrganModel, stored: _Stored, rows: list[int], backbone: Backbone | None

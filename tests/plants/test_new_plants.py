@@ -7,14 +7,16 @@ import numpy as np
 import pytest
 import torch
 from mock_device import DEVICE, MockDevice
-from PIL import Image, ImageDraw, ImageEnhance, ImageOps
+from PIL import ExifTags, Image, ImageDraw, ImageEnhance, ImageOps
 from plant_cases import LOBES, SMALL, clutter, drawn, on_card
 from torch import nn
 
 import pcanet_torch
 from pcanet_torch import PlantIdentifier
-from pcanet_torch.plants import Photo, evaluate, held_out, training, validation_split
+from pcanet_torch.plants import Photo, evaluate, held_out, relatives, training, validation_split
+from pcanet_torch.plants.classifiers import Examples
 from pcanet_torch.plants.framing import lift, pose
+from pcanet_torch.plants.kernel import KernelMember
 from pcanet_torch.plants.segmentation import find_leaves
 from pcanet_torch.plants.shape import shape_features
 
@@ -130,6 +132,86 @@ def test_copies_stay_in_one_fold(recipe):
     assert summary["mean_score"] < 0.65
 
 
+def test_a_plants_photos_stay_together_though_nothing_names_it(capsys, monkeypatch):
+    """Each plant has its own light and look, so the labels say nothing about a new one."""
+    tints, colour = np.random.default_rng(0).uniform(0.2, 1, (8, 3)), nn.AdaptiveAvgPool2d(2)
+    data = [
+        Photo(Image.blend(clutter(plant, tint), clutter(10 * plant + n + 8, tint), 0.6), "abcd"[plant % 4])
+        for plant, tint in enumerate(tints)
+        for n in range(10)
+    ]
+    with pcanet_torch.show_progress():
+        guessed = PlantIdentifier(SMALL, backbone=colour).fit(data).validation_[""][1]
+    assert "in unlike halves" in capsys.readouterr().err
+    monkeypatch.setattr(relatives, "_LEAST_PHOTOS", 1000)
+    assert guessed < PlantIdentifier(SMALL, backbone=colour).fit(data).validation_[""][1] - 0.3
+
+
+def test_many_plants_of_two_photos_each_are_found():
+    generator, plants = torch.Generator().manual_seed(0), torch.arange(90) // 2
+    looks, backgrounds = torch.rand(2, 45, 3, generator=generator)[:, plants]
+    thumbnails = (255 * backgrounds).byte()[..., None, None].expand(-1, -1, 16, 16)
+    looks = looks + 0.01 * torch.rand(90, 3, generator=generator)
+    found = relatives.with_lookalikes(list(range(90)), looks, thumbnails, plants % 3, plants < 0)
+    assert found == ((2 * plants).tolist(), False)
+
+
+def test_unrelated_photos_are_not_taken_for_one_plant():
+    generator, groups = torch.Generator().manual_seed(0), list(range(90))
+    truth = torch.arange(90) % 3
+    vectors, found = torch.randn(90, 5, generator=generator) + 9 * truth[:, None], truth < 0
+    for backgrounds in 255 * torch.rand(90, 3, 1, 1, generator=generator), torch.zeros(90, 3, 1, 1):
+        thumbnails = backgrounds.byte().expand(-1, -1, 16, 16)
+        assert relatives.with_lookalikes(groups, vectors, thumbnails, truth, found) == (groups, False)
+
+
+def test_a_cameras_burst_is_one_plant(tmp_path):
+    shots = ["A 10:00", "A 10:01", "B 10:01", "A 10:03", "A 10:30", "A broken", "A 10:31", "A 10:32"]
+    for n, (camera, time) in enumerate(map(str.split, shots)):
+        exif = Image.Exif()
+        exif[ExifTags.Base.Model] = camera
+        exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = f"2024:05:01 {time}:00"
+        clutter(n).save(tmp_path / f"{n}.jpg", exif=exif)
+    photos = [Photo(tmp_path / f"{n}.jpg", "oak" if n < 6 else "elm") for n in range(8)]
+    assert relatives.with_bursts(list(range(9)), [*photos, Photo(clutter(0), "oak")]) == [
+        0,
+        0,
+        2,
+        0,
+        4,
+        5,
+        6,
+        7,
+        8,
+    ]
+
+
+def test_the_kernel_learns_species_of_two_looks_and_distrusts_what_is_far():
+    generator, corner = torch.Generator().manual_seed(0), torch.arange(120) % 4
+    vectors = torch.stack([corner % 2, corner // 2], 1) + 0.05 * torch.randn(120, 2, generator=generator)
+    truth, all_ = (corner % 3 == 0).long(), torch.ones(120, dtype=torch.bool)
+    kernel, examples = KernelMember(), Examples(truth, all_.float(), torch.arange(120) % 5, all_, 2)
+    values, trust = kernel.cross_fit({"shape": vectors}, examples, all_)
+    assert torch.equal(values.argmax(1), truth) and trust.median() == pytest.approx(1, abs=0.1)
+    assert kernel({"shape": torch.tensor([[0.5, 0.5]])})[1] < 0.1
+    guesses = torch.randint(2, (120,), generator=generator)
+    noise = {"shape": torch.randn(120, 60, generator=generator)}
+    values, _ = kernel.cross_fit(noise, examples._replace(truth=guesses), all_)
+    assert (
+        (values.argmax(1) == guesses).float().mean()
+        < 0.7
+        < (kernel(noise)[0].argmax(1) == guesses).float().mean()
+    )
+
+
+def test_a_model_with_a_kernel_is_saved_whole(tmp_path):
+    data = [Photo(drawn(species, n), species) for species in LOBES for n in range(11)]
+    model = PlantIdentifier(SMALL).fit(data)
+    assert "kernel" in model.models[0].blend and names(model, NEW) == list(LOBES)
+    model.save(tmp_path / "m")
+    assert torch.equal(pcanet_torch.load(tmp_path / "m")([*NEW, clutter(0)]), model([*NEW, clutter(0)]))
+
+
 def test_validation_split_keeps_files_with_the_same_bytes_together(tmp_path):
     for n in range(16):
         clutter(n // 2).save(tmp_path / f"{n}.png")
@@ -174,7 +256,7 @@ def test_only_the_crops_to_decode_and_the_answers_leave_the_device():
         model.to(DEVICE)
         mock.trips.clear()
         assert names(model, [*NEW, clutter(0)])[:3] == expected
-    assert {function for _, function in mock.trips} <= {"frame_leaves", "_look", "<genexpr>"}
+    assert {function for _, function in mock.trips} <= {"_rows", "_look", "<genexpr>"}
     assert max(size for size, _ in mock.trips) <= 4 * len(LOBES)
 
 

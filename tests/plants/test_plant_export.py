@@ -10,6 +10,7 @@ from plant_cases import LOBES, SMALL, clutter, leaf, photos
 import pcanet_torch
 from pcanet_torch import PlantIdentifier
 from pcanet_torch._io import onnx
+from pcanet_torch.plants import members
 from pcanet_torch.plants.export import OnePhoto, check_photos
 from pcanet_torch.plants.pictures import PictureMaker
 from pcanet_torch.plants.recipes import RECIPES
@@ -37,11 +38,12 @@ def test_what_is_traced_answers_as_a_saved_model_does(version):
         torch.testing.assert_close(OnePhoto(plants)(raw(photo)), plants([photo]), atol=0.02, rtol=0)
 
 
-def test_the_file_answers_as_the_identifier_does(tmp_path):
+def test_the_file_answers_as_the_identifier_does(tmp_path, monkeypatch):
+    monkeypatch.setattr(members, "_LEAST_HELD_OUT", 10)
     torch.manual_seed(0)
     network = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 28, 28), torch.nn.Flatten())
     plants = PlantIdentifier(SMALL, backbone=network).fit(photos())
-    assert set(plants.models[0].blend) >= {"shape", "backbone"}
+    assert set(plants.models[0].kernel.inputs) == {"shape", "backbone"}
     assert plants.export(tmp_path / "plants.onnx") < 0.1
 
     session = runtime.InferenceSession(tmp_path / "plants.onnx")
