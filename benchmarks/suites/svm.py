@@ -43,6 +43,8 @@ def run(bench: Bench) -> None:
         if any(map(bench.wants, [f"fit, {name}", *(f"{twin}: fit, {name}" for twin in fit.twins)])):
             _compare_fits(bench, f"fit, {name}", fit)
     _decisions(bench)
+    if bench.data and bench.device.type == "cpu":
+        _sparse_twins(bench)
     if bench.data and bench.wants(case := "fit, mnist, 20,000 digits"):
         _many_digits(bench, case, 20_000)
     if bench.data and bench.wants(case := "all of MNIST: filters, features, SVM and test"):
@@ -138,6 +140,22 @@ def _many_digits(bench: Bench, case: str, rows: int) -> None:
         peer = LinearSVC(dual=True, tol=0.1, fit_intercept=False, random_state=0)
         contenders["LinearSVC, dual"] = partial(peer.fit, counts.astype(np.float64, copy=False), labels)
     bench.compare(case, contenders, lambda svm: {"accuracy": svm.score(test, test_labels[:5000])}, repeats=2)
+
+
+def _sparse_twins(bench: Bench) -> None:
+    jobs = {
+        "sparse counts, mnist, 2,000 digits": ["compressed"],
+        "fit, mnist, 2,000 sparse digits": ["lower_products", "row_sums"],
+        "decision values, mnist, 2,000 sparse digits": ["products"],
+    }
+    if not any(bench.wants(f"{twin}: {name}") for name, twins in jobs.items() for twin in twins):
+        return
+    images, labels = (part[:2000] for part in _mnist(bench)[0])
+    count = partial(PCANet.preset("mnist").fit(images).counts, images, sparse=True)
+    counts = count()
+    fit = partial(LinearSVM(fit_intercept=False).fit, counts, labels)
+    for (name, twins), job in zip(jobs.items(), [count, fit, partial(fit(), counts)], strict=True):
+        bench.kernel_share(name, job, twins)
 
 
 def _decisions(bench: Bench) -> None:

@@ -3,12 +3,17 @@
 The weights are a sum of rows, w = Σ β·x. Given the set S of rows inside the margin, the best β solves
 (K_SS + I/2C)·β = y_S, so each step guesses S and solves that exactly. With many rows, the Gram
 matrix covers only a working set, and a pass over the features finds the rows that it still lacks.
+Classes that have few of those rows in common each go on with a working set of their own.
 """
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
+from copy import copy
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 from torch.nn.utils.rnn import pad_sequence
 
 from .._core import ranks
@@ -16,7 +21,7 @@ from .._core.memory import piece_bytes
 from .._core.progress import task
 from .._core.threads import parallel_map
 from .feature_matrix import FeatureMatrix
-from .gram import gram_matrix, upper_blocks
+from .gram import gram_matrix
 from .linear_systems import solve_positive
 from .objective import (
     Patience,
@@ -35,6 +40,7 @@ MOST_ROWS = 1 << 15  # of a Gram matrix, which then takes 8.6 GB
 # Full Newton steps mostly end in a dozen, but can cycle. After these, problems restart with a line search.
 FULL_STEPS = 30
 _ROUGH_STEPS = 3  # for a working set that many rows have yet to join
+_GROWTH_APART = 480  # rows that may always join one problem's set: two panels of the sparse Gram twin
 _NEAR = 0.02  # rows this close to a margin join the working set, and stay in it
 
 
@@ -45,50 +51,110 @@ def first_working_size(rows: int, problems: int) -> int:
 
 
 def solve_dual(matrix: FeatureMatrix, problems: Problems, dtype: torch.dtype) -> Solution:
-    """Solve with rows multiplied in `dtype`. The gap stays open if the working set outgrows `MOST_ROWS`."""
-    targets, C = problems.targets, problems.C
-    size = first_working_size(matrix.rows, len(targets))
-    complete, trusted = size == matrix.rows, dtype != torch.float32
-    working = matrix.sample(size)
-    coefficients = torch.zeros(len(targets), size, dtype=torch.float64, device=matrix.device)
-    known, steps, rough = None, 0, False
-    while True:
-        gram = gram_matrix(matrix, working, known, dtype)
-        known, most_steps = None, min(_ROUGH_STEPS, problems.max_iter) if rough else problems.max_iter
-        posed = problems._replace(targets=matrix.at(targets, working), max_iter=most_steps)
-        coefficients, taken = _share_out(gram, coefficients, posed)
-        steps += taken
-        own_outputs, lengths = _times(coefficients, gram), gram.diagonal().double().sqrt()
-        wanted = problems.kept if complete and trusted else len(targets)
-        precision = dtype if dtype == torch.float64 else _precision(coefficients, own_outputs, lengths)
-        weights = matrix.weighted_sum(coefficients[:wanted].to(precision), working)
-        biases = coefficients.sum(1) * matrix.intercept
-        if complete and trusted:
-            outputs = own_outputs[:, matrix.mine]
+    """Solve with rows multiplied in `dtype`. The gap stays open if the working sets outgrow `MOST_ROWS`."""
+    size = first_working_size(matrix.rows, len(problems.targets))
+    going = sets = [_WorkingSet(matrix, problems, dtype, size)]
+    while going:
+        parallel_map(_WorkingSet.solve, sorted(going, key=lambda each: -len(each.rows)))
+        if len(sets) == 1 and sets[0].gains_apart():
+            going = sets = sets[0].apart()
+        if going[0].complete and going[0].trusted:
+            outputs = going[0].own_outputs[:, matrix.mine]
         else:
-            outputs = matrix.times(weights).add_(biases[:, None])
-        places, own = matrix.own(working)
-        if trusted and not complete:
-            outputs[:, own] = own_outputs[:, places]
+            outputs = matrix.times(_joined([each.weights for each in going]))
+            outputs += _joined([each.biases for each in going])[:, None]
+        # The sets share the room of one Gram matrix, unless all the rows would have fitted in that.
+        entries = {each: each.support() ** 2 if matrix.rows > MOST_ROWS else 0 for each in sets}
+        for each, own in zip(going, outputs.chunk(len(going)), strict=True):
+            room = MOST_ROWS**2 - sum(entries.values()) + entries[each]
+            each.review(own, math.isqrt(max(room, 0)))
+        going = [each for each in going if each.solution is None]
+    weights, biases, tables, gaps, steps = zip(*(each.solution for each in sets), strict=True)
+    return Solution(_joined(weights), _joined(biases), _joined(tables), max(gaps), max(steps))
 
-        gaps, urgency = biases.clone(), biases.new_zeros(targets.shape[1])
+
+def _joined(parts: Sequence[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(list(parts))
+
+
+class _WorkingSet:
+    """The rows that may matter to some problems, and the problems' coefficients on those rows."""
+
+    def __init__(self, matrix: FeatureMatrix, problems: Problems, dtype: torch.dtype, size: int) -> None:
+        self.matrix, self.problems, self.dtype = matrix, problems, dtype
+        self.rows, self.least_growth = matrix.sample(size), size // 2
+        self.coefficients = self.rows.new_zeros(len(problems.targets), size, dtype=torch.float64)
+        self.complete, self.trusted = size == matrix.rows, dtype != torch.float32
+        self.steps, self.rough = 0, False
+        self.known: tuple[Tensor, Tensor] | None = None  # the last Gram matrix, and its rows that stay
+        self.solution: Any = None
+
+    def solve(self) -> None:
+        """Solve on these rows alone."""
+        matrix, problems, dtype = self.matrix, self.problems, self.dtype
+        self.gram, self.known = gram_matrix(matrix, self.rows, self.known, dtype), None
+        most_steps = min(_ROUGH_STEPS, problems.max_iter) if self.rough else problems.max_iter
+        posed = problems._replace(targets=matrix.at(problems.targets, self.rows), max_iter=most_steps)
+        coefficients, taken = _share_out(self.gram, self.coefficients, posed)
+        self.coefficients, self.steps = coefficients, self.steps + taken
+        self.own_outputs, lengths = _times(coefficients, self.gram), self.gram.diagonal().double().sqrt()
+        wanted = problems.kept if self.complete and self.trusted else None
+        precision = dtype if dtype == torch.float64 else _precision(coefficients, self.own_outputs, lengths)
+        self.weights = matrix.weighted_sum(coefficients[:wanted].to(precision), self.rows)
+        self.biases = coefficients.sum(1) * matrix.intercept
+
+    def support(self) -> int:
+        """Return how many rows have a coefficient."""
+        return int(self.coefficients.any(0).sum())
+
+    def gains_apart(self) -> bool:
+        """Return whether a Gram matrix for each problem would cost under half as much as this one.
+
+        Only the sparse twin, whose products are int32, is as quick on small matrices as on large ones.
+        """
+        if self.complete or self.gram.dtype != torch.int32:
+            return False
+        return 2 * int(self.coefficients.count_nonzero(1).square().sum()) < self.support() ** 2
+
+    def apart(self) -> list["_WorkingSet"]:
+        """Return a working set for each problem. They start with these rows."""
+        parts = [copy(self) for _ in self.coefficients]
+        for number, part in enumerate(parts):
+            own = slice(number, number + 1)
+            part.problems = self.problems._replace(targets=self.problems.targets[own])
+            part.coefficients, part.own_outputs = self.coefficients[own], self.own_outputs[own]
+            part.weights, part.biases = self.weights[own], self.biases[own]
+            part.least_growth = _GROWTH_APART
+        return parts
+
+    def review(self, outputs: Tensor, most_rows: int) -> None:
+        """Set `solution`, or else change the rows for those that the `outputs` of all rows call for."""
+        matrix, problems, coefficients = self.matrix, self.problems, self.coefficients
+        targets, trusted = problems.targets, self.trusted
+        posed, lengths = matrix.at(targets, self.rows), self.gram.diagonal().double().sqrt()
+        places, own = matrix.own(self.rows)
+        if trusted and not self.complete:
+            outputs[:, own] = self.own_outputs[:, places]
+
+        gaps, urgency = self.biases.clone(), self.biases.new_zeros(targets.shape[1])
         staying = coefficients.any(0)
         for group in _groups(len(targets), matrix.rows, matrix.device):
             slack = slacks(targets[group], outputs[group]).index_fill_(1, own, -torch.inf)
             loss = ranks.add_up(slack.clamp(min=0).square_().sum(1))
-            inner = own_outputs[group] if trusted else matrix.at(outputs[group], working)
+            inner = self.own_outputs[group] if trusted else matrix.at(outputs[group], self.rows)
             with ranks.alone():
-                gaps[group] = _gaps(coefficients[group], posed.targets[group], inner, lengths, C, loss)
+                gaps[group] = _gaps(coefficients[group], posed[group], inner, lengths, problems.C, loss)
             urgency += _nearness(targets[group], slack)[gaps[group] > problems.tol].sum(0)
-            staying |= _nearness(posed.targets[group], slacks(posed.targets[group], inner)).any(0)
+            staying |= _nearness(posed[group], slacks(posed[group], inner)).any(0)
         urgency, staying = ranks.gather_rows(urgency), staying.nonzero()[:, 0]
         waiting = int(urgency.count_nonzero())
-        joining = min(waiting, max(len(staying), size) // 2, MOST_ROWS - len(staying))
-        if (not joining and not rough) or steps >= problems.max_iter:
-            return Solution(weights, biases, outputs, float(gaps.max()), steps)
-        working = torch.cat([working[staying], urgency.topk(joining).indices.sort().values])
-        coefficients = torch.cat([coefficients[:, staying], coefficients.new_zeros(len(targets), joining)], 1)
-        known, rough = (gram, staying), 0 < joining < waiting
+        joining = max(0, min(waiting, max(len(staying) // 2, self.least_growth), most_rows - len(staying)))
+        if (not joining and not self.rough) or self.steps >= problems.max_iter:
+            self.solution = Solution(self.weights, self.biases, outputs, float(gaps.max()), self.steps)
+            return
+        self.rows = torch.cat([self.rows[staying], urgency.topk(joining).indices.sort().values])
+        self.coefficients = pad(coefficients[:, staying], (0, joining))
+        self.known, self.rough = (self.gram, staying), 0 < joining < waiting
 
 
 def _groups(problems: int, rows: int, device: torch.device) -> list[slice]:
@@ -220,7 +286,7 @@ def _fit_rows(gram: Tensor, targets: Tensor, inside: Tensor, costs: Tensor) -> T
         members = order[batch, None]
         chosen = rows[order[batch], : listed[batch.start]]
         real, own = chosen >= 0, targets[members, chosen].double()
-        systems = upper_blocks(gram, chosen)
+        systems = gram[chosen[:, :, None], chosen[:, None, :]].double()
         # A vast diagonal cuts the rows that pad a smaller system off from the others.
         systems.diagonal(dim1=1, dim2=2).add_(torch.where(real, 0.5 / (costs[members] * own.square()), 1e200))
         return members, chosen, solve_positive(systems, own.sign()) * real

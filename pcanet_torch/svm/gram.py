@@ -103,12 +103,6 @@ def lower_products(matrix: FeatureMatrix, rows: Tensor, first: int, dtype: torch
     return gram[:count, :count]
 
 
-@kernel(cpu="passes_numba", least=WORTH_A_TWIN)
-def upper_blocks(gram: Tensor, rows: Tensor) -> Tensor:
-    """Return the float64 block of `gram` for each list of `rows`. A twin fills only the upper triangles."""
-    return gram[rows[:, :, None], rows[:, None, :]].double()
-
-
 def _slices(start: int, stop: int, step: int) -> list[slice]:
     return [slice(top, min(top + step, stop)) for top in range(start, stop, step)]
 

@@ -6,9 +6,10 @@ import torch
 from scipy import sparse
 
 from pcanet_torch import LinearSVM, PCANet, use_backend
-from pcanet_torch.svm import dual, feature_matrix
+from pcanet_torch.svm import dual, feature_matrix, solver
 from pcanet_torch.svm.feature_matrix import FeatureMatrix
 from pcanet_torch.svm.gram import gram_matrix
+from pcanet_torch.svm.objective import Problems
 from pcanet_torch.svm.products import products, row_sums
 from pcanet_torch.svm.sparse import SparseRows, compressed
 
@@ -99,6 +100,36 @@ def test_many_dense_rows_of_sparse_counts_are_compressed(monkeypatch):
     svm = LinearSVM(tol=1e-9).fit(values, labels)
     assert calls and svm.converged_
     torch.testing.assert_close(svm.coef_, expected, atol=1e-5, rtol=0)
+
+
+@pytest.mark.cpu_kernels
+@pytest.mark.parametrize(("most_rows", "intercept"), [(1000, False), (120, True)])
+def test_classes_with_few_support_vectors_in_common_are_solved_apart(monkeypatch, most_rows, intercept):
+    values, labels = counts(300, 900)[0], np.arange(300) % 3
+    values[np.arange(300), labels] = 40
+    options = {"C": 0.01, "fit_intercept": intercept, "tol": 1e-9}
+    rows = {"labels": labels, "sample_weight": 1 + np.arange(300) % 2, "folds": np.arange(300) % 5 // 4 - 1}
+    expected = LinearSVM(**options).fit(values, **rows)
+    monkeypatch.setattr(dual, "first_working_size", lambda rows, problems: 100)
+    monkeypatch.setattr(dual, "_GROWTH_APART", 40)
+    monkeypatch.setattr(dual._WorkingSet, "gains_apart", lambda self: True)
+    for module in dual, solver:
+        monkeypatch.setattr(module, "MOST_ROWS", most_rows)
+    found = LinearSVM(**options).fit(sparse.csr_array(values), **rows)
+    assert found.converged_
+    torch.testing.assert_close(found(values), expected(values), atol=1e-3, rtol=0)
+    torch.testing.assert_close(found.held_out_, expected.held_out_, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shared", "gains"), [(torch.int32, 0, True), (torch.int32, 9, False), (torch.float64, 0, False)]
+)
+def test_classes_part_only_where_that_saves_products(dtype, shared, gains):
+    matrix = FeatureMatrix(torch.zeros(20, 30, dtype=torch.uint8), CPU, False)
+    working = dual._WorkingSet(matrix, Problems(torch.ones(10, 20), 10, 1, 1e-6, 9), torch.uint8, 10)
+    working.coefficients = torch.eye(10).index_fill(1, torch.arange(shared), 1)
+    working.gram = torch.eye(10, dtype=dtype)
+    assert working.gains_apart() == gains
 
 
 def test_pcanet_gives_sparse_counts(device, monkeypatch):

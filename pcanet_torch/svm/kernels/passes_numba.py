@@ -1,4 +1,4 @@
-"""CPU twins of `masked_sums`, which widens four rows at a time, and of `upper_blocks`."""
+"""CPU twin of `masked_sums`, which widens four rows at a time."""
 
 from functools import reduce
 from typing import Any
@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ..._core.jit import compiled
-from ..._core.memory import empty, piece_bytes
+from ..._core.memory import piece_bytes
 from ..._core.threads import parallel_map
 
 _BLOCK_BYTES = 1 << 18  # of rows, which stay in the cache while every problem visits them
@@ -79,26 +79,6 @@ def _add_rows(
                 for x in range(width):
                     total[x] += p * real(a[x]) + q * real(b[x]) + r * real(c[x]) + s * real(d[x])
                 total[width] += p + q + r + s
-
-
-def upper_blocks(gram: Tensor, rows: Tensor) -> Tensor:
-    """Return the block of `gram` for each list of `rows`, with nothing written below the diagonals."""
-    blocks = empty(gram, (*rows.shape, rows.shape[1]), torch.float64)
-    _fill_blocks(_flat(gram), rows.clamp(min=0).numpy().astype(np.uint32), blocks.numpy())
-    return blocks
-
-
-@compiled
-def _fill_blocks(gram: Any, rows: Any, blocks: Any) -> None:
-    for block in range(len(rows)):
-        for first in range(rows.shape[1]):
-            source, columns, target = (
-                _row(gram, rows[block, first]),
-                rows[block, first:],
-                blocks[block, first, first:],
-            )
-            for place in range(len(columns)):
-                target[place] = source[columns[place]]
 
 
 @compiled(inline="always")  # with `inlined`, a function cannot return a view

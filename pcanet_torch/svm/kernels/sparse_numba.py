@@ -93,30 +93,39 @@ def products(values: SparseRows, weights: Tensor, dtype: torch.dtype) -> Tensor:
 
 @compiled
 def _add_products(arrays: Any, table: Any, total: Any, first: int, start: int, stop: int) -> None:
-    (data, columns, starts), sums = arrays, np.empty(_PROBLEMS, np.float32)
+    """Take a block of rows through each run of columns. Entries go four at a time, even past a run's end."""
+    (_, columns, starts), sums = arrays, np.empty(_PROBLEMS, np.float32)
     for top in range(start, stop, _BLOCK):
-        places = starts[top : min(top + _BLOCK, stop)].copy()
+        places = starts[top : min(top + _BLOCK, stop)].astype(np.int64)
         for right in range(_RUN, len(table) + _RUN, _RUN):
             for row in range(len(places)):
-                _fetch(arrays, places[min(row + 2, len(places) - 1)], _RUN)
-                at, end = np.uint64(places[row]), starts[top + row + 1]
-                older, newer = zeros(_PROBLEMS), zeros(_PROBLEMS)  # in turn, so neither waits for itself
-                while at < end and np.int64(columns[at]) < right:
-                    weights = load(table, np.int64(columns[at]) * _PROBLEMS, _PROBLEMS)
-                    older, newer = newer, multiply_add(weights, data[at], older)
-                    at += np.uint64(1)
+                at, end = places[row], np.int64(starts[top + row + 1])
+                further = places[min(row + 2, len(places) - 1)] - at
+                even = odd = zeros(_PROBLEMS)
+                while at + 4 <= end and np.int64(columns[np.uint64(at)]) < right:
+                    _fetch(arrays, at + further)
+                    even = _add_entry(arrays, at + 2, table, _add_entry(arrays, at, table, even))
+                    odd = _add_entry(arrays, at + 3, table, _add_entry(arrays, at + 1, table, odd))
+                    at += 4
+                while at < end < at + 4:
+                    even, at = _add_entry(arrays, at, table, even), at + 1
                 places[row] = at
-                store(sums, 0, older + newer)
+                store(sums, 0, even + odd)
                 for problem in range(min(_PROBLEMS, total.shape[1] - first)):
                     total[top + row, first + problem] += sums[problem]
 
 
 @compiled(inlined=True)
-def _fetch(arrays: Any, at: int, columns: int) -> None:
-    """Start loading about as many entries as that many `columns` hold. The processor cannot foresee them."""
-    for line in range(0, columns // 8, 16):
-        prefetch(arrays[0], np.int64(at) + line)
-        prefetch(arrays[1], np.int64(at) + line)
+def _add_entry(arrays: Any, at: int, table: Any, sums: Any) -> Any:
+    weights = load(table, np.int64(arrays[1][np.uint64(at)]) * _PROBLEMS, _PROBLEMS)
+    return multiply_add(weights, arrays[0][np.uint64(at)], sums)
+
+
+@compiled(inlined=True)
+def _fetch(arrays: Any, at: int) -> None:
+    """Start loading an entry of a later row. The processor cannot foresee it, and stalls on many at once."""
+    prefetch(arrays[0], at)
+    prefetch(arrays[1], at)
 
 
 def row_sums(values: SparseRows, factors: Tensor, rows: Tensor) -> Tensor:
@@ -185,11 +194,13 @@ def _fill_panel(arrays: Any, cuts: Any, gram: Any, top: int) -> None:
             for at in range(starts[row], ends[row]):
                 panel[columns[at] % np.uint64(BAND), row - top] = data[at]
         for row in range(bottom):
-            _fetch(arrays, starts[min(row + 2, bottom - 1)], BAND)
-            for line in range(0, BYTES, 16):
-                prefetch(sums, row * BYTES + line)
+            ahead = min(row + 2, bottom - 1)
+            further, lane = np.int64(starts[ahead]) - np.int64(starts[row]), ahead * BYTES
             words = zeros(_FLOATS)
             for at in range(starts[row], ends[row]):
+                _fetch(arrays, np.int64(at) + further)
+                prefetch(sums, lane)
+                lane += 4
                 column = np.int64(columns[at] % np.uint64(BAND))
                 words = multiply_add_bytes(panel, column * BYTES, data[at], words)
             add_words(sums, row * BYTES, words)
