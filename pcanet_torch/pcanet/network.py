@@ -17,7 +17,7 @@ from .._core.model import Model, all_or_nothing
 from .._core.progress import task
 from .._io.datasets import Images, image_batches, is_one_image, is_shuffled, needs_decoding
 from ..svm.sparse import stack_rows
-from .features import block_grid, count_type, feature_length, pcanet_features, stage_input
+from .features import block_grid, count_type, feature_length, pcanet_features, stage_input, write_features
 from .moments import patch_moment
 from .presets import Prepare, find_preset
 from .sizes import Size, kernel_sizes, pair_of, positive
@@ -220,9 +220,12 @@ class PCANet(Model):
 
     def _features(self, images: Tensor, normalize: str | None, dtype: torch.dtype) -> Tensor:
         """Return the features of a checked batch."""
+        return pcanet_features(images, *self._arguments(), normalize, dtype)
+
+    def _arguments(self) -> tuple[list[Tensor], list[int], list[int], list[int]]:
+        """Return the banks, block, stride and pyramid, as the forward pass takes them."""
         banks = [stage.bank() for stage in self.stages]
-        pyramid = list(self.pyramid or ())
-        return pcanet_features(images, banks, list(self.block_size), self.stride, pyramid, normalize, dtype)
+        return banks, list(self.block_size), self.stride, list(self.pyramid or ())
 
     def _stream(
         self,
@@ -240,11 +243,12 @@ class PCANet(Model):
                 "pass return_labels=True to get (features, labels), or use shuffle=False"
             )
         labels: list[Any] | None = [] if return_labels else None
-        parts = self._parts(self._batches(images, labels), normalize, dtype, small=sparse or out is not None)
+        parts = self._parts(self._batches(images, labels), dtype, small=sparse or out is not None)
         if out is None:
-            features = stack_rows(parts) if sparse else join(list(parts))
+            made = (self._features(part, normalize, dtype) for part in parts)
+            features = stack_rows(made) if sparse else join(list(made))
         else:
-            features = _fill(out, parts, math.prod(self.block_size))
+            features = self._fill(out, parts, normalize, dtype)
         if labels is None:
             return features[0] if out is None and not sparse and is_one_image(images) else features
         if len(labels) != features.shape[0]:
@@ -254,10 +258,8 @@ class PCANet(Model):
             )
         return features, default_collate(labels)
 
-    def _parts(
-        self, batches: Iterator[Tensor], normalize: str | None, dtype: torch.dtype, small: bool
-    ) -> Iterator[Tensor]:
-        """Yield the features of each batch, or of `small` parts of it. All have one length."""
+    def _parts(self, batches: Iterator[Tensor], dtype: torch.dtype, small: bool) -> Iterator[Tensor]:
+        """Yield each batch, or `small` parts of it. The features of all have one length."""
         lengths = set()
         for batch in batches:
             lengths.add(length := self.num_features(*batch.shape[2:]))
@@ -267,10 +269,33 @@ class PCANet(Model):
                     "PCANet.preset_transform does, or set pyramid"
                 )
             rows = 2 + piece_bytes(self.device) // (length * dtype.itemsize)
-            for part in batch.split(rows) if small else [batch]:
-                yield self._features(part, normalize, dtype)
+            yield from batch.split(rows) if small else [batch]
         if not lengths:
             raise ValueError("images is empty")
+
+    def _fill(
+        self, out: Tensor | Array, parts: Iterator[Tensor], normalize: str | None, dtype: torch.dtype
+    ) -> Tensor | Array:
+        """Write the features of `parts` one under another into all of `out`."""
+        target, done = out if isinstance(out, Tensor) else torch.from_numpy(out), 0
+        if not target.is_floating_point() and (
+            dtype.is_floating_point or torch.iinfo(target.dtype).max < math.prod(self.block_size)
+        ):
+            raise ValueError(f"out is {target.dtype}, which cannot hold these features: they are {dtype}")
+        for part in parts:
+            rows, length = target[done : done + len(part)], self.num_features(*part.shape[2:])
+            if rows.shape != (len(part), length):
+                raise ValueError(
+                    f"out has shape {tuple(target.shape)}, but needs a row of {length} for each image"
+                )
+            if (rows.dtype, rows.device) == (dtype, self.device) and rows.is_contiguous():
+                write_features(part, *self._arguments(), normalize, rows.detach())
+            else:
+                rows.copy_(self._features(part, normalize, dtype))
+            done += len(part)
+        if done != len(target):
+            raise ValueError(f"out has {len(target)} rows, but there were only {done} images")
+        return out
 
     def _learn(self, images: Images, resume: bool) -> Self:
         """Solve the stages in turn, each on what the earlier ones make of the images."""
@@ -366,25 +391,3 @@ class PCANet(Model):
             )
         self.num_features(images.shape[2], images.shape[3])
         return images
-
-
-def _fill(out: Tensor | Array, parts: Iterator[Tensor], largest: int) -> Tensor | Array:
-    """Write `parts`, whose values reach `largest` at most, one under another into all of `out`."""
-    target = out if isinstance(out, Tensor) else torch.from_numpy(out)
-    done = 0
-    for part in parts:
-        if not target.is_floating_point() and (
-            part.is_floating_point() or torch.iinfo(target.dtype).max < largest
-        ):
-            raise ValueError(
-                f"out is {target.dtype}, which cannot hold these features: they are {part.dtype}"
-            )
-        if target[done : done + len(part)].shape != part.shape:
-            raise ValueError(
-                f"out has shape {tuple(target.shape)}, but needs a row of {part.shape[1]} for each image"
-            )
-        target[done : done + len(part)] = part
-        done += len(part)
-    if done != len(target):
-        raise ValueError(f"out has {len(target)} rows, but there were only {done} images")
-    return out

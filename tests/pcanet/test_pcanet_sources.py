@@ -92,7 +92,9 @@ def test_out_is_filled_and_checked(net, tmp_path):
     on_disk = np.lib.format.open_memmap(tmp_path / "x.npy", "w+", np.uint8, tuple(expected.shape))
     assert net.counts(data.DataLoader(DATASET, 4), out=on_disk) is on_disk
     np.testing.assert_array_equal(np.load(tmp_path / "x.npy"), expected)
-    assert torch.equal(net.transform(IMAGES, out=torch.empty(expected.shape)), net(IMAGES))
+    blank = torch.empty(expected.shape)
+    for out in blank, blank.double(), blank.T.contiguous().T:
+        assert torch.equal(net.transform(IMAGES, out=out), net(IMAGES).to(out.dtype))
     for method, images, cause in [
         (net.transform, IMAGES, "cannot hold"),
         (net.counts, IMAGES[:5], "only 5 images"),
