@@ -37,7 +37,7 @@ class Bags:
         """(rows,) int64: the sample weights as whole numbers."""
         features, given = self.examples.features, self.examples.weights
         if given is None:
-            return torch.ones(features.height, dtype=torch.int64, device=features.cells.device)
+            return torch.ones(features.height, dtype=torch.int64, device=features.own.cells.device)
         return fixed_row_weights(given, self.bootstrap)
 
     @cached_property

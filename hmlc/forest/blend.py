@@ -84,12 +84,13 @@ def _products(grower: Grower, forests: Sequence[tuple[Trees, int]]) -> NDArray[n
     bags, width = grower.bags, len(grower.label_weights)
     features, _, labels, _ = bags.examples
     rows = bags.sample(max(_JUDGED_CELLS // width, 1))
-    features, truth = grower.projections.append(features.take(rows)), labels.take(rows).to_dense()
-    means = truth.sum(0) * _STEPS // len(rows)
+    places, own = features.share_of(rows)
+    own, truth = grower.projections.append(own), labels.take(rows[places]).to_dense()
+    means, rows = ranks.add_up(truth.sum(0)) * _STEPS // len(rows), rows[places]
     reached = []
     for trees, depth in forests:
         forest = predictor_of(trees, no_projections(), width, depth)
-        reached.append((forest, forest.leaves(features).masked_fill_(~bags.left_out(trees)[rows], -1)))
+        reached.append((forest, forest.leaves(own).masked_fill_(~bags.left_out(trees)[rows], -1)))
     products = torch.zeros(len(forests) + 1, len(forests) + 1, dtype=torch.float64, device=rows.device)
     step = max(_CELLS_AT_ONCE << (0 if rows.is_cpu else 4), width) // width
     for start in range(0, len(rows), step):
@@ -97,7 +98,7 @@ def _products(grower: Grower, forests: Sequence[tuple[Trees, int]]) -> NDArray[n
         block = torch.stack([*scores, truth[start : start + step].float()]).mul_(_STEPS).round_().sub_(means)
         vectors = block.nan_to_num_().flatten(1).double()
         products.addmm_(vectors, vectors.T)
-    return products.cpu().numpy()
+    return ranks.add_up(products).cpu().numpy()
 
 
 def _share_out(

@@ -53,14 +53,15 @@ class CodedData:
 
 
 def code_data(
-    features: Matrix, nominal: Tensor, labels: Matrix, weights: Tensor, bag_weight: int, keep_dense: bool
+    features: Matrix,
+    sources: Tensor,
+    nominal: Tensor,
+    labels: Matrix,
+    weights: Tensor,
+    bag_weight: int,
+    keep_dense: bool,
 ) -> CodedData:
     """Code the data for trees whose rows weigh `bag_weight` in all. `weights` are the labels' own."""
-    if keep_dense:
-        sources = torch.arange(features.width, device=nominal.device)
-    else:
-        features, sources = features.without_empty_columns()
-    nominal = nominal[sources]
     density = int(features.cells.count_nonzero()) / (features.height * features.width)
     if density < _SPARSE_BELOW and not keep_dense:
         features = features.compressed()

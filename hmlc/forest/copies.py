@@ -9,10 +9,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pcanet_torch._core import ranks
 from pcanet_torch._core.memory import in_pieces
 
 from .csr import Matrix
 from .segments import add_by, extreme_by
+from .training_rows import TrainingRows
 from .validation import Examples
 
 _MOST_COPIES, _MOST_UNEVEN_COPIES = 16, 4
@@ -31,10 +33,11 @@ class Grouping(NamedTuple):
 def find_groups(examples: Examples, given: Tensor | None) -> Grouping | None:
     """Join equal rows, and those of one `given` code. Return None if no two rows belong together."""
     features, _, labels, weights = examples
-    everyone = torch.arange(features.height, device=features.cells.device)
+    everyone = torch.arange(features.height, device=labels.cells.device)
     rows = everyone if weights is None else weights.nonzero()[:, 0]
     leaders = originals = torch.arange(len(rows), device=rows.device)
-    keys = _row_hashes(features)[rows]
+    with features.holders():
+        keys = ranks.gather_rows(_row_hashes(features.own))[rows]
     if features.width > 1 and _may_have_copies(keys.unique(return_counts=True)[1]):
         equal, label_keys = _firsts(keys), _row_hashes(labels)[rows]
         same_labels = _firsts(label_keys)
@@ -86,7 +89,7 @@ def _row_hashes(matrix: Matrix) -> Tensor:
             owners = torch.repeat_interleave(offsets.diff())
             hashes[rows] = add_by(owners, _cell_hashes(cells[own], columns[own]), len(offsets) - 1)
 
-    in_pieces(work, matrix.height, 128 * matrix.cells.numel() // matrix.height, hashes.device)
+    in_pieces(work, matrix.height, 128 * matrix.cells.numel() // max(matrix.height, 1), hashes.device)
     return hashes
 
 
@@ -96,16 +99,16 @@ def _firsts(keys: Tensor) -> Tensor:
     return extreme_by(codes, places, len(keys), "amin", len(keys))[codes]
 
 
-def _expected_twins(features: Matrix, rows: Tensor, equal: Tensor) -> Tensor:
+def _expected_twins(features: TrainingRows, rows: Tensor, equal: Tensor) -> Tensor:
     """Return how many rows would equal each of `rows` by chance, if the columns were independent.
 
     `equal` has each one's first equal. A row that has no equal gets 0.
     """
-    features = features.without_empty_columns()[0]
     counts = equal.bincount(minlength=len(rows))
     repeated = (counts > 1).nonzero()[:, 0]
-    sample = features.take(rows[:: 1 + len(rows) // _SAMPLED_ROWS]).compressed()
-    own = features.take(rows[repeated]).compressed()
+    sampled = rows[:: 1 + len(rows) // _SAMPLED_ROWS]
+    both = features.take(torch.cat([sampled, rows[repeated]])).compressed().without_empty_columns()[0]
+    sample, own = map(both.take, torch.arange(both.height, device=rows.device).tensor_split([len(sampled)]))
     assert sample.columns is not None and own.columns is not None and own.offsets is not None
     known, wanted = _cell_hashes(sample.cells, sample.columns).sort()[0], _cell_hashes(own.cells, own.columns)
     owners = torch.repeat_interleave(own.offsets.diff())

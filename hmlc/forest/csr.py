@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from .segments import offsets_of, spread
+from .segments import add_by, offsets_of, spread
 
 
 class Matrix(NamedTuple):
@@ -84,22 +85,33 @@ class Matrix(NamedTuple):
         place = low.clamp(max=last)
         return torch.where((low < stop) & (self.columns[place] == columns), self.cells[place], 0)
 
+    def filled_columns(self) -> Tensor:
+        """Return whether each column holds anything but 0."""
+        if self.columns is None:
+            return self.cells.any(0)
+        return add_by(self.columns, (self.cells != 0).int(), self.width) > 0
+
+    def with_columns(self, kept: Tensor, width: int) -> "Matrix":
+        """Return the `kept` columns, which rise, and then columns of zeros up to `width`. No 0 is stored."""
+        cells, offsets, columns, _ = self
+        is_same = len(kept) == width == self.width
+        if offsets is None or columns is None:
+            return self if is_same else Matrix.dense(functional.pad(cells[:, kept], (0, width - len(kept))))
+        if not is_same:
+            renumbered = columns.new_full((self.width,), -1)
+            renumbered[kept] = torch.arange(len(kept), dtype=torch.int32, device=kept.device)
+            columns = renumbered.index_select(0, columns)
+        stored = (cells != 0) & (columns >= 0)
+        if not stored.all():
+            cells, offsets, columns = cells[stored], offsets_of(stored)[offsets], columns[stored]
+        return Matrix(cells, offsets, columns, width)
+
     def without_empty_columns(self) -> tuple["Matrix", Tensor]:
         """Return the columns that hold anything but 0 (or else the first), and their indices."""
-        cells, offsets, columns, width = self
-        if offsets is None or columns is None:
-            used = cells.any(0)
-        else:
-            if cells.count_nonzero() < len(cells):
-                stored = cells != 0
-                cells, offsets, columns = cells[stored], offsets_of(stored)[offsets], columns[stored]
-            used = cells.new_zeros(width, dtype=torch.bool).index_fill_(0, columns.long(), True)
-        used[0] |= ~used.any()
-        kept = used.nonzero()[:, 0]
-        if len(kept) == width:
-            return self, kept
-        if columns is None:
-            return Matrix.dense(cells[:, kept]), kept
-        renumbered = columns.new_empty(width)
-        renumbered[kept] = torch.arange(len(kept), dtype=torch.int32, device=kept.device)
-        return Matrix(cells, offsets, renumbered.index_select(0, columns), len(kept)), kept
+        kept = marked_or_first(self.filled_columns())
+        return self.with_columns(kept, len(kept)), kept
+
+
+def marked_or_first(marks: Tensor) -> Tensor:
+    """Return the indices that are marked, or 0 alone if none is."""
+    return (marks if marks.any() else marks.index_fill(0, marks.new_zeros(1).long(), True)).nonzero()[:, 0]

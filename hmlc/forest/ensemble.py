@@ -6,12 +6,14 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from pcanet_torch._core import ranks
 
 from . import draws
 from .bags import FIRST_PROJECTION_BAG, Bags
 from .coded_data import CodedData, code_data
+from .csr import marked_or_first
 from .grow import Stopping, f_quantiles, grow
 from .projections import Projections, fit_projections, no_projections, set_count
 from .search import NOWHERE, Search
@@ -63,11 +65,28 @@ class Grower:
         )
 
     @cached_property
+    def _kept(self) -> Tensor:
+        """The columns that trees may split on. Without projections, those of zeros alone are left out."""
+        features = self.bags.examples.features
+        if self.projected:
+            return torch.arange(features.width + self.projections.width, device=self.by_name.device)
+        with features.holders():
+            return marked_or_first(ranks.add_up(features.own.filled_columns().int()) > 0)
+
+    @cached_property
     def _data(self) -> CodedData:
+        """The kept columns. Of shared rows, only this rank's, and one of zeros that stands for the others."""
         features, nominal, labels, _ = self.bags.examples
-        features = self.projections.append(features)
-        nominal = torch.nn.functional.pad(nominal, (0, features.width - len(nominal)))
-        return code_data(features, nominal, labels, self.label_weights, self.bags.total, self.projected)
+        features = features._replace(own=self.projections.append(features.own))
+        nominal, spare = functional.pad(nominal, (0, self.projections.width)), int(features.shared)
+        with features.holders():
+            for rank, share in enumerate(ranks.shares(len(self._kept))):
+                part = features.columns(self._kept[share.start : share.stop], len(share) + spare)
+                if rank == ranks.rank():
+                    own, sources = part, self._kept[share.start : share.stop]
+                del part
+        sources, nominal = (functional.pad(each, (0, spare)) for each in (sources, nominal[sources]))
+        return code_data(own, sources, nominal, labels, self.label_weights, self.bags.total, self.projected)
 
     @cached_property
     def _stopping(self) -> Stopping:
@@ -79,27 +98,42 @@ class Grower:
 
     def _search(self, kind: Kind) -> Search:
         """Shuffle the columns that trees of this kind may try."""
-        data, device = self._data, self._data.device
-        own = data.codes.width - self.projections.width
+        data, device, share = self._data, self._data.device, ranks.share(len(self._kept))
+        plain = len(self._kept) - self.projections.width
         sets, extra = self.projections.projection_weights.shape[1:] if kind.projections else (1, 0)
-        # Constant columns would use up a node's tries. If all are constant, the first is offered.
-        varying = data.varying[:own].clone()
-        varying[0] |= ~varying.any()
-        columns = torch.cat([varying.nonzero()[:, 0], torch.arange(own, own + extra, device=device)])
+        # Constant columns would use up a node's tries.
+        varying = marked_or_first(ranks.gather_rows(data.varying[: len(share)].byte())[:plain] > 0)
+        columns = torch.cat([varying, torch.arange(plain, plain + extra, device=device)])
         orders = columns[draws.column_orders(self.bags.seed, len(columns), sets, device)]
-        positions = orders.new_full((len(orders), own + extra), NOWHERE, dtype=torch.int32)
+        orders += (orders >= plain) * (torch.arange(len(orders), device=device)[:, None] % sets * extra)
+        orders = (orders - share.start).where((orders >= share.start) & (orders < share.stop), len(share))
+        positions = orders.new_full((len(orders), len(share) + 1), NOWHERE, dtype=torch.int32)
         places = torch.arange(len(columns), dtype=torch.int32, device=device)
-        positions.scatter_(1, orders, places.expand_as(orders))
-        orders += (orders >= own) * (torch.arange(len(orders), device=device)[:, None] % sets * extra)
+        positions.scatter_(1, orders, places.expand_as(orders))[:, -1] = NOWHERE
         tried, random = columns_tried(self.max_features, len(columns)), kind.splitter == "random"
-        return Search(orders.int(), positions, tried, 0, kind.min_samples_leaf, random, sets, _budget(device))
+        limits = kind.min_samples_leaf, random, share.start + 2, sets, _budget(device)
+        return Search(orders.int(), positions, tried, 0, *limits)
 
     def grow(self, kind: Kind, numbers: range, advance: Callable[[float], None]) -> tuple[Trees, int]:
-        """Grow the trees with these `numbers`, shared out among the ranks. Return all, and their depth."""
-        data, search, share = self._data, self._search(kind), ranks.share(len(numbers))
-        waiting, batches, depth = numbers[share.start : share.stop], [], 0
+        """Grow the trees with these `numbers`, and return them and their depth.
+
+        Ranks that each have all rows share out the trees. Otherwise they grow every tree together.
+        """
+        features = self.bags.examples.features
+        _ = self.projections  # which all ranks fit together
+        if features.shared:
+            return self._grow(kind, numbers, advance)
+        share, count = ranks.share(len(numbers)), ranks.size()
+        with features.holders():
+            trees, depth = self._grow(
+                kind, numbers[share.start : share.stop], lambda done: advance(done * count)
+            )
+        return _from_all_ranks(trees), max(ranks.gather(depth))
+
+    def _grow(self, kind: Kind, waiting: range, advance: Callable[[float], None]) -> tuple[Trees, int]:
+        data, search, batches, depth = self._data, self._search(kind), [], 0
         while waiting:
-            taken = waiting[: _batch_size(data, search, len(waiting))]
+            taken = waiting[: min(ranks.gather(_batch_size(data, search, len(waiting))))]
             trees = torch.arange(taken.start, taken.stop, taken.step, device=data.device)
             keys, sets = draws.root_keys(self.bags.seed, trees), trees % search.projection_sets
             keys += sets - keys % search.projection_sets
@@ -107,14 +141,14 @@ class Grower:
             try:
                 batch, levels = grow(data, self.bags.of(bags), bags, keys, search, self._stopping)
             except torch.OutOfMemoryError:
-                if search.budget < _CPU_ENTRIES >> 6:
+                if search.budget < _CPU_ENTRIES >> 6 or ranks.size() > 1:  # the others cannot start again
                     raise
                 search = search._replace(budget=search.budget // 4)
                 continue
             batches.append(batch)
             waiting, depth = waiting[len(taken) :], max(depth, levels)
-            advance(len(taken) * ranks.size())
-        return _from_all_ranks(join(batches) if batches else no_trees(data.device)), max(ranks.gather(depth))
+            advance(len(taken))
+        return join(batches) if batches else no_trees(data.device), depth
 
 
 def _budget(device: torch.device) -> int:
@@ -140,7 +174,8 @@ def _from_all_ranks(own: Trees) -> Trees:
     if ranks.size() == 1:
         return own
     shares = []
-    for source, shapes in enumerate(ranks.gather([part.shape for part in own])):
-        parts = own if source == ranks.rank() else map(Tensor.new_empty, own, shapes)
+    for source, kinds in enumerate(ranks.gather([(part.shape, part.dtype) for part in own])):
+        empty = (own.roots.new_empty(shape, dtype=dtype) for shape, dtype in kinds)
+        parts = own if source == ranks.rank() else empty
         shares.append(Trees(*(ranks.from_rank(source, part) for part in parts)))
     return join([share for share in shares if len(share.roots)])

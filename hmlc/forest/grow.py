@@ -2,6 +2,8 @@
 
 The rows of every tree lie in one array, the bag, and a node is a range of its slots. A split reorders
 its range, so that in the end the bag lists the leaves from left to right.
+
+Where ranks grow a batch together, each has some of the columns, and splits the nodes whose best test it has.
 """
 
 from typing import NamedTuple
@@ -10,12 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pcanet_torch._core import ranks
+
 from .coded_data import CodedData
 from .codes import FAR
 from .draws import KEYS, derive
 from .leaf_values import label_shares
 from .partition import partition
-from .search import Search, best_thresholds
+from .search import NOWHERE, Search, best_thresholds
 from .segments import offsets_of
 from .subsets import best_subsets
 from .trees import Trees, pack_subsets
@@ -69,7 +73,10 @@ def grow(
     while len(nodes) and len(levels) != stopping.max_depth:
         scores, tests, subsets = _best_tests(data, bag, nodes, search)
         tests[:, 0].masked_fill_(_too_weak(nodes, scores, stopping), -1)
-        children, sides = partition(data, bag, nodes, tests, subsets)
+        if ranks.size() == 1:
+            children, sides = partition(data, bag, nodes, tests, subsets)
+        else:
+            children, sides = _partition_together(data, bag, nodes, search, scores, tests, subsets)
         levels.append(_Level(nodes[:, 2], origins, scores, tests, subsets, children, sides))
         children = children.view(-1, 3)
         kept = (children[:, 1] - children[:, 0] >= 2 * search.min_leaf).nonzero()[:, 0]
@@ -79,7 +86,7 @@ def grow(
         nodes, origins = children.index_select(0, kept), kept + born
         born += len(children)
     grown = _Level(*map(torch.cat, zip(*levels, strict=True)))
-    depth = len(levels) - bool((levels[-1].tests[:, 0] < 0).all())
+    depth = len(levels) - (not _is_split(levels[-1]).any())
     levels.clear()
     return _assemble(data, bag, bags, bounds, grown, search.random), depth
 
@@ -99,6 +106,26 @@ def _best_tests(data: CodedData, bag: Tensor, nodes: Tensor, search: Search) -> 
     )
 
 
+def _partition_together(
+    data: CodedData,
+    bag: Tensor,
+    nodes: Tensor,
+    search: Search,
+    scores: Tensor,
+    tests: Tensor,
+    subsets: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """`partition` by the best test of any rank. All take its score, and the others' `tests` get no column."""
+    columns, best = tests[:, 0].clamp(min=0).long(), ranks.highest(scores[:, 0])
+    order = data.nominal[columns] * search.tried + search.place(nodes[:, 2], columns).long()
+    merit = torch.where((scores[:, 0] == best) & (tests[:, 0] >= 0), -order, -NOWHERE)
+    scores[:, 0], before = best, bag.clone()
+    tests[:, 0].masked_fill_(merit < ranks.highest(merit), -1)
+    children, sides = partition(data, bag, nodes, tests, subsets)
+    bag.copy_(ranks.add_up(bag - before) + before)
+    return ranks.add_up(children * (tests[:, 0, None, None] >= 0)), sides
+
+
 def _too_weak(nodes: Tensor, scores: Tensor, stopping: Stopping) -> Tensor:
     """Mark the nodes whose best split removes no variance, or fails the F-test."""
     best, unsplit, perfect = scores.unbind(1)
@@ -109,11 +136,15 @@ def _too_weak(nodes: Tensor, scores: Tensor, stopping: Stopping) -> Tensor:
     return weak
 
 
+def _is_split(level: _Level) -> Tensor:
+    return level.children[:, 0, 1] > level.children[:, 0, 0]
+
+
 def _assemble(
     data: CodedData, bag: Tensor, bags: Tensor, bounds: Tensor, grown: _Level, random: bool
 ) -> Trees:
     """Number splits and leaves from left to right, which does not depend on how trees were batched."""
-    split = (grown.tests[:, 0] >= 0).nonzero()[:, 0]
+    split = _is_split(grown).nonzero()[:, 0]
     middles = grown.children[:, 0, 1].index_select(0, split)
     marks = torch.zeros(len(bag) + 1, dtype=torch.bool, device=data.device).index_fill_(0, middles, True)
     numbers = marks.cumsum(0, dtype=torch.int32).index_select(0, middles) - 1
@@ -126,25 +157,15 @@ def _assemble(
     roots, children = links[: len(bags)].clone(), links[len(bags) :].view(-1, 2)
     split = torch.empty_like(split).scatter_(0, numbers.long(), split)
 
-    columns, _, missing_left = grown.tests.index_select(0, split).unbind(1)
-    low, high, missing, balance = grown.sides.index_select(0, split).unbind(1)
     left, right = children.index_select(0, split).unbind(1)
-    missing_to = torch.where(torch.where(missing > 0, missing_left, balance) > 0, left, right)
-    if data.categories:
-        nominal = data.nominal.index_select(0, columns)
-        subset = (nominal.cumsum(0, dtype=torch.int32) * nominal).sub_(1)
-        low, high, subsets = low * ~nominal, high * ~nominal, grown.subsets[split[nominal]]
-    else:
-        subset, subsets = torch.full_like(columns, -1), grown.subsets.view(0, 0)
-    # A threshold that was drawn from the whole range is uniform within the gap where it fell.
-    fraction = derive(grown.keys.index_select(0, split), 1 << 30).double() / KEYS if random else 0.5
-
+    sources, missing_left, nominal, thresholds, subsets = _tests_of(data, grown, split, random)
+    subset = (nominal.cumsum(0, dtype=torch.int32) * nominal).sub_(1)
     lengths, labels, shares = label_shares(data, bag, torch.stack([edges[:-1], edges[1:]], 1))
     return Trees(
         roots,
         bags.int(),
-        torch.stack([data.sources.index_select(0, columns).int(), left, right, missing_to, subset], 1),
-        _between(data, columns, low, high, fraction),
+        torch.stack([sources, left, right, torch.where(missing_left > 0, left, right), subset], 1),
+        thresholds,
         (grown.scores[:, 0] - grown.scores[:, 1]).float().index_select(0, split),
         pack_subsets(subsets),
         edges.diff().int(),
@@ -152,6 +173,28 @@ def _assemble(
         labels,
         shares,
     )
+
+
+def _tests_of(data: CodedData, grown: _Level, split: Tensor, random: bool) -> tuple[Tensor, ...]:
+    """Return what the `split` nodes test, from whichever rank has split each.
+
+    That is the column of X, whether missing values go left, whether it is nominal and the threshold, and
+    then the subset of each nominal one.
+    """
+    columns, _, missing_left = grown.tests.index_select(0, split).unbind(1)
+    low, high, missing, balance = grown.sides.index_select(0, split).unbind(1)
+    own, columns = columns >= 0, columns.clamp(min=0)
+    nominal = data.nominal.index_select(0, columns)
+    # A threshold that was drawn from the whole range is uniform within the gap where it fell.
+    fraction = derive(grown.keys.index_select(0, split), 1 << 30).double() / KEYS if random else 0.5
+    thresholds = _between(data, columns, low * ~nominal, high * ~nominal, fraction)
+    found = data.sources.index_select(0, columns), torch.where(missing > 0, missing_left, balance), nominal
+    sources, missing_left, nominal = (ranks.add_up(part.int() * own) for part in found)
+    chosen = nominal.nonzero()[:, 0]
+    subsets = own.new_zeros(len(chosen), max(ranks.gather(data.categories)), dtype=torch.uint8)
+    if data.categories:
+        subsets[:, : data.categories] = grown.subsets[split[chosen]] & own[chosen, None]
+    return sources, missing_left, nominal, ranks.add_up(thresholds.where(own, 0)), ranks.add_up(subsets)
 
 
 def _between(data: CodedData, columns: Tensor, low: Tensor, high: Tensor, fraction: Tensor | float) -> Tensor:

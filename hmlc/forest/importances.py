@@ -34,7 +34,7 @@ def permutation_importances(
     forest: Predictor, examples: Examples, counted: Tensor, label_weights: Tensor, seed: int
 ) -> Tensor:
     """The relative rise in error when a column is shuffled, over the `counted` (rows, trees) pairs."""
-    features = examples.features
+    features = examples.features.own
     errors = _squared_errors(forest.trees, examples, label_weights)
     donors = draws.shuffle(seed, features.height, counted.device)
     rows, trees = counted.nonzero().unbind(1)

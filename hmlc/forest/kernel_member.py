@@ -23,6 +23,7 @@ from .bags import Bags
 from .csr import Matrix
 from .kernel_ridge import fit_exactly, fit_on_landmarks
 from .segments import add_by, offsets_of
+from .training_rows import TrainingRows
 from .vectors import Encoding, encodings
 
 _FEWEST_ROWS, _JUDGED_ROWS, _JUDGED_LABELS = 24, 2048, 128
@@ -114,7 +115,7 @@ class KernelMember(Model):
             left_out = self._regress(truth.float(), bags.weights[rows].float(), groups, ridge, votes)
             return self._of_all_rows(bags, left_out, groups)
 
-    def _store(self, encoding: Encoding, features: Matrix) -> None:
+    def _store(self, encoding: Encoding, features: TrainingRows) -> None:
         """Keep the encoding, and the vectors of the rows in `numbers`, compressed if that is smaller."""
         for name, tensor in encoding._asdict().items():
             setattr(self, name, tensor)

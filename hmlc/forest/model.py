@@ -195,12 +195,11 @@ class HMLCForest(FittedForest):
         self._follow(features.cells)
         Y, sample_weight = rows_like(Y, X), rows_like(sample_weight, X)
         examples = validation.examples(
-            features, nominal, self.categories, self.hierarchy, Y, sample_weight, self.device
+            features, nominal, self.categories, self.hierarchy, Y, sample_weight, self.device, may_share=True
         )
-        features = narrowed(examples.features)
-        examples = examples._replace(features=features)
+        examples = examples._replace(features=narrowed(examples.features))
         seed = int(torch.randint(1 << 62, ()) if self.random_state is None else self.random_state)
-        codes = validation.group_codes(rows_like(groups, X, "groups"), features.height, self.device)
+        codes = validation.group_codes(rows_like(groups, X, "groups"), examples.features.height, self.device)
         grouping = find_groups(examples, codes) if self.bootstrap else None
         bags = Bags(examples, bool(self.bootstrap), ranks.gather(seed)[0], grouping)
 
@@ -434,7 +433,7 @@ class HMLCForest(FittedForest):
         counted = torch.ones(examples.features.height, len(self.roots), dtype=torch.bool, device=self.device)
         if out_of_bag:
             codes = validation.group_codes(rows_like(groups, X, "groups"), len(counted), self.device)
-            bags, leaves = Bags(examples, True, self._seed), predictor.leaves(examples.features)
+            bags, leaves = Bags(examples, True, self._seed), predictor.leaves(examples.features.own)
             if not bags.grew(predictor.trees, leaves):
                 bags = Bags(examples, True, self._seed, find_groups(examples, codes))
             if not bags.grew(predictor.trees, leaves):

@@ -6,30 +6,32 @@ numbers, long codes or coordinates.
 
 import torch
 
-from .csr import Matrix
+from pcanet_torch._core import ranks
+
 from .segments import add_by, sorted_rows
+from .training_rows import TrainingRows
 
 _EXACT_UP_TO = 1 << 24  # float32 has every whole number up to here
 _SAMPLED_ROWS = 4096
 _MOST_MERGED = 0.01
 
 
-def narrowed(features: Matrix) -> Matrix:
+def narrowed(features: TrainingRows) -> TrainingRows:
     """Return the features in float32, unless that would lose digits that tell rows apart."""
-    cells = features.cells
+    cells = features.own.cells
     if cells.dtype == torch.float32:
         return features
     rounded = cells.float()
     large = rounded.abs() >= _EXACT_UP_TO
-    if (cells[large] != rounded[large]).any() or _merges_values(features):
+    if any(ranks.gather(bool((cells[large] != rounded[large]).any()))) or _merges_values(features):
         return features
-    return features._replace(cells=rounded)
+    return features._replace(own=features.own._replace(cells=rounded))
 
 
-def _merges_values(features: Matrix) -> bool:
+def _merges_values(features: TrainingRows) -> bool:
     """Return whether float32 would merge over 1% of the distinct values that a column has in a sample."""
     rows = torch.arange(
-        0, features.height, 1 + features.height // _SAMPLED_ROWS, device=features.cells.device
+        0, features.height, 1 + features.height // _SAMPLED_ROWS, device=features.own.cells.device
     )
     cells, _, columns, width = features.take(rows)
     if columns is None:

@@ -4,6 +4,7 @@ Each is a ridge regression on one random ± combination of the labels, so direct
 many labels prevail. Inputs and weights are small integers, which makes every float64 product exact.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -102,7 +103,7 @@ def set_count(rows: int) -> int:
 def can_project(examples: Examples) -> bool:
     """Return whether the features are narrow enough and, if sparse, few enough to be made dense."""
     features = examples.features
-    fits = features.offsets is None or features.height * features.width <= MAX_SPARSE_CELLS
+    fits = features.own.offsets is None or features.height * features.width <= MAX_SPARSE_CELLS
     return fits and features.width <= MAX_INPUTS
 
 
@@ -113,10 +114,14 @@ def fit_projections(
 
     `by_name` has the labels in the order of their names, so that their own order plays no part.
     """
-    X, labels, device = examples.features.to_dense(), examples.labels, bags.device
+    features, labels, device = examples.features, examples.labels, bags.device
+    X, used = features.own.to_dense(), bags.any(0)
+    features = features._replace(own=Matrix.dense(X))
     assert labels.offsets is not None and labels.columns is not None
-    used = bags.any(0)
-    basis = Projections(*choose_inputs(X[used], examples.nominal), no_projections().projection_weights)
+    inputs = choose_inputs(
+        lambda some: features.columns(some).cells[used].T, features.height, examples.nominal
+    )
+    basis = Projections(*inputs, no_projections().projection_weights)
     width = len(basis.projection_columns)
     count = min(_PER_SET, width)
     sizes = (label_weights / label_weights.max()).sqrt().mul(_UNIT).round().to(device)
@@ -125,14 +130,17 @@ def fit_projections(
         numbers = torch.arange(count, device=device) + number * count
         mixing = sizes[:, None] * draws.signs(seed, by_name.argsort()[:, None], numbers)
         moments = X.new_zeros(1 + width + count, 1 + width + count, dtype=torch.float64)
-        for rows in bag.nonzero()[:, 0].split(_ROWS_AT_ONCE):
+        for own in bag[features.first : features.first + len(X)].nonzero()[:, 0].split(_ROWS_AT_ONCE):
+            rows = own + features.first
             holders, places = spread(labels.offsets[rows], labels.offsets[rows + 1])
             targets = mixing.new_zeros(len(rows), count).index_add_(
                 0, holders, mixing[labels.columns[places]]
             )
-            block = torch.cat([targets.new_ones(len(rows), 1), basis.inputs(X[rows]), targets], 1)
+            block = torch.cat([targets.new_ones(len(rows), 1), basis.inputs(X[own]), targets], 1)
             # The penalty is judged by a formula that takes rows to be independent, which copies are not.
             moments.addmm_((block if penalty is None else block * bag[rows, None]).T, block)
+        with features.holders():
+            moments = ranks.add_up(moments)
         total, means = float(moments[0, 0]), moments[0, 1:] / moments[0, 0]
         covariance = moments[1:, 1:] / total - means[:, None] * means
         if penalty is None:
@@ -143,18 +151,25 @@ def fit_projections(
     return basis._replace(projection_weights=ranks.from_rank(0, torch.stack(weights, 1).short()))
 
 
-def choose_inputs(X: Tensor, nominal: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Make an input of each numeric column, and of as many nominal values as fit, the most frequent first."""
-    step = 1 + piece_bytes(X.device) // (64 * len(X))
-    numeric = torch.cat([_numeric_inputs(X, some) for some in (~nominal).nonzero()[:, 0].split(step)])
-    inputs = torch.cat([numeric, _indicators(X, nominal.nonzero()[:, 0])[: MAX_INPUTS - len(numeric)]])
+def choose_inputs(
+    values_of: Callable[[Tensor], Tensor], rows: int, nominal: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Make an input of each numeric column, and of as many nominal values as fit, the most frequent first.
+
+    `values_of` gives the (columns, rows) values of a few columns at a time.
+    """
+    step, plain = 1 + piece_bytes(nominal.device) // (64 * rows), (~nominal).nonzero()[:, 0]
+    numeric = torch.cat([_numeric_inputs(values_of(some), some) for some in plain.split(step)])
+    coded = nominal.nonzero()[:, 0]
+    counts = torch.cat([_value_counts(values_of(some)) for some in coded.split(step)])
+    inputs = torch.cat([numeric, _indicators(counts, coded)[: MAX_INPUTS - len(numeric)]])
     columns, centres, scales, reaches = (inputs if len(inputs) else inputs.new_zeros(1, 4)).unbind(1)
-    return columns.int(), centres.to(X.dtype).contiguous(), scales.float(), reaches.float()
+    return columns.int(), centres.to(values_of(plain[:0]).dtype).contiguous(), scales.float(), reaches.float()
 
 
-def _numeric_inputs(X: Tensor, columns: Tensor) -> Tensor:
-    """Return a row of column, centre, scale and reach for each of the `columns` that varies."""
-    values, reaches = _without_outliers(sorted_rows(X.T[columns]).double())
+def _numeric_inputs(values: Tensor, columns: Tensor) -> Tensor:
+    """Return a row of column, centre, scale and reach for each of the `columns` whose `values` vary."""
+    values, reaches = _without_outliers(sorted_rows(values).double())
     counts, lowest = (~values.isnan()).sum(1, keepdim=True), values.nan_to_num(torch.inf).amin(1, True)
     centres = lowest + repeatable_sums(values - lowest) / counts
     deviations = (repeatable_sums((values - centres).square()) / counts).sqrt()
@@ -181,13 +196,17 @@ def _without_outliers(values: Tensor) -> tuple[Tensor, Tensor]:
     return values.where(usual | ~parted, torch.nan), (rising.gather(1, gaps + 1) / 2).where(parted, torch.inf)
 
 
-def _indicators(X: Tensor, columns: Tensor) -> Tensor:
-    """Return rows as `_numeric_inputs` does for the values of nominal `columns`, the most frequent first."""
-    values = X.T[columns]
-    counts = columns.new_zeros(len(columns), MAX_CATEGORIES)
+def _value_counts(values: Tensor) -> Tensor:
+    """Count the values of each nominal column, but not the commoner one of only two, which adds nothing."""
+    counts = values.new_zeros(len(values), MAX_CATEGORIES, dtype=torch.int64)
     counts.scatter_add_(1, values.nan_to_num().long(), (~values.isnan()).long())
-    is_binary = (counts.sum(1) == len(X)) & (counts.count_nonzero(1) <= 2)  # the commoner value adds nothing
+    is_binary = (counts.sum(1) == values.shape[1]) & (counts.count_nonzero(1) <= 2)
     counts[is_binary, counts.argmax(1)[is_binary]] = 0
+    return counts
+
+
+def _indicators(counts: Tensor, columns: Tensor) -> Tensor:
+    """Return rows as `_numeric_inputs` does for the values of nominal `columns`, the most frequent first."""
     which, value = counts.nonzero()[counts[counts > 0].argsort(descending=True, stable=True)].unbind(1)
     ones = torch.ones_like(value, dtype=torch.float64)
     return torch.stack([columns[which].double(), value.double(), -ones, torch.inf * ones], 1)

@@ -76,9 +76,9 @@ class OutOfBag:
         self.judged = bags.sample(max(_JUDGED_CELLS // len(hierarchy), 1))
 
     def _tree_scores(self, rows: Tensor) -> Tensor:
-        own = rows.tensor_split(ranks.size())[ranks.rank()]
-        scores = self._predictor.scores(self._bags.examples.features.take(own), self._left_out[own])
-        return ranks.gather_rows(scores)
+        places, own = self._bags.examples.features.share_of(rows)
+        scores = self._predictor.scores(own, self._left_out[rows[places]])
+        return scores if ranks.size() == 1 else ranks.gather_rows(scores)[ranks.gather_rows(places).argsort()]
 
     @cached_property
     def _judged_scores(self) -> Tensor:

@@ -33,6 +33,7 @@ class Search(NamedTuple):
         skipped: How many columns the window is moved on by.
         min_leaf: The fewest rows on a side.
         random: Whether a column offers one random threshold instead of all.
+        first_draw: A node draws for column j at this index plus j.
         projection_sets: A node's key modulo this is its tree's set of projections, and so is the index of
             its shuffle.
         budget: About how many (row, column) pairs the definitions may hold at once.
@@ -44,6 +45,7 @@ class Search(NamedTuple):
     skipped: int
     min_leaf: int
     random: bool
+    first_draw: int
     projection_sets: int
     budget: int
 
@@ -171,7 +173,9 @@ def _cut_at_random(
     low = extreme_by(candidate[present], values[present], count, "amin", torch.inf)
     high = extreme_by(candidate[present], values[present], count, "amax", -torch.inf)
     low, high = low.where(~has_zero, low.clamp(max=0)), high.where(~has_zero, high.clamp(min=0))
-    cut = (low + derive(nodes[owners, 2], columns + 2).double() / KEYS * (high - low))[candidate]
+    cut = (low + derive(nodes[owners, 2], columns + search.first_draw).double() / KEYS * (high - low))[
+        candidate
+    ]
 
     beyond = present & torch.where(cut < 0, values <= cut, values > cut)
     innermost = extreme_by(candidate[beyond], depth[beyond], count, "amax", 0)

@@ -60,7 +60,9 @@ def _grow_subsets(
     values = codes.masked_fill(codes == MISSING, gap)
     merged = values
     if search.random:
-        merged = _halve_at_random(derive(nodes[owners, 2], columns + 2), candidates, values, gap)
+        merged = _halve_at_random(
+            derive(nodes[owners, 2], columns + search.first_draw), candidates, values, gap
+        )
 
     # A group is the rows of a candidate that share a value, and a cell is a label of a group.
     groups, group = (candidates * (gap + 1) + merged).unique(return_inverse=True)

@@ -17,7 +17,7 @@ from .coded_data import check_categories
 from .codes import MAX_ROWS
 from .csr import Matrix
 from .frames import Categories, Schema, frame_values, is_frame
-from .segments import offsets_of
+from .training_rows import TrainingRows, gathered
 
 if TYPE_CHECKING:
     from pandas import DataFrame, Series
@@ -36,7 +36,7 @@ Groups: TypeAlias = "ArrayLike | Series | Sequence[str]"
 class Examples(NamedTuple):
     """Training rows. `labels` is in compressed rows, and `weights` is None if all weigh the same."""
 
-    features: Matrix
+    features: TrainingRows
     nominal: Tensor
     labels: Matrix
     weights: Tensor | None
@@ -73,8 +73,9 @@ def examples(
     Y: Targets,
     sample_weight: "Weights | None",
     device: torch.device,
+    may_share: bool = False,
 ) -> Examples:
-    """Check the arguments of `fit` against each other, and join those of all ranks."""
+    """Check the arguments of `fit` against each other, and join those of all ranks, or share X out."""
     _check_rows(features.height, least=0)  # a rank may have none
     labels = _label_matrix(Y, hierarchy)
     if labels.height != features.height:
@@ -84,24 +85,25 @@ def examples(
         raise ValueError(
             f"sample_weight must have the shape ({features.height},), got {tuple(weights.shape)}"
         )
-    features, labels = _gathered(features.to(device)), _gathered(labels.to(device))
+    rows, labels = TrainingRows.of_ranks(features.to(device), may_share), gathered(labels.to(device))
     if len(set(ranks.gather(weights is None))) > 1:
         raise ValueError("sample_weight must be given on every rank or on none")
     if weights is not None:
         weights = ranks.gather_rows(weights.to(device))
         if not (weights.isfinite() & (weights >= 0)).all() or not weights.any():
             raise ValueError("sample_weight must be finite and not negative, and not all zero")
-    _check_rows(features.height, least=1)
+    _check_rows(rows.height, least=1)
+    cells = rows.own.cells
     if (
-        features.cells.numel()
-        and torch.stack(features.cells.nan_to_num(0, torch.inf, -torch.inf).aminmax()).float().isinf().any()
+        cells.numel()
+        and torch.stack(cells.nan_to_num(0, torch.inf, -torch.inf).aminmax()).float().isinf().any()
     ):
         raise ValueError(
             "X holds infinity, or a value too large for float32: clip it, or make it NaN for missing"
         )
     mask = _nominal_mask(nominal, categories, features.width).to(device)
-    check_categories(features, mask)
-    return Examples(features, mask, labels, weights)
+    check_categories(rows.own, mask)
+    return Examples(rows, mask, labels, weights)
 
 
 def group_codes(groups: "Groups | None", rows: int, device: torch.device) -> Tensor | None:
@@ -193,20 +195,3 @@ def _compressed(X: Any) -> Matrix:
             torch.sparse_coo_tensor(places, cells.double(), (height, width), check_invariants=False)
         )
     return Matrix(cells.contiguous(), offsets.contiguous(), columns.int().contiguous(), width)
-
-
-def _gathered(matrix: Matrix) -> Matrix:
-    """Join the rows of all ranks."""
-    if ranks.size() == 1:
-        return matrix
-    widths, dense = zip(*ranks.gather((matrix.width, matrix.offsets is None)), strict=True)
-    if len(set(widths)) > 1:
-        raise ValueError(f"the ranks have different numbers of columns: {widths}")
-    if any(ranks.gather(matrix.cells.dtype == torch.float64)):
-        matrix = matrix._replace(cells=matrix.cells.double())
-    if all(dense):
-        return Matrix.dense(ranks.gather_rows(matrix.cells))
-    cells, offsets, columns, width = matrix.compressed()
-    assert offsets is not None and columns is not None
-    lengths = ranks.gather_rows(offsets.diff())
-    return Matrix(ranks.gather_rows(cells), offsets_of(lengths), ranks.gather_rows(columns), width)

@@ -58,9 +58,14 @@ def size() -> int:
     return 1 if _group.get() is None else dist.get_world_size(_group.get())
 
 
+def shares(total: int) -> list[range]:
+    """Return each rank's part of `range(total)`. The parts follow each other in rank order."""
+    return [range(total * each // size(), total * (each + 1) // size()) for each in range(size())]
+
+
 def share(total: int) -> range:
-    """Return this rank's part of `range(total)`. The parts follow each other in rank order."""
-    return range(total * rank() // size(), total * (rank() + 1) // size())
+    """Return this rank's part of `range(total)`."""
+    return shares(total)[rank()]
 
 
 def add_up(tensor: Tensor) -> Tensor:
@@ -68,6 +73,14 @@ def add_up(tensor: Tensor) -> Tensor:
     if size() > 1:
         tensor = tensor.contiguous()
         dist.all_reduce(tensor, group=_group.get())
+    return tensor
+
+
+def highest(tensor: Tensor) -> Tensor:
+    """Return the highest of each value of `tensor` over the ranks."""
+    if size() > 1:
+        tensor = tensor.contiguous().clone()
+        dist.all_reduce(tensor, dist.ReduceOp.MAX, group=_group.get())
     return tensor
 
 

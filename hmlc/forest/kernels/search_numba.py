@@ -126,17 +126,17 @@ def _search_window(
         if ended:
             return best
         place = code_of(places[at(done)]) if sparse else done
-        if sparse:
-            listed = sparse_entries(room.non_zeros, places[done:], room.column)
-        else:
-            listed = dense_entries(data, slots, search, window, place, room.column)
-        column, entries = column_at(search, window, place), room.column[:listed]
-        done += listed if sparse else 1
-        if data.nominal[at(column)]:
-            continue
+        column = column_at(search, window, place)
         low, high, gaps = data.ranges[at(column), 0], data.ranges[at(column), 1], data.gaps[at(column)]
+        listed = sparse_entries(room.non_zeros, places[done:], room.column) if sparse else 1
+        done += listed
+        if data.nominal[at(column)] or (low == high and not gaps):
+            continue
+        if not sparse:
+            listed = dense_entries(data, slots, search, window, place, room.column)
+        entries = room.column[:listed]
         if search.random:
-            fraction = derive(key, column + 2) / KEYS
+            fraction = derive(key, column + search.first_draw) / KEYS
             low, high = _cut_at_random(entries, listed < totals.rows, values, zeros[column], fraction)
         if bitsets_pay(totals, per_test, listed, low, high, _SWEEP_CYCLES + listed * per_entry):
             if not words:

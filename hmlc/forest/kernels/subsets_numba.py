@@ -97,7 +97,7 @@ def _search_nodes(
             if is_pure(totals) or scores[index] >= node_scores(totals)[1]:
                 break
             read_codes(data, slots, column, room.codes)
-            _list_values(room, totals.rows, gap, search.random, derive(key, column + 2))
+            _list_values(room, totals.rows, gap, search.random, derive(key, column + search.first_draw))
             entries = sort_entries(room.sorter, totals.rows)[0][: totals.rows]
             if code_of(entries[0]) == code_of(entries[-1]):
                 continue

@@ -31,6 +31,7 @@ def best_subsets(data: CodedData, bag: Tensor, nodes: Tensor, search: Search) ->
         *code_tensors(data),
         *(data.nominal, gap, data.labels.offsets, data.labels.columns, data.label_weights, width),
         *(search.orders, *search.orders.shape, search.tried, search.min_leaf, int(search.random)),
+        search.first_draw,
         *(bag, nodes, len(nodes), bag.new_zeros(programs, cells), scores, columns, left),
         *(data.codes.offsets is not None, values, max(_TILE // values, 1)),
         enable_fp_fusion=False,
@@ -118,6 +119,7 @@ def _search(
     tried: int,
     min_leaf: int,
     random: int,
+    first_draw: int,
     bag: tl.tensor,
     nodes: tl.tensor,
     node_count: int,
@@ -150,7 +152,7 @@ def _search(
             while tl.min(waiting) < _NEVER:
                 column = tl.load(order + (first + tl.min(waiting)) % order_width)
                 waiting = tl.where(waiting == tl.min(waiting), _NEVER, waiting)
-                column_key, middle = derive(key, column.to(tl.int64) + 2), key * 0
+                column_key, middle = derive(key, column.to(tl.int64) + first_draw), key * 0
                 occurs = value < 0
                 # The first pass learns which values occur, and so their groups. The second counts.
                 for counting in tl.static_range(2):
