@@ -39,7 +39,7 @@ _SLOTS = _BATCH + 2 * _MOST_TESTS + _LANES + 8  # a batch, one more column with 
 MOST_FLAGS = 8 * _MOST_TESTS
 _HEAVIEST = 32  # sample. None straddles two words
 _MOST_LABEL_WORDS = 1 << 18
-_COUNTING_COST = 1 if "avx512vpopcntdq" in TARGET_FEATURES else 4
+_COUNTING_COST = 1 if "avx512vpopcntdq" in TARGET_FEATURES else 6
 
 
 class Bitsets(NamedTuple):
