@@ -12,8 +12,6 @@ from ..search import Search
 from .shared_numba import Data, at, row_of, row_range
 from .sorting_numba import Sorter, code_of, entry_of, index_of, new_sorter
 
-_CACHED_CELLS, _FEW_SAMPLES = 1 << 18, 16
-
 
 class Window(NamedTuple):
     """The shuffle of the columns that a node's key picks, and where its window starts in it."""
@@ -55,16 +53,6 @@ def column_at(search: Any, window: Window, place: int) -> Any:
     """Return the column at a place of a window, as `Search.column` does."""
     position, width = window.first + place, search.orders.shape[1]
     return np.int64(search.orders[at(window.shuffle), at(position - width * (position >= width))])
-
-
-@compiled(inlined=True)
-def prefetch_window(data: Data, slots: Array, search: Any, window: Window) -> None:
-    """Start loading a small node's dense codes, or it would wait for memory once for each column."""
-    if len(data.codes.cells) > _CACHED_CELLS and len(slots) <= _FEW_SAMPLES and not len(data.codes.offsets):
-        for place in range(search.tried):
-            first = column_at(search, window, place) * data.height
-            for sample in range(len(slots)):
-                prefetch(data.codes.cells, first + slots[sample, 0])
 
 
 @compiled(inlined=True)

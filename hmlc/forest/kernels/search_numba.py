@@ -35,7 +35,6 @@ from .columns_numba import (
     dense_entries,
     find_non_zeros,
     new_non_zeros,
-    prefetch_window,
     search_arrays,
     sparse_entries,
     window_of,
@@ -106,7 +105,6 @@ def _search_window(
 ) -> Best:
     """Return the best test on the numeric columns that a node tries."""
     window, sparse = window_of(search, key), len(data.codes.offsets) > 0
-    prefetch_window(data, slots, search, window)
     found = find_non_zeros(data, slots, search, window, room.non_zeros) if sparse else 0
     per_test = cycles_per_test(room.bitsets, slots, totals)
     if data.binary and 0 < search.tried * per_test <= _FLAG_CYCLES * found and search.tried <= MOST_FLAGS:
