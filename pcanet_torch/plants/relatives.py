@@ -4,6 +4,7 @@ Shots that one camera took within moments are taken for one plant. Beyond that, 
 photos of one plant share theirs and the plants of one species need not.
 """
 
+import os
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
@@ -39,12 +40,14 @@ def with_bursts(groups: list[int], photos: Sequence[Photo]) -> list[int]:
 
 def _shot(photo: Photo) -> tuple[str, datetime] | None:
     """Return the camera and the time of a photo, if its EXIF has them."""
+    if not os.path.isfile(path_of(photo)):
+        return None
     try:
         with open(path_of(photo), "rb") as file:
             exif = open_header(file).getexif()
             taken = exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal]
             return str(exif.get(ExifTags.Base.Model)), datetime.strptime(taken[:19], "%Y:%m:%d %H:%M:%S")
-    except Exception:  # no file, no EXIF, or one of the many ways in which it can be broken
+    except Exception:  # no EXIF, or one of the many ways in which it can be broken
         return None
 
 

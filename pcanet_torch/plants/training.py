@@ -236,19 +236,14 @@ class Training:
         with exact_float32(self.device):
             copies = self._find_copies(fingerprints, small, features.found, truth)
         within = [(a, b) for a, b in copies if truth[a] == truth[b]]
-        photos, halved = [self.photos[row] for row in rows], False
+        photos, found, halved = [self.photos[row] for row in rows], features.found, False
         groups = merged(plants_of(photos), within)
-        if not routes and not any(photo.observation for photo in photos):
+        if not routes and sum(not photo.observation for photo in photos) > len(photos) / 2:
+            groups, numbers = with_bursts(groups, photos), features.mine.new_tensor(truth)
             vectors = features.short["backbone" if backbone else "counts"]
             with exact_float32(self.device):
-                groups, halved = with_lookalikes(
-                    with_bursts(groups, photos),
-                    vectors,
-                    fingerprints,
-                    features.mine.new_tensor(truth),
-                    features.found,
-                )
-        examples = self._examples(truth, groups, [row in borrowed for row in rows], features.found)
+                groups, halved = with_lookalikes(groups, vectors, fingerprints, numbers, found)
+        examples = self._examples(truth, groups, [row in borrowed for row in rows], found)
         plants = torch.tensor(groups, device=self.device)
         values, trust = fit_members(model, features, examples, plants, halved)
         self.storage.put_away(model.svm)
@@ -262,7 +257,7 @@ class Training:
             weights[name] += model.blend["kernel"][1] / 2 + 0.1
         weights["counts"] = _COUNTS_IN_EMBEDDING * weights.get("counts", 0)
         shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
-        found, held, familiarity = features.found, fairly_held_out(examples), torch.ones_like(trust)
+        held, familiarity = fairly_held_out(examples), torch.ones_like(trust)
         with exact_float32(self.device):
             numbers = torch.tensor(rows, device=self.device)
             model.gallery = gallery = Gallery().to(self.device).fit(features.short, shares, found, numbers)
