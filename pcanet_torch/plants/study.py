@@ -61,7 +61,8 @@ def run_study(
     recipes = [varied_paper({parameter: value}) for parameter, value in settings]
     results = {}
     # The paper's own setting is among every parameter's values, and is trained once.
-    for recipe in track(dict.fromkeys(recipes), "Parameter study"):
+    # The first is trained twice, since the time of its first run includes compiling.
+    for recipe in track([recipes[0], *dict.fromkeys(recipes)], "Parameter study"):
         start = time.perf_counter()
         model = PlantIdentifier(recipe, memory=memory, random_state=seed).to(device)
         model.fit(photos, skip_unreadable=skip_unreadable)
