@@ -89,20 +89,26 @@ def code_data(
     )
 
 
-def check_categories(features: Matrix, nominal: Tensor) -> None:
-    """Raise `ValueError` unless the `nominal` columns hold codes. `code_data` trusts them."""
+def bad_value(features: Matrix, nominal: Tensor) -> str | None:
+    """Describe a value that `code_data` cannot take, if there is one. It does not look for them itself."""
+    cells = features.cells
+    if not cells.numel():
+        return None
+    if torch.stack(cells.nan_to_num(0, torch.inf, -torch.inf).aminmax()).float().isinf().any():
+        return "X holds infinity, or a value too large for float32: clip it, or make it NaN for missing"
     if not nominal.any():
-        return
+        return None
     chosen = nominal if features.columns is None else nominal[features.columns]
-    given = features.cells[..., chosen]
+    given = cells[..., chosen]
     wrong = (given < 0) | (given >= MAX_CATEGORIES) | (given.frac() > 0)
-    if wrong.any():
-        place = tuple(wrong.nonzero()[0])
-        columns = chosen.nonzero()[:, 0] if features.columns is None else features.columns[chosen]
-        raise ValueError(
-            f"nominal column {int(columns[place[-1]])} of X holds {float(given[place]):g}: "
-            f"number its values 0, 1, 2 and so on, below the limit of {MAX_CATEGORIES}"
-        )
+    if not wrong.any():
+        return None
+    place = tuple(wrong.nonzero()[0])
+    columns = chosen.nonzero()[:, 0] if features.columns is None else features.columns[chosen]
+    return (
+        f"nominal column {int(columns[place[-1]])} of X holds {float(given[place]):g}: "
+        f"number its values 0, 1, 2 and so on, below the limit of {MAX_CATEGORIES}"
+    )
 
 
 def _fixed_label_weights(weights: Tensor, labels: Matrix, bag_weight: int) -> Tensor:

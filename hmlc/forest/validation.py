@@ -13,7 +13,7 @@ from pcanet_torch._core.arrays import ArrayLike, as_tensor
 
 from ..decisions.ancestry import with_ancestors
 from ..hierarchy.hierarchy import Hierarchy
-from .coded_data import check_categories
+from .coded_data import bad_value
 from .codes import MAX_ROWS
 from .csr import Matrix
 from .frames import Categories, Schema, frame_values, is_frame
@@ -93,16 +93,10 @@ def examples(
         if not (weights.isfinite() & (weights >= 0)).all() or not weights.any():
             raise ValueError("sample_weight must be finite and not negative, and not all zero")
     _check_rows(rows.height, least=1)
-    cells = rows.own.cells
-    if (
-        cells.numel()
-        and torch.stack(cells.nan_to_num(0, torch.inf, -torch.inf).aminmax()).float().isinf().any()
-    ):
-        raise ValueError(
-            "X holds infinity, or a value too large for float32: clip it, or make it NaN for missing"
-        )
     mask = _nominal_mask(nominal, categories, features.width).to(device)
-    check_categories(rows.own, mask)
+    for message in ranks.gather(bad_value(rows.own, mask)):  # all raise, or the others would wait for ever
+        if message:
+            raise ValueError(message)
     return Examples(rows, mask, labels, weights)
 
 
