@@ -107,8 +107,8 @@ def _expected_twins(features: TrainingRows, rows: Tensor, equal: Tensor) -> Tens
     counts = equal.bincount(minlength=len(rows))
     repeated = (counts > 1).nonzero()[:, 0]
     sampled = rows[:: 1 + len(rows) // _SAMPLED_ROWS]
-    both = features.take(torch.cat([sampled, rows[repeated]])).compressed().without_empty_columns()[0]
-    sample, own = map(both.take, torch.arange(both.height, device=rows.device).tensor_split([len(sampled)]))
+    places, own = features.share_of(rows[repeated])
+    sample, own, repeated = features.take(sampled).compressed(), own.compressed(), repeated[places]
     assert sample.columns is not None and own.columns is not None and own.offsets is not None
     known, wanted = _cell_hashes(sample.cells, sample.columns).sort()[0], _cell_hashes(own.cells, own.columns)
     owners = torch.repeat_interleave(own.offsets.diff())
@@ -121,7 +121,7 @@ def _expected_twins(features: TrainingRows, rows: Tensor, equal: Tensor) -> Tens
     chances = (add_by(owners, ratios * (own.cells != 0), own.height) + zeros.sum()).exp()
     # Rounding hides the order in which a device has added.
     expected = (chances * max(int(counts.count_nonzero()), len(rows) / 2)).float()
-    return expected.new_zeros(len(rows)).index_put_((repeated,), expected)[equal]
+    return ranks.add_up(expected.new_zeros(len(rows)).index_put_((repeated,), expected))[equal]
 
 
 def _linked(one: Tensor, other: Tensor) -> Tensor:

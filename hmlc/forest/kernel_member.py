@@ -169,9 +169,10 @@ class KernelMember(Model):
             distances = self._distances(self._rows().take(some).to_dense().float())
             distances.masked_fill_(groups[some, None] == groups[:count], 2 / self.median)
             answer.votes[self.numbers[some]], answer.nearest[self.numbers[some]] = self._votes(distances)
-        if len(unused := (bags.weights == 0).nonzero()[:, 0]):
-            for whole, part in zip(answer, self(features.take(unused)), strict=True):
-                whole[unused] = part
+        unused = (bags.weights == 0).nonzero()[:, 0]
+        for some in unused.split(self._step(count)) if len(unused) else ():
+            for whole, part in zip(answer, self(features.take(some)), strict=True):
+                whole[some] = part
         return (
             answer if bags.grouping is None else Answer(*(part[bags.grouping.originals] for part in answer))
         )
