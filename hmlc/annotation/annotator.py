@@ -19,9 +19,10 @@ from ..decisions import decide, top_labels
 from ..descriptors.arguments import checked_seed, positive
 from ..descriptors.networks import BackboneDescriptor, ModuleDescriptor
 from ..forest import HMLCForest
+from ..forest.validation import Groups
 from ..hierarchy.hierarchy import Hierarchy
 from ..hierarchy.labels import LabelsLike
-from ..hierarchy.matrices import as_scores, check_width, in_order
+from ..hierarchy.matrices import as_scores, check_width, in_order, rows_like
 from ..hierarchy.rules import LabelRules
 from ..metrics.sets import scored_labels
 from . import recipes
@@ -165,7 +166,14 @@ class ImageAnnotator(Ensemble):
         """(L,) the scores from which labels are given by default, chosen on held-out photos."""
         return self.fusion.thresholds
 
-    def fit(self, images: Photos, labels: LabelsLike, *, skip_unreadable: bool = False) -> Self:
+    def fit(
+        self,
+        images: Photos,
+        labels: LabelsLike,
+        *,
+        groups: "Groups | None" = None,
+        skip_unreadable: bool = False,
+    ) -> Self:
         """Learn from tagged photos. If this fails or is interrupted, an earlier fit stays.
 
         Inside `across_ranks` every rank passes all the photos, and works on its share.
@@ -173,26 +181,36 @@ class ImageAnnotator(Ensemble):
         Args:
             images: N photos.
             labels: Each photo's labels, as anything that `Hierarchy.encode` takes.
+            groups: A number or name for each photo, or None where it has none. Photos of one value, such as
+                those of one occasion, are held out together, so that scores hold for new groups.
             skip_unreadable: List the photos that cannot be read in a warning, and not in an error.
 
         Returns:
             This annotator.
         """
-        self.cross_fit(images, labels, skip_unreadable=skip_unreadable)
+        self.cross_fit(images, labels, groups=groups, skip_unreadable=skip_unreadable)
         return self
 
     @all_or_nothing
-    def cross_fit(self, images: Photos, labels: LabelsLike, *, skip_unreadable: bool = False) -> HeldOut:
+    def cross_fit(
+        self,
+        images: Photos,
+        labels: LabelsLike,
+        *,
+        groups: "Groups | None" = None,
+        skip_unreadable: bool = False,
+    ) -> HeldOut:
         """Do what `fit` does, and return the photos' held-out scores, which cost nothing more.
 
         Args:
-            images, labels, skip_unreadable: As for `fit`.
+            images, labels, groups, skip_unreadable: As for `fit`.
         """
         if isinstance(images, Tensor):
             self._follow(images)
         self.held_out_ = None
+        truth = self.hierarchy.encode(labels).to(self.device)
         return train(
-            self, list_images(images), self.hierarchy.encode(labels).to(self.device), skip_unreadable
+            self, list_images(images), truth, rows_like(groups, images, "groups", "images"), skip_unreadable
         )
 
     def forward(self, images: Photos) -> Tensor:

@@ -4,12 +4,14 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from pcanet_torch._core import ranks
 from pcanet_torch._io.images import Failure, ImageSource, image_name, load_image
 from pcanet_torch._io.labelled import all_failures, content_digest, decode_rows, readable_rows
 
+from ..forest.validation import Groups, group_codes
 from .cache import Cache, digest
 from .exif import Tags, dated_exif
 
@@ -52,6 +54,16 @@ def training_photos(
             f"got {len(rows)}, of which {int(truth[rows].any(1).sum())} have one"
         )
     return sorted((CheckedPhoto(sources[row], row, *found[row]) for row in rows), key=lambda photo: photo.key)
+
+
+def given_groups(groups: "Groups | None", count: int, device: torch.device) -> Tensor | None:
+    """Return a number for each of `count` photos, equal for those of one of the user's `groups`."""
+    if groups is not None and len(groups) != count:
+        raise ValueError(f"there are {count:,} images but {len(groups):,} values of groups")
+    codes = group_codes([] if ranks.rank() and groups is not None else groups, count, device)  # it gathers
+    if codes is not None and len(codes.unique()) == 1:
+        raise ValueError("all photos are of one group, so none can be held out: give no groups")
+    return codes
 
 
 def require_one_list(sources: Sequence[ImageSource], truth: Tensor | None = None) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor
 from pcanet_torch._core.memory import in_pieces
 
 from ..forest.kernel_ridge import squared_distances
-from .exif import MINUTE
+from .exif import MINUTE, Tags
 from .intake import CheckedPhoto
 
 COMPONENTS = 48  # of each set
@@ -24,6 +24,7 @@ _COPY_RATIO, _COPY_RANK = 0.15, 24
 _SIMILAR_TAGS, _SIMILAR_RATIO, _SIMILAR_RANK = 0.3, 0.35, 16
 _SAME_TAGS, _STRICT_RATIO, _GENEROUS_RATIO = 0.7, 0.35, 0.85
 _PAUSES = 1, 10, 60  # minutes between the shots of one occasion
+_DATE = "year", "month", "hour"
 _LARGEST_GROUP, _FEWEST_GROUPS = 1000, 10
 
 _Tag = tuple[Tensor, Tensor]  # one tag of each of N photos: how many photos have it, and its column
@@ -57,13 +58,16 @@ class _Neighbours(NamedTuple):
         return torch.stack([own, self.rows[own, place]], 1)
 
 
-def relative_groups(photos: Sequence[CheckedPhoto], components: Sequence[Tensor], tags: Tensor) -> Tensor:
+def relative_groups(
+    photos: Sequence[CheckedPhoto], components: Sequence[Tensor], tags: Tensor, given: Tensor | None = None
+) -> Tensor:
     """Return (N,) integers, equal for relatives.
 
     Args:
         photos: Those with the same pixels are always relatives.
         components: Each set's (N, k) principal components.
         tags: (N, L) bool, each photo's most specific labels.
+        given: (N,) integers, equal for the photos of one of the user's groups.
     """
     first: dict[str, int] = {}
     same = [first.setdefault(photo.key, row) for row, photo in enumerate(photos)]
@@ -71,22 +75,61 @@ def relative_groups(photos: Sequence[CheckedPhoto], components: Sequence[Tensor]
     tags = torch.cat([tags, ~tags.any(1, keepdim=True)], 1)[distinct]  # having none counts as one
     totals = tags.count_nonzero(0).int()
     commonest, rarest = (tags * totals).max(1), totals.where(tags, len(tags) + 1).min(1)
-    groups = torch.arange(len(tags), device=tags.device)
+    copies = groups = torch.arange(len(tags), device=tags.device)
     if components and len(tags) > 2:
         near = _neighbours([each[distinct, :COMPONENTS] for each in components], tags)
-        groups = _by_looks(near, groups, commonest, rarest)
-    minutes = (photos[row].exif.get(MINUTE) for row in first.values())
-    if dated := sorted((round(float(minute)), row) for row, minute in enumerate(minutes) if minute):
-        times, rows = torch.tensor(dated, device=tags.device).unbind(1)
-        for pause in _PAUSES:
-            groups = _merged(groups, torch.stack([rows[:-1], rows[1:]], 1)[times.diff() <= pause], commonest)
-    return groups[places]
+        rank = min(max(2, len(tags) // 16), _COPY_RANK)
+        copies = _connected(copies, near.pairs(near.closer_than(_COPY_RATIO, rank, near.rows < 0)))
+        groups = _by_looks(near, copies, commonest, rarest)
+    times, rows = _in_time_order([photos[row] for row in first.values()], tags.device)
+    for pause in _PAUSES:
+        groups = _merged(groups, _runs(rows, times, pause), commonest)
+    if given is None:
+        return groups[places]
+    return _with_given(given, distinct[copies[places]], distinct[groups[places]])
 
 
-def _by_looks(near: _Neighbours, alone: Tensor, commonest: _Tag, rarest: _Tag) -> Tensor:
-    """Group copies whatever their tags, and then photos that lie further apart the more their tags agree."""
-    rank = min(max(2, len(alone) // 16), _COPY_RANK)
-    groups = _connected(alone, near.pairs(near.closer_than(_COPY_RATIO, rank, near.rows < 0)))
+def learnable_exif(photos: Sequence[CheckedPhoto], groups: Tensor) -> list[Tags]:
+    """Return each photo's EXIF, without the date where its occasion is split among `groups`.
+
+    There the time of day would tell a held-out photo's tags, as it does no new photo's.
+    """
+    times, rows = _in_time_order(photos, groups.device)
+    pairs = _runs(rows, times, _PAUSES[-1])
+    occasions = _connected(torch.arange(len(photos), device=groups.device), pairs)
+    split = torch.isin(occasions, occasions[groups != groups[occasions]])
+    exif = [photo.exif for photo in photos]
+    for row in split.nonzero()[:, 0].tolist():
+        exif[row] = {name: value for name, value in exif[row].items() if name not in _DATE}
+    return exif
+
+
+def _in_time_order(photos: Sequence[CheckedPhoto], device: torch.device) -> tuple[Tensor, ...]:
+    """Return the minutes of the photos that have a time, sorted, and their rows."""
+    minutes = (photo.exif.get(MINUTE) for photo in photos)
+    dated = sorted((round(float(minute)), row) for row, minute in enumerate(minutes) if minute)
+    return torch.tensor(dated, dtype=torch.int64, device=device).view(-1, 2).unbind(1)
+
+
+def _with_given(given: Tensor, copies: Tensor, found: Tensor) -> Tensor:
+    """Join the `given` groups by `copies`. Only a photo that is in none goes by the relatives `found`."""
+    values, rows = given.sort()
+    everyone = torch.arange(len(given), device=given.device)
+    groups = _connected(everyone, _runs(rows, values, 0))
+    links = found.where(groups.bincount()[groups] == 1, copies)
+    joined = _connected(groups, torch.stack([everyone, links], 1))
+    before, after = (len(given) - each.bincount().max() for each in (groups, joined))  # outside the largest
+    chained = 2 * after < before  # as by a title card that is in every group
+    return groups if chained else joined
+
+
+def _runs(rows: Tensor, values: Tensor, gap: int) -> Tensor:
+    """Return the (pairs, 2) successive `rows` whose sorted `values` differ by `gap` at most."""
+    return torch.stack([rows[:-1], rows[1:]], 1)[values.diff() <= gap]
+
+
+def _by_looks(near: _Neighbours, groups: Tensor, commonest: _Tag, rarest: _Tag) -> Tensor:
+    """Grow the `groups` of copies by photos that may lie further apart the more their tags agree."""
 
     def grown(ratio: float | Tensor, overlap: float, rank: int, ignored: Tensor) -> Tensor:
         grouped = groups[near.rows] == groups[:, None]

@@ -35,6 +35,7 @@ class Entry(NamedTuple):
     where: str
     photo: Path | None
     tags: Tags
+    group: str = ""
 
 
 def is_photo_table(path: PathLike, root: PathLike | None = None, ignore: Sequence[str] = ()) -> bool:
@@ -78,7 +79,12 @@ def read_tag_table(path: PathLike, options: Columns, known: Container[str], summ
     table, image = open_photo_table(
         path, [*_TAG_COLUMNS, *options.labels, *options.levels], options.root, options.drop
     )
-    dropped = {image, *(table.require(name, "--drop") for name in options.drop)}
+    group = table.require(options.group, "--group") if options.group else None
+    if group == image:
+        raise ValueError(
+            f"{path}: --group names the column that was taken for the photos; head theirs 'image'"
+        )
+    dropped = {image, group, *(table.require(name, "--drop") for name in options.drop)}
     others = [n for n in range(len(table.header)) if n not in dropped and not is_index(table, n)]
     photos = find_photos(table, image, options.root)
     entries: list[Entry] = []
@@ -98,14 +104,14 @@ def read_tag_table(path: PathLike, options: Columns, known: Container[str], summ
                 used = [*used, sure]
     for row, photo, tags in zip(table.rows, photos, rows, strict=True):
         if not any(tag in (_UNTAGGED, (_UNTAGGED,)) for tag in tags):
-            entries.append(Entry(table.where(row), photo, tags))
+            entries.append(Entry(table.where(row), photo, tags, "" if group is None else row.cells[group]))
         elif len(set(tags)) > 1:
             raise ValueError(
                 f"{table.where(row)}: '?' stands for a photo with no tags at all, but it has some"
             )
     summary.unlabelled += len(set(photos) - {entry.photo for entry in entries})
     summary.origins += [f"column {table.header[n]!r}" for n in used]
-    summary.columns += [name for n, name in enumerate(table.header) if n not in {image, *used}]
+    summary.columns += [name for n, name in enumerate(table.header) if n not in {image, group, *used}]
     return entries
 
 

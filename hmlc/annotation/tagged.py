@@ -38,9 +38,11 @@ class TaggedPhotos(_Labelled):
         Y: (N, L) bool in the order of `hierarchy.names`, with ancestors set.
         hierarchy: The labels.
         summary: What was read and what was left out. `summary.lines()` spells it out.
+        groups: Each photo's group, for `ImageAnnotator.fit`, or None if no `group` was named.
     """
 
     summary: Summary
+    groups: list[str] | None = None
 
 
 def read_photos(
@@ -50,6 +52,7 @@ def read_photos(
     labels: str | Sequence[str] | None = None,
     levels: str | Sequence[str] | None = None,
     drop: str | Sequence[str] | None = (),
+    group: str | None = None,
     separator: str | None = None,
     root: PathLike | None = None,
     skip_unknown: bool = False,
@@ -68,6 +71,7 @@ def read_photos(
             tags each photo with the path of its subfolder.
         levels: In place of `labels`, a column for each level, from the top down.
         drop: Columns to leave out.
+        group: The column that tells which photos belong together, or "folders" for those of one folder.
         separator: What stands between the tags of a cell. By default "@", ";" or ",", as the cells show.
         root: The folder in which a table's paths start, by default its own.
         skip_unknown: Pass over tags that `hierarchy` lacks, with a warning, and do not refuse them.
@@ -87,6 +91,7 @@ def read_photos(
     """
     paths = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
     options = Columns(name_list(labels), name_list(levels), name_list(drop), separator=separator, root=root)
+    options = options._replace(group=None if group == "folders" else group)
     summary = Summary()
     if options.labels and options.levels:
         raise ValueError("give --labels or --levels, not both")
@@ -113,7 +118,20 @@ def read_photos(
     Y = hierarchy.encode([names for _, names in photos.values()])
     tagged = TaggedPhotos([path for path, _ in photos.values()], Y, hierarchy)
     tagged.summary = summary
+    if group:
+        tagged.groups = _groups(entries) if options.group else [os.path.dirname(path) for path in photos]
     return tagged
+
+
+def _groups(entries: list[Entry]) -> list[str]:
+    """Return the group of each photo, in the order in which they first appear."""
+    groups: dict[str, str] = {}
+    for where, photo, _, group in entries:
+        if photo is not None and (first := groups.setdefault(os.path.abspath(photo), group)) != group:
+            raise ValueError(
+                f"{where}: this photo's group is {group!r} here, but {first!r} in an earlier row"
+            )
+    return list(groups.values())
 
 
 def _by_folders(paths: list[Path], options: Columns) -> bool:
@@ -123,7 +141,7 @@ def _by_folders(paths: list[Path], options: Columns) -> bool:
     if list(options.labels) not in ([], ["folders"], ["keywords"]) or any(options[1:]):
         raise ValueError(
             f"{paths[0]} is a folder, for which --labels is 'keywords' or 'folders'; "
-            "--levels, --drop, --separator and --root are for tables"
+            "--group can only be 'folders', and --levels, --drop, --separator and --root are for tables"
         )
     return "folders" in options.labels
 

@@ -12,14 +12,15 @@ from pcanet_torch._core.precision import exact_float32
 from pcanet_torch._core.progress import notice
 from pcanet_torch._io.images import ImageSource
 
+from ..forest.validation import Groups
 from .budget import Budget
 from .cache import Cache
 from .extraction import Extractor, fit_codebooks
 from .features import principal_components, training_features
 from .fusion import Evidence, Fusion, most_specific
-from .intake import CheckedPhoto, training_photos
+from .intake import CheckedPhoto, given_groups, training_photos
 from .members import ExifMember, PixelMember, grow_forests
-from .relatives import COMPONENTS, relative_groups
+from .relatives import COMPONENTS, learnable_exif, relative_groups
 from .weights import has_learnt, learnt_weights, testable_labels
 
 if TYPE_CHECKING:
@@ -40,8 +41,15 @@ class HeldOut(NamedTuple):
     members: dict[str, Tensor]
 
 
-def train(model: "ImageAnnotator", sources: Sequence[ImageSource], truth: Tensor, skip: bool) -> HeldOut:
+def train(
+    model: "ImageAnnotator",
+    sources: Sequence[ImageSource],
+    truth: Tensor,
+    groups: "Groups | None",
+    skip: bool,
+) -> HeldOut:
     """Fit `model` to photos with (N, L) labels. Those that cannot be read are an error unless `skip`."""
+    codes = given_groups(groups, len(sources), model.device)
     cache, members = Cache(model.cache), model._pixel_members()
     width = sum(member.projection.n_components for member in members if member.projection)
     budget = Budget(model.memory, len(sources), width, len(model.hierarchy), model.device)
@@ -53,12 +61,18 @@ def train(model: "ImageAnnotator", sources: Sequence[ImageSource], truth: Tensor
     extractor = Extractor([member.descriptor for member in members], model.longest, cache, model.device)
     features = training_features(members, photos, extractor, budget)
     cache.trim()
+    rows = [photo.row for photo in photos]
     with exact_float32(model.device):
-        return _learn(model, photos, features, truth[[photo.row for photo in photos]], budget)
+        return _learn(model, photos, features, truth[rows], None if codes is None else codes[rows], budget)
 
 
 def _learn(
-    model: "ImageAnnotator", photos: list[CheckedPhoto], features: list[Any], truth: Tensor, budget: Budget
+    model: "ImageAnnotator",
+    photos: list[CheckedPhoto],
+    features: list[Any],
+    truth: Tensor,
+    codes: Tensor | None,
+    budget: Budget,
 ) -> HeldOut:
     """Fit the kernel member, the forests and the fusion. `features` are of this rank's photos."""
     raw = model.n_components is None
@@ -66,16 +80,18 @@ def _learn(
         ranks.gather_rows(principal_components(own, COMPONENTS, model.device) if raw else own)
         for own in features
     ]
-    groups = relative_groups(photos, components, most_specific(truth, model.hierarchy))
+    groups = relative_groups(photos, components, most_specific(truth, model.hierarchy), codes)
     if related := int((groups.bincount()[groups] > 1).sum()):
-        notice(f"{related:,} photos are held out with their copies, crops or other shots of one occasion")
+        relatives = "copies, crops or other shots of one occasion" if codes is None else "groups or copies"
+        notice(f"{related:,} photos are held out with their {relatives}")
     testable, given = testable_labels(truth, groups), model._given_weights()
     model._testable = testable
     kernel = distances = None
     if model.ridge and (given is None or given[-1]):
         kernel, distances = model.ridge.fit(components, truth, groups, budget.landmarks())
 
-    exif, own = [photos[row].exif for row in ranks.share(len(photos))], iter(features)
+    share, own = ranks.share(len(photos)), iter(features)
+    exif = learnable_exif(photos, groups)[share.start : share.stop]
     inputs = [exif if isinstance(member, ExifMember) else next(own) for member in model.members]
     wanted = None if given is None else [place for place in range(len(inputs)) if given[place]]
     held = grow_forests(model.members, inputs, truth, groups if testable.any() else None, kernel, wanted)

@@ -61,7 +61,10 @@ def train(
     labels: Labels = None,
     levels: Levels = None,
     id: Id = None,
-    group: Annotated[str | None, Option(metavar="A", help="The column of rows that belong together.")] = None,
+    group: Annotated[
+        str | None,
+        Option(metavar="A", help="The column of rows that belong together, or for photos 'folders'."),
+    ] = None,
     drop: Drop = None,
     categorical: Annotated[Names, Option(metavar="A,B", help="Columns of codes, not of numbers.")] = None,
     separator: Separator = None,

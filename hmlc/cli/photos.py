@@ -59,8 +59,8 @@ def train(
     """Return a fitted annotator, and what `--json` prints."""
     from ..annotation import ImageAnnotator, default_cache, evaluate_photos
 
-    if columns.group or columns.categorical:
-        raise ValueError("--group and --categorical are for tables of features, not photos")
+    if columns.categorical:
+        raise ValueError("--categorical is for tables of features, not photos")
     photos, settings = _read(paths, columns, training.hierarchy), dict(training.settings)
     for line in photos.summary.lines():
         notice(line)
@@ -70,7 +70,9 @@ def train(
     settings |= {"backbone": options.backbone, "cache": cache, "memory": options.memory}
     annotator = ImageAnnotator.preset(training.recipe, photos.hierarchy, **settings)
     annotator.to(device_for(len(photos.paths), "photos"))
-    held_out = annotator.cross_fit(photos.paths, photos.Y, skip_unreadable=options.skip_unreadable)
+    held_out = annotator.cross_fit(
+        photos.paths, photos.Y, groups=photos.groups, skip_unreadable=options.skip_unreadable
+    )
     notice(f"In use: {', '.join(annotator.member_names)}")
     figures = evaluate_photos(annotator, photos, report=training.report, held_out=held_out)
     annotator.held_out_ = {key: value for key, value in figures.items() if isinstance(value, float)}
@@ -138,6 +140,7 @@ def _read(
         labels=columns.labels or None,
         levels=columns.levels or None,
         drop=[*columns.drop, *filter(None, [columns.id])],
+        group=columns.group,
         separator=columns.separator,
         root=columns.root,
         skip_unknown=skip_unknown,

@@ -7,7 +7,7 @@ from torch import nn
 
 import hmlc
 from hmlc import ImageAnnotator
-from hmlc.annotation import TaggedPhotos, evaluate_photos
+from hmlc.annotation import TaggedPhotos, evaluate_photos, read_photos
 from hmlc.annotation.relatives import relative_groups
 
 
@@ -73,3 +73,51 @@ def test_the_time_of_an_occasion_is_not_learnt_as_its_tag(tmp_path):
     annotator = ImageAnnotator(hmlc.Hierarchy.flat(list("abcd")), ["exif"], n_estimators=30)
     with pytest.warns(UserWarning, match="nothing was learnt"):
         annotator.fit(tmp_path, tags.repeat_interleave(6, 0))
+
+
+def test_the_time_within_one_long_occasion_is_not_learnt(tmp_path):
+    for n in range(120):
+        Image.new("RGB", (8, 8), (n, 0, 0)).save(tmp_path / f"{n:03}.png")
+        (tmp_path / f"{n:03}.txt").write_text(f"DateTimeOriginal: 2020:06:05 {10 + n // 60}:{n % 60:02}:00")
+    annotator = ImageAnnotator(hmlc.Hierarchy.flat(list("abcd")), ["exif"], n_estimators=30)
+    with pytest.warns(UserWarning, match="nothing was learnt"):
+        annotator.fit(tmp_path, [["abcd"[n // 30]] for n in range(120)])
+
+
+def test_given_groups_are_held_out_together():
+    groups = torch.arange(8).repeat(12)  # too large to be taken for bursts
+    pictures = random(8, 3, 1, 1)[groups] * 0.7 + 0.3 * random(96, 3, 16, 16, seed=1)
+    labels, names = (random(8, 8, seed=2) < 0.4)[groups], [f"day {n}" for n in groups.tolist()]
+    annotator = ImageAnnotator(hmlc.Hierarchy.flat(list("abcdefgh")), ["rgb"])
+    held = annotator.cross_fit(pictures, labels)
+    assert hmlc.metrics.auc(labels[held.rows], held.scores) > 0.8
+    with pytest.warns(UserWarning, match="nothing was learnt"):
+        held = annotator.cross_fit(pictures, labels, groups=names)
+    assert hmlc.metrics.auc(labels[held.rows], held.scores) < 0.6
+    for wrong, message in (names[1:], "96 images but 95"), (["one"] * 96, "of one group"):
+        with pytest.raises(ValueError, match=message):
+            annotator.fit(pictures, labels, groups=wrong)
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"), [("abcdefgh", "00224467"), ("abacdeff", "00004466"), ("abacadae", "00224467")]
+)
+def test_copies_join_given_groups_unless_that_chains_them_all(keys, expected):
+    photos = [SimpleNamespace(key=key, exif={}) for key in keys]
+    groups = relative_groups(
+        photos, [], torch.ones(8, 1, dtype=torch.bool), torch.tensor([5, 5, 3, 3, 9, 9, 1, 2])
+    )
+    assert "".join(map(str, groups.tolist())) == expected
+
+
+def test_groups_come_from_a_column_or_from_folders(tmp_path):
+    (table := tmp_path / "t.csv").write_text(
+        "image,what,day\na/1.jpg,x,mon\nb/2.jpg,y,\na/1.jpg,y,mon\nb/3.jpg,?,tue"
+    )
+    assert read_photos(table, group="day").groups == ["mon", ""]
+    assert read_photos(table, labels="what", group="folders").groups == [
+        str(tmp_path / name) for name in "ab"
+    ]
+    table.write_text("image,what,day\n1.jpg,x,mon\n1.jpg,y,tue")
+    with pytest.raises(ValueError, match="'tue' here, but 'mon'"):
+        read_photos(table, group="day")
