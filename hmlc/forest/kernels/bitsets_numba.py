@@ -63,7 +63,7 @@ class Bitsets(NamedTuple):
 
 def new_bitsets(data: Data) -> Bitsets:
     """Make room for a node of all rows."""
-    words, width = data.height // 16 + 4, data.labels.width
+    words, width = data.height // 16 + 4, data.labels.width  # for a mean weight of 2; heavier nodes sweep
     return Bitsets(
         np.empty(data.height, np.int64),
         np.empty(words, np.int64),
@@ -126,6 +126,7 @@ def add_tests(
 
     There is a threshold after each code from `low` to `high`, or else at each entry if those are fewer: tests
     that part the samples alike do no harm. A test's side is the one away from 0, as in a sweep.
+    `entries` are read in whole vectors, so seven more values must lie behind them.
     """
     count = min(high - low, len(entries))
     for first in range(0, count, _CUTS):
@@ -153,7 +154,7 @@ def add_tests(
 
 @compiled(inlined=True)
 def _add_missing(sets: Bitsets, words: int, entries: Array, place: int, start: int, stop: int) -> int:
-    """Repeat the tests from `start` to `stop` with the missing values going right, and add those alone."""
+    """Repeat the tests from `start` to `stop` with the missing values on the other side; add those alone."""
     last, done, found = at(2 * stop - start), 0, 0
     for word in range(words):
         missing = 0

@@ -62,7 +62,7 @@ class Node(NamedTuple):
             and whether it is the first of that group.
         seen: The labels of the node.
         groups: For each group: its count T, that hash, and the sum w of its labels' weights.
-        buckets: The group that last fell in each bucket of hashes. To miss a twin costs only time.
+        buckets: The group that last fell in each bucket of hashes. To miss a match costs only time.
     """
 
     labels: Array
