@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, interpolate
 
-from .._core.private import is_traced
+from .._core.private import is_traced, positive_length
 from .._io.images import ImageSource, open_image
 from .._io.images.decoding import SHRINK_FACTORS
 
@@ -120,6 +120,4 @@ def _rounded(values: Tensor) -> Tensor:
 
 def _range(count: Tensor) -> Tensor:
     """Return the whole numbers below `count`. A trace leaves their number open."""
-    length = count.item()
-    torch._check(length > 0)
-    return torch.arange(length, device="cpu")
+    return torch.arange(positive_length(count), device="cpu")
