@@ -37,13 +37,6 @@ def openmp_function(name: str) -> Callable[..., Any] | None:
     return getattr(ctypes.CDLL(torch._C.__file__), name, None)
 
 
-def positive_length(count: Tensor) -> int:
-    """Return a length above 0 that a tensor holds. An export leaves it open, and is told that it is not 0."""
-    length: Any = count.item()
-    torch._check(length > 0)
-    return length
-
-
 def is_traced(tensor: Tensor | None = None) -> bool:
     """Return whether a compiler, a tracer, a dispatch mode or `vmap` follows operations, or `tensor`."""
     return (

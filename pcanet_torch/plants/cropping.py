@@ -11,8 +11,18 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from .._io.images import open_image
-from .resampling import Source, closer, cut, extent, opened, reduced, resized
+from .resampling import (
+    AnyImage,
+    AnySource,
+    TensorImage,
+    as_planes,
+    closer,
+    cut_square,
+    extent,
+    opened,
+    reduced,
+    resized,
+)
 from .segmentation import connected_pieces
 
 _SURVEY = 96  # the leaf is looked for in a copy with about this many pixels on its longer side
@@ -31,38 +41,47 @@ class _Leaf(NamedTuple):
     background: Tensor
 
 
-def crop_leaf(source: Source, size: int, upright: bool = False) -> Tensor:
+def crop_leaf(source: AnySource, size: int, upright: bool = False) -> AnyImage:
     """Return a square image that the leaf fills with its aspect kept, optionally with its long axis vertical.
 
-    A picture without a plain background is only resized.
+    A picture without a plain background is only resized. A `TensorImage` cannot be turned upright.
     """
     image = opened(source, size)
-    leaf, whole = _find_leaf(image), resized(image, (size, size))
+    leaf = _find_leaf(image)
+    if isinstance(image, Image.Image) and not leaf.found:
+        return resized(image, (size, size))
+    if upright:
+        assert isinstance(image, Image.Image)
+        turned = image.reduce(1 + max(image.size) // (8 * size))  # a long strip would turn into a vast square
+        fill = tuple(leaf.background.tolist())
+        turned = turned.rotate(_tilt(leaf.mask.numpy()), Image.Resampling.BICUBIC, True, fillcolor=fill)
+        if (again := _find_leaf(turned)).found:
+            image, leaf = turned, again
+    span = _span(leaf.mask)
     if not upright:
-        image = closer(source, image, size, _square(leaf.mask, image)[1].where(leaf.found, size), size)
-    elif leaf.found and (again := _find_leaf(turned := _turned(image, leaf, size))).found:
-        image, leaf = turned, again
-    corner, side = _square(leaf.mask, image)
-    return cut(image, corner, side.expand(2), size, leaf.background).where(leaf.found, whole)
+        image = closer(source, image, size, _square(span, image)[1].where(leaf.found, size), size)
+    square = cut_square(image, *_square(span, image), size, leaf.background)
+    if isinstance(square, Image.Image):
+        return square
+    whole = as_planes(resized(image, (size, size)))  # an export has no early return, so it chooses here
+    return TensorImage(as_planes(square).where(leaf.found, whole).permute(1, 2, 0))
 
 
-def _turned(image: Tensor, leaf: _Leaf, size: int) -> Tensor:
-    """Return the image with its leaf upright, on a canvas that holds all of it."""
-    shrunk = open_image(image).reduce(1 + max(image.shape[1:]) // (8 * size))  # or a strip would grow vast
-    fill = tuple(leaf.background.tolist())
-    return opened(shrunk.rotate(_tilt(leaf.mask.numpy()), Image.Resampling.BICUBIC, True, fillcolor=fill), 0)
-
-
-def _find_leaf(image: Tensor) -> _Leaf:
+def _find_leaf(image: AnyImage) -> _Leaf:
     """Segment an image. A leaf is found if something stands out from a plain background."""
-    pixels = reduced(image, (extent(image).amax(0).long() // _SURVEY).clamp(min=1)).int()
+    pixels = as_planes(reduced(image, (extent(image).amax(0).long() // _SURVEY).clamp(min=1))).int()
     border = _border(pixels).sort().values
     middle = torch.scalar_tensor(border.shape[1] // 2, dtype=torch.long, device="cpu")
     background = border.index_select(1, torch.stack([middle - 1, middle])).sum(1) // 2
     distance = (pixels - background.int()[:, None, None]).abs().amax(0)
     plain = (_border(distance) <= _TOLERANCE).double().mean() >= _PLAIN_SHARE
     # A thin stalk is faint in the small copy, so a piece reaches as far as it differs at all.
-    pieces = connected_pieces(distance[None, None] > _TOLERANCE)[0, 0]
+    if isinstance(image, TensorImage):  # SciPy is many times faster on one picture, but does not export
+        pieces = connected_pieces(distance[None, None] > _TOLERANCE)[0, 0]
+    else:
+        from scipy import ndimage
+
+        pieces = torch.from_numpy(ndimage.label(distance.numpy() > _TOLERANCE, np.ones((3, 3)))[0]).long()
     strong = (distance > _CONTRAST).long()
     areas = pieces.new_zeros(1 + pieces.numel()).scatter_add(0, pieces.flatten(), strong.flatten())
     largest = areas.amax(0).double()
@@ -73,13 +92,18 @@ def _border(pixels: Tensor) -> Tensor:
     return torch.cat([pixels[..., 0, :], pixels[..., -1, :], pixels[..., 0], pixels[..., -1]], -1)
 
 
-def _square(mask: Tensor, image: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the (left, top) corner and the side of the square around a mask, in the pixels of `image`."""
+def _span(mask: Tensor) -> Tensor:
+    """Return the `(2, 2)` corners of the box around a mask, as shares of its width and height."""
     spans = []
     for used in mask.any(0), mask.any(1):
         start, past_end = used.float().argmax(), used.flip(0).float().argmax()
         spans.append(torch.stack([start, used.shape[0] - past_end]).double() / used.shape[0])
-    starts, stops = torch.stack(spans, 1) * extent(image)
+    return torch.stack(spans, 1)
+
+
+def _square(span: Tensor, image: AnyImage) -> tuple[Tensor, Tensor]:
+    """Return the (left, top) corner and the side of the square around a span, in the pixels of `image`."""
+    starts, stops = span * extent(image)
     side = (stops - starts).amax(0) / (1 - 2 * _MARGIN)
     return (starts + stops - side) / 2, side
 

@@ -11,7 +11,7 @@ from .._io.files import PathLike
 from .._io.images import stretch
 from .._io.onnx import PHOTO_AXES, check_onnx_output, write_onnx
 from .pictures import PictureMaker, Pictures
-from .resampling import Decoded
+from .resampling import TensorImage
 
 _TOLERANCE = 0.1  # of a photo's best score: rounding flips a few of PCANet's bits
 
@@ -31,7 +31,7 @@ class OnePhoto(nn.Module):
 
         def look(maker: PictureMaker) -> Pictures:
             if maker not in pictures:
-                pictures[maker], shared[maker] = maker.traced(Decoded(image.permute(2, 0, 1))), {}
+                pictures[maker], shared[maker] = maker.traced(TensorImage(image)), {}
             return pictures[maker]
 
         shares, scores = torch.ones(1, 1), torch.zeros(1, len(plants.species_))

@@ -13,10 +13,9 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, grid_sample, pad
 
 from .._core.precision import exact_float32
-from .._core.private import is_traced
-from .._io.images import ImageSource
+from .._io.images import ImageSource, open_image
 from ..color import as_float, luminance
-from .resampling import Source, closer, cut, extent, opened, resized
+from .resampling import AnyImage, AnySource, TensorImage, as_planes, closer, cut_square, extent, resized
 from .segmentation import SURVEY, Leaves, contrast, dilate, find_leaves
 
 _BRIGHTNESS = 0.38  # the mean luminance that every leaf is given
@@ -43,13 +42,16 @@ def frame_leaf(source: ImageSource, size: int, upright: bool = False) -> Image.I
         >>> frame_leaf(photo, 64).getpixel((0, 0))
         (255, 255, 255)
     """
-    [frame] = frame_leaves([source], [opened(source, size)], size, upright, torch.device("cpu"))
+    image = open_image(source, size)
+    [frame] = frame_leaves([source], [image], size, upright, torch.device("cpu"))
+    if not frame[3].any():
+        return image.resize((size, size), Image.Resampling.BILINEAR)
     return Image.fromarray(frame[:3].permute(1, 2, 0).numpy())
 
 
 def frame_leaves(
-    sources: Sequence[Source],
-    images: Sequence[Tensor],
+    sources: Sequence[AnySource],
+    images: Sequence[AnyImage],
     size: int,
     upright: bool,
     device: torch.device,
@@ -58,28 +60,27 @@ def frame_leaves(
 
     Where no leaf is found, the frame is the stretched photo and its cover is 0.
     """
+    if images and isinstance(images[0], TensorImage):  # an export takes all the looks at its one photo
+        [source], [image] = sources, images
+        looks = _look([(source, image, inset) for inset in _INSETS], size, upright, device)
+        first = pad(_shows_leaf(looks).float(), (0, 1), value=1).argmax(0, keepdim=True)
+        return torch.cat([looks, _stretched_frame(image, size)[None]])[first]
     frames = torch.zeros(len(images), 4, size, size, dtype=torch.uint8, device=device)
     missing = list(range(len(images)))
-    # A trace skips nothing, so it takes all the looks in one batch.
-    for insets in [_INSETS] if is_traced(frames) else zip(_INSETS):
+    for inset in _INSETS:
         if missing:
-            again = [(sources[row], images[row], inset) for inset in insets for row in missing]
+            again = [(sources[row], images[row], inset) for row in missing]
             with exact_float32(device):
-                looks = _look(again, size, upright, device)
-            for look in looks.chunk(len(insets)):
-                frames[missing] = frames[missing].where(
-                    _shows_leaf(frames[missing])[:, None, None, None], look
-                )
-            missing = _rows(~_shows_leaf(frames))
+                frames[missing] = _look(again, size, upright, device)
+            missing = (~_shows_leaf(frames)).nonzero()[:, 0].tolist()
     for row in missing:
-        whole = pad(resized(images[row], (size, size)).expand(3, -1, -1), (0, 0, 0, 0, 0, 1))
-        frames[row] = frames[row].where(_shows_leaf(frames[row, None]), whole.to(device))
+        frames[row] = _stretched_frame(images[row], size).to(device)
     return frames
 
 
-def _rows(wanted: Tensor) -> list[int]:
-    """Return the rows that need work. A trace cannot tell, and works on all of them."""
-    return list(range(wanted.shape[0])) if is_traced(wanted) else wanted.nonzero()[:, 0].tolist()
+def _stretched_frame(image: AnyImage, size: int) -> Tensor:
+    """Return the frame of a whole photo, in which nothing is marked as leaf."""
+    return pad(_rgb(resized(image, (size, size))), (0, 0, 0, 0, 0, 1))
 
 
 def _shows_leaf(frames: Tensor) -> Tensor:
@@ -87,41 +88,38 @@ def _shows_leaf(frames: Tensor) -> Tensor:
 
 
 def _look(
-    looks: Sequence[tuple[Source, Tensor, float]], size: int, upright: bool, device: torch.device
+    looks: Sequence[tuple[AnySource, AnyImage, float]], size: int, upright: bool, device: torch.device
 ) -> Tensor:
     """Return a frame for each (source, image, inset): of a leaf inside that margin, or else of zeros."""
     sources, images, insets = zip(*looks, strict=True)
     whole = torch.stack([extent(image) for image in images])
-    margins = whole * whole.new_tensor(insets)[:, None]
-    inner = whole - 2 * margins
-    surveys = [
-        cut(image, margins[n], inner[n], SURVEY) if insets[n] else resized(image, (SURVEY, SURVEY))
-        for n, image in enumerate(images)
-    ]
-    sizes = inner.float().to(device)
-    leaves = find_leaves(_batch(surveys, device), sizes)
+    boxes = whole[:, None] * whole.new_tensor([(inset, 1 - inset) for inset in insets])[..., None]
+    surveys = [_rgb(resized(image, (SURVEY, SURVEY), box)) for image, box in zip(images, boxes, strict=True)]
+    sizes = (boxes[:, 1] - boxes[:, 0]).float().to(device)
+    leaves = find_leaves(as_float(torch.stack(surveys).to(device)), sizes)
     frames = torch.zeros(len(looks), 4, size, size, dtype=torch.uint8, device=device)
-    if rows := _rows(leaves.found):
+    traced = isinstance(images[0], TensorImage)  # and so cannot skip the looks that found nothing
+    rows = list(range(len(looks))) if traced else leaves.found.nonzero()[:, 0].tolist()
+    if rows:
         leaves = Leaves(*(part[rows] for part in leaves))
         centres, sides = leaves.square.cpu().double().split([2, 1], 1)
-        corners = margins[rows] + centres - sides / 2
+        corners = boxes[rows, 0] + centres - sides / 2
         cuts = [_cut(sources[row], images[row], corners[n], sides[n, 0], size) for n, row in enumerate(rows)]
-        posed = pose(lift(_batch(cuts, device), leaves, sizes[rows]), size, upright)
+        posed = pose(lift(as_float(torch.stack(cuts).to(device)), leaves, sizes[rows]), size, upright)
         frames[rows] = (255 * posed).where(leaves.found[:, None, None, None], 0).round().byte()
     return frames
 
 
-def _cut(source: Source, image: Tensor, corner: Tensor, side: Tensor, frame: int) -> Tensor:
+def _cut(source: AnySource, image: AnyImage, corner: Tensor, side: Tensor, frame: int) -> Tensor:
     """Return a square of `image`, a little finer than a frame of `frame` pixels needs."""
     size = max(2 * SURVEY, frame * 4 // 7 * 2)
     larger = closer(source, image, frame, side, size)
     factor = extent(larger)[0] / extent(image)[0]
-    return cut(larger, corner * factor, (side * factor).expand(2), size)
+    return _rgb(cut_square(larger, corner * factor, side * factor, size))
 
 
-def _batch(images: list[Tensor], device: torch.device) -> Tensor:
-    """Return grey or RGB images of one size as `(N, 3, S, S)` in [0, 1]."""
-    return as_float(torch.stack([image.expand(3, -1, -1) for image in images]).to(device))
+def _rgb(image: AnyImage) -> Tensor:
+    return as_planes(image).expand(3, -1, -1)
 
 
 def lift(cuts: Tensor, leaves: Leaves, sizes: Tensor) -> Tensor:

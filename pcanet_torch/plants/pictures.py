@@ -1,10 +1,10 @@
 """From photos to pictures: rows of bytes that hold all the pixels that a model looks at."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ from .copies import FINGERPRINT
 from .cropping import crop_leaf
 from .framing import frame_leaves
 from .recipes import Recipe
-from .resampling import Decoded, Source, opened, resized
+from .resampling import AnyImage, AnySource, TensorImage, as_planes, grey, opened, resized
 
 _FRAMING_BYTES = 1 << 20  # for each photo, so that a CPU thread takes about four at a time
 
@@ -100,38 +100,37 @@ class PictureMaker:
         device: torch.device,
     ) -> Iterator[tuple[list[int], Tensor]]:
         """Yield batches of (row numbers, their bytes on `device`). What cannot be read goes to `failures`."""
-        decoded = decode_rows(
-            self._open if self.lifts else self._stretched, sources, rows, activity, failures
-        )
+        decode: Callable[[ImageSource], Any] = self._open if self.lifts else self._stretched
+        decoded = decode_rows(decode, sources, rows, activity, failures)
         while batch := dict(islice(decoded, batch_size(device))):
             if self.lifts:
                 yield list(batch), self._lifted([sources[row] for row in batch], list(batch.values()), device)
             else:
                 yield list(batch), torch.stack(list(batch.values())).to(device)
 
-    def traced(self, photo: Decoded) -> Pictures:
+    def traced(self, photo: TensorImage) -> Pictures:
         """Return the pictures of one photo, by steps that an export can follow."""
         if self.lifts:
-            return self.split(self._framed([photo], [self._open(photo)], photo.image.device))
+            return self.split(self._framed([photo], [self._open(photo)], photo.pixels.device))
         return self.split(self._stretched(photo)[None])
 
     @property
     def _side(self) -> int:
         return max(max(each[1:]) for each in self.shapes if each[0])
 
-    def _open(self, source: Source) -> Tensor:
+    def _open(self, source: AnySource) -> AnyImage:
         return opened(source, self._side)
 
-    def _stretched(self, source: Source) -> Tensor:
+    def _stretched(self, source: AnySource) -> Tensor:
         """Return the row of a whole photo, or of a plain crop if the recipe or `upright` asks for one."""
         crops = self.recipe.crop or (self.upright and not self.recipe.lift)
         image = crop_leaf(source, self._side, self.upright) if crops else self._open(source)
         *_, cover, backbone, whole = self.shapes
-        parts = [_pixels(image, view.shape) for view in self.recipe.views]
+        parts = [_pixels(grey(image) if v.colors == "grey" else image, v.shape) for v in self.recipe.views]
         parts.append(parts[0].new_zeros(math.prod(cover)))
         return torch.cat(parts + [_pixels(image, each) for each in (backbone, whole) if each[0]])
 
-    def _lifted(self, sources: list[ImageSource], images: list[Tensor], device: torch.device) -> Tensor:
+    def _lifted(self, sources: list[ImageSource], images: list[AnyImage], device: torch.device) -> Tensor:
         rows = torch.empty(len(images), self.row_bytes, dtype=torch.uint8, device=device)
 
         def work(some: slice) -> None:
@@ -140,7 +139,7 @@ class PictureMaker:
         side_by_side(work, len(images), _FRAMING_BYTES * (1 if device.type == "cpu" else 16), device)
         return rows
 
-    def _framed(self, sources: Sequence[Source], images: list[Tensor], device: torch.device) -> Tensor:
+    def _framed(self, sources: Sequence[AnySource], images: list[AnyImage], device: torch.device) -> Tensor:
         """Return the rows of photos whose leaves are lifted."""
         colors, covers = frame_leaves(sources, images, self._side, True, device).split([3, 1], 1)
         *views, cover, backbone, whole = self.shapes
@@ -150,12 +149,8 @@ class PictureMaker:
         return torch.cat([part.flatten(1) for part in parts], 1)
 
 
-def _pixels(image: Tensor, shape: tuple[int, int, int]) -> Tensor:
-    """Return the bytes of a whole image at another size, and in grey if `shape` has fewer channels."""
-    if shape[0] < image.shape[0]:
-        red, green, blue = image.float()
-        image = (0.299 * red + 0.587 * green + 0.114 * blue + 0.5).byte()[None]
-    return resized(image, shape[1:]).expand(shape).flatten()
+def _pixels(image: AnyImage, shape: tuple[int, int, int]) -> Tensor:
+    return as_planes(resized(image, shape[1:])).expand(shape).flatten()
 
 
 def _at_size(frames: Tensor, shape: tuple[int, int, int]) -> Tensor:

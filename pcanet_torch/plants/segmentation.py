@@ -111,8 +111,7 @@ def connected_pieces(masks: Tensor) -> Tensor:
     Every pixel points at a pixel of its piece. In each round the pixels pointed at turn to the highest
     number beside their followers, and the pointers are followed, so the rounds grow with log(H·W).
     """
-    inside = masks.flatten(1)
-    narrow = torch.float32 if is_traced(masks) or inside.shape[1] >= 2**15 else torch.int16
+    inside, narrow = masks.flatten(1), torch.float32 if is_traced(masks) else torch.int16
     parents = pad(torch.arange(1, inside.shape[1] + 1, device=masks.device) * inside, (1, 0))
     for _ in range(5):
         beside = dilate(parents[:, 1:].reshape(masks.shape).to(narrow)).flatten(1) * inside

@@ -5,10 +5,8 @@ from PIL import Image, ImageDraw
 from plant_cases import drawn, on_card
 from scipy import ndimage
 
-from pcanet_torch._io.images import open_image
 from pcanet_torch.plants import frame_leaf
 from pcanet_torch.plants.cropping import crop_leaf
-from pcanet_torch.plants.resampling import cut, opened, reduced
 from pcanet_torch.plants.segmentation import connected_pieces
 from pcanet_torch.plants.shape import SHAPE_FEATURES, shape_features
 
@@ -48,7 +46,7 @@ def test_a_small_leaf_is_decoded_at_the_size_that_it_needs(tmp_path):
 def test_upright_puts_the_stalk_down(angle, framed):
     image = scan((150, 40, 250, 200))
     ImageDraw.Draw(image).line((200, 200, 200, 290), "darkgreen", 8)
-    frame = open_image(framed(image.rotate(angle, expand=True, fillcolor="white"), 64, upright=True))
+    frame = framed(image.rotate(angle, expand=True, fillcolor="white"), 64, upright=True)
     mask = np.asarray(frame.convert("L")) < 128
     assert mask.any(1).sum() > 2 * mask.any(0).sum()
     assert mask[:32].sum() > 2 * mask[32:].sum()
@@ -58,8 +56,7 @@ def test_upright_puts_the_stalk_down(angle, framed):
 def test_cluttered_and_blank_pictures_are_only_resized(upright):
     noise = Image.fromarray(np.random.default_rng(0).integers(0, 256, (12, 16, 3), np.uint8))
     for image in noise.resize((100, 80)), Image.new("RGB", (50, 1), "white"), Image.new("L", (1, 1)):
-        stretched = np.asarray(image.convert("RGB").resize((64, 64), 2), int)
-        assert abs(np.asarray(frame_leaf(image, 64, upright)) - stretched).max() <= 1
+        assert frame_leaf(image, 64, upright).tobytes() == image.resize((64, 64), 2).tobytes()
 
 
 @pytest.mark.parametrize("upright", [False, True])
@@ -67,18 +64,8 @@ def test_cluttered_and_blank_pictures_are_only_resized(upright):
 def test_a_long_strip_is_never_padded_to_a_square_at_full_size(rows, upright):
     strip = Image.new("L", (1_000_000, rows), 255)
     strip.paste(0, (450_000, 0, 550_000, rows))
-    for frame in frame_leaf(strip, 32, upright), open_image(crop_leaf(strip, 32, upright)):
-        assert frame.size == (32, 32) and frame.convert("L").getextrema() == (0, 255)
-
-
-def test_cutting_and_reducing_give_pillows_pixels():
-    photo = Image.fromarray(np.random.default_rng(0).integers(0, 256, (50, 71, 3), np.uint8))
-    image, corner, sides = opened(photo, 50), torch.tensor([3.3, 10.6]), torch.tensor([60.2, 20.1])
-    for ours, theirs in (
-        (cut(image, corner, sides, 32), photo.resize((32, 32), 2, (3.3, 10.6, 63.5, 30.7))),
-        (reduced(image, torch.tensor(4)), photo.reduce(4)),
-    ):
-        assert (ours.int() - opened(theirs, 50)).abs().max() <= 1
+    for frame in frame_leaf(strip, 32, upright), crop_leaf(strip, 32, upright):
+        assert frame.size == (32, 32) and frame.getextrema() == (0, 255)
 
 
 def beside_a_label_and_a_ruler(image):

@@ -1,11 +1,12 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
-from plant_cases import LOBES, SMALL, clutter, leaf, photos
+from plant_cases import LOBES, SMALL, clutter, drawn, leaf, on_card, photos
 
 import pcanet_torch
 from pcanet_torch import PlantIdentifier
@@ -14,7 +15,7 @@ from pcanet_torch.plants import members
 from pcanet_torch.plants.export import OnePhoto, check_photos
 from pcanet_torch.plants.pictures import PictureMaker
 from pcanet_torch.plants.recipes import RECIPES
-from pcanet_torch.plants.resampling import Decoded
+from pcanet_torch.plants.resampling import TensorImage
 
 runtime = pytest.importorskip("onnxruntime")
 SAVED = Path(__file__).parent.parent / "saved"
@@ -24,9 +25,27 @@ def raw(image):
     return torch.from_numpy(np.array(image))
 
 
+@pytest.mark.parametrize(
+    "maker",
+    [
+        PictureMaker(RECIPES["default"], False, True, (96, 128)),
+        PictureMaker(replace(SMALL, crop=True, lift=False), False, False, None),
+        PictureMaker(RECIPES["paper"], False, False, None),
+    ],
+)
+def test_a_tensor_gives_the_pictures_that_pillow_does(maker):
+    odd = [raw(on_card(drawn("Acer mono")).resize((131, 500))), raw(Image.new("RGB", (1, 1), "red"))]
+    for photo in check_photos() + odd:
+        [(_, row)] = maker.read([photo.permute(2, 0, 1)], [0], "", [], torch.device("cpu"))
+        expected, found = maker.split(row), maker.traced(TensorImage(photo))
+        for ours, theirs in zip([*found.views, *found[1:]], [*expected.views, *expected[1:]], strict=True):
+            assert ours.shape == theirs.shape
+            assert (ours.float() - theirs).abs().sum() <= 0.3 * ours.numel()  # older Pillows round otherwise
+
+
 def test_the_check_photos_take_each_way_through_framing():
     maker = PictureMaker(RECIPES["default"], False, True, None)
-    scan, table, cluttered = (maker.traced(Decoded(photo.permute(2, 0, 1))) for photo in check_photos())
+    scan, table, cluttered = (maker.traced(TensorImage(photo)) for photo in check_photos())
     assert scan.found() and not cluttered.found()
     assert (scan.cover.float() - table.cover).abs().mean() < 3
 
