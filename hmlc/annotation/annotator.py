@@ -1,6 +1,5 @@
 """The photo annotator as a torch module."""
 
-import math
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, Self, TypeAlias
@@ -344,18 +343,6 @@ class ImageAnnotator(Ensemble):
         """Return what holds a module whose code a file cannot keep."""
         holders: list[Any] = [d for d in self.descriptors.values() if isinstance(d, ModuleDescriptor)]
         return holders + ([self.backbone] if self.backbone and self.backbone._blueprint is None else [])
-
-    def _given_weights(self) -> list[float] | None:
-        names = self._all_names()
-        if self.weights in ("learn", "equal"):
-            return None if self.weights == "learn" else [1.0] * len(names)
-        given = [] if isinstance(self.weights, str) else list(self.weights)
-        if len(given) != len(names) or min(given) < 0 or not 0 < sum(given) < math.inf:
-            raise ValueError(
-                f"weights must be 'learn', 'equal' or a number, 0 or more, for each of {names}, "
-                f"got {self.weights!r}"
-            )
-        return given
 
     def _settings(self) -> dict[str, Any]:
         return super()._settings() | {

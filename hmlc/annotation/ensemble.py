@@ -1,5 +1,6 @@
 """An annotator's members as a whole: which of them are in use, and what they score new photos."""
 
+import math
 from collections.abc import Sequence
 from itertools import compress
 from typing import Any
@@ -8,9 +9,11 @@ import torch
 from torch import Tensor
 
 from pcanet_torch._core.precision import exact_float32
+from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.images import Failure, ImageSource, read_ahead
 
 from ..descriptors.descriptor import Assembly, Descriptor
+from ..hierarchy.hierarchy import Hierarchy
 from .exif import Tags, read_exif
 from .extraction import describe_photos
 from .fusion import Fusion
@@ -21,11 +24,22 @@ from .members import ExifMember, PixelMember
 class Ensemble(Assembly):
     """A member for each of `descriptors`, perhaps a kernel member on all of them, and their fusion."""
 
+    # The settings of `ImageAnnotator` that scoring and training read.
+    hierarchy: Hierarchy
     descriptors: dict[str, Descriptor | None]
+    n_components: int | None
+    weights: str | list[float]
+    balance: bool
+    precision: float | None
     longest: int
+    codebook_photos: int
+    cache: PathLike | None
+    memory: float | None
+
     members: Any
     ridge: KernelMember | None
     fusion: Fusion
+    _testable: Tensor
 
     def _scores(self, sources: Sequence[ImageSource], members: bool) -> tuple[Tensor, list[Failure]]:
         """Return (N, 1, L) scores, or with `members` theirs too, and the photos that could not be read."""
@@ -84,3 +98,15 @@ class Ensemble(Assembly):
         return [
             on or share > 0 for on, share in zip(self.fusion.weighted, self._kernel_shares(), strict=True)
         ]
+
+    def _given_weights(self) -> list[float] | None:
+        names = self._all_names()
+        if self.weights in ("learn", "equal"):
+            return None if self.weights == "learn" else [1.0] * len(names)
+        given = [] if isinstance(self.weights, str) else list(self.weights)
+        if len(given) != len(names) or min(given) < 0 or not 0 < sum(given) < math.inf:
+            raise ValueError(
+                f"weights must be 'learn', 'equal' or a number, 0 or more, for each of {names}, "
+                f"got {self.weights!r}"
+            )
+        return given

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from pcanet_torch._io.images import ImageSource
 from ..forest.validation import Groups
 from .budget import Budget
 from .cache import Cache
+from .ensemble import Ensemble
 from .extraction import Extractor, fit_codebooks
 from .features import principal_components, training_features
 from .fusion import Evidence, Fusion, most_specific
@@ -22,9 +23,6 @@ from .intake import CheckedPhoto, given_groups, training_photos
 from .members import ExifMember, PixelMember, grow_forests
 from .relatives import COMPONENTS, learnable_exif, relative_groups
 from .weights import has_learnt, learnt_weights, testable_labels
-
-if TYPE_CHECKING:
-    from .annotator import ImageAnnotator
 
 
 class HeldOut(NamedTuple):
@@ -42,7 +40,7 @@ class HeldOut(NamedTuple):
 
 
 def train(
-    model: "ImageAnnotator",
+    model: Ensemble,
     sources: Sequence[ImageSource],
     truth: Tensor,
     groups: "Groups | None",
@@ -67,7 +65,7 @@ def train(
 
 
 def _learn(
-    model: "ImageAnnotator",
+    model: Ensemble,
     photos: list[CheckedPhoto],
     features: list[Any],
     truth: Tensor,
