@@ -72,7 +72,7 @@ def test_state_survives_copies_and_files(fitted, hierarchy, held_out, tmp_path):
             torch.testing.assert_close(other(held_out.paths), expected)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_saved_model_still_gives_its_answers(held_out, version):
     expected = json.loads((SAVED / f"annotator-{version}.json").read_text())
     scores = hmlc.load(SAVED / f"annotator-{version}.safetensors")(held_out.paths[:3])

@@ -196,7 +196,7 @@ def test_classes_from_a_file_are_checked(model, tmp_path):
         pcanet_torch.load(tmp_path / "m").identify(QUERIES)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_saved_file_gives_its_answers(version):
     scores = pcanet_torch.load(SAVED / f"plants-{version}.safetensors")([photo.image for photo in QUERIES])
     expected = torch.tensor(json.loads((SAVED / f"plants-{version}.json").read_text()))
