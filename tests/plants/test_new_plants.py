@@ -256,7 +256,7 @@ def test_only_the_crops_to_decode_and_the_answers_leave_the_device():
         model.to(DEVICE)
         mock.trips.clear()
         assert names(model, [*NEW, clutter(0)])[:3] == expected
-    assert {function for _, function in mock.trips} <= {"_rows", "_look", "<genexpr>"}
+    assert {function for _, function in mock.trips} <= {"frame_leaves", "_look", "<genexpr>"}
     assert max(size for size, _ in mock.trips) <= 4 * len(LOBES)
 
 
