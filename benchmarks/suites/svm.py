@@ -45,8 +45,9 @@ def run(bench: Bench) -> None:
     _decisions(bench)
     if bench.data and bench.device.type == "cpu":
         _sparse_twins(bench)
-    if bench.data and bench.wants(case := "fit, mnist, 20,000 digits"):
-        _many_digits(bench, case, 20_000)
+    for rows in 20_000, 60_000:
+        if bench.data and bench.wants(case := f"fit, mnist, {rows:,} digits"):
+            _many_digits(bench, case, rows)
     if bench.data and bench.wants(case := "all of MNIST: filters, features, SVM and test"):
         splits = [(images.to(bench.device), labels) for images, labels in _mnist(bench)]
         _end_to_end(bench, case, "mnist", splits)
@@ -130,12 +131,13 @@ def _many_digits(bench: Bench, case: str, rows: int) -> None:
     (images, labels), (test_images, test_labels) = _mnist(bench)
     images, labels = images[:rows].to(bench.device), labels[:rows]
     net = PCANet.preset("mnist").fit(images)
-    counts, dense = net.counts(images, sparse=True), net.counts(images)
-    test = net.counts(test_images[:5000], sparse=True)
+    counts, test = net.counts(images, sparse=True), net.counts(test_images[:5000], sparse=True)
     contenders: dict[str, Callable[[], Any]] = {
         "ours": lambda: LinearSVM(fit_intercept=False).to(bench.device).fit(counts, labels),
-        "ours, from dense counts": lambda: LinearSVM(fit_intercept=False).fit(dense, labels),
     }
+    if rows <= 20_000:  # with more, the peer needs the memory
+        dense = net.counts(images)
+        contenders["ours, from dense counts"] = lambda: LinearSVM(fit_intercept=False).fit(dense, labels)
     if bench.device.type == "cpu":
         peer = LinearSVC(dual=True, tol=0.1, fit_intercept=False, random_state=0)
         contenders["LinearSVC, dual"] = partial(peer.fit, counts.astype(np.float64, copy=False), labels)
