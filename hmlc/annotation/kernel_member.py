@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ..forest.kernel_ridge import fit_on_landmarks, spread_evenly, squared_distances
+from pcanet_torch._core.distances import squared_distances
+
+from ..forest.kernel_ridge import fit_on_landmarks, spread_evenly
 from .compact import Compact
 from .weights import non_negative, widened
 

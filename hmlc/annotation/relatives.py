@@ -10,9 +10,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pcanet_torch._core.distances import squared_distances
 from pcanet_torch._core.memory import in_pieces
 
-from ..forest.kernel_ridge import squared_distances
+from ..forest.copies import connected
 from .exif import MINUTE, Tags
 from .intake import CheckedPhoto
 
@@ -79,7 +80,7 @@ def relative_groups(
     if components and len(tags) > 2:
         near = _neighbours([each[distinct, :COMPONENTS] for each in components], tags)
         rank = min(max(2, len(tags) // 16), _COPY_RANK)
-        copies = _connected(copies, near.pairs(near.closer_than(_COPY_RATIO, rank, near.rows < 0)))
+        copies = connected(copies, near.pairs(near.closer_than(_COPY_RATIO, rank, near.rows < 0)))
         groups = _by_looks(near, copies, commonest, rarest)
     times, rows = _in_time_order([photos[row] for row in first.values()], tags.device)
     for pause in _PAUSES:
@@ -96,7 +97,7 @@ def learnable_exif(photos: Sequence[CheckedPhoto], groups: Tensor) -> list[Tags]
     """
     times, rows = _in_time_order(photos, groups.device)
     pairs = _runs(rows, times, _PAUSES[-1])
-    occasions = _connected(torch.arange(len(photos), device=groups.device), pairs)
+    occasions = connected(torch.arange(len(photos), device=groups.device), pairs)
     split = torch.isin(occasions, occasions[groups != groups[occasions]])
     exif = [photo.exif for photo in photos]
     for row in split.nonzero()[:, 0].tolist():
@@ -115,9 +116,9 @@ def _with_given(given: Tensor, copies: Tensor, found: Tensor) -> Tensor:
     """Join the `given` groups by `copies`. Only a photo that is in none goes by the relatives `found`."""
     values, rows = given.sort()
     everyone = torch.arange(len(given), device=given.device)
-    groups = _connected(everyone, _runs(rows, values, 0))
+    groups = connected(everyone, _runs(rows, values, 0))
     links = found.where(groups.bincount()[groups] == 1, copies)
-    joined = _connected(groups, torch.stack([everyone, links], 1))
+    joined = connected(groups, torch.stack([everyone, links], 1))
     before, after = (len(given) - each.bincount().max() for each in (groups, joined))  # outside the largest
     chained = 2 * after < before  # as by a title card that is in every group
     return groups if chained else joined
@@ -168,18 +169,9 @@ def _merged(groups: Tensor, pairs: Tensor, tag: _Tag) -> Tensor:
 
     Such a group is a large part of the archive, or holds most of the photos of its members' `tag`.
     """
-    joined, (totals, columns) = _connected(groups, pairs), tag
+    joined, (totals, columns) = connected(groups, pairs), tag
     _, codes, inside = (columns * len(groups) + joined).unique(return_inverse=True, return_counts=True)
     shares = inside[codes] / totals
     shares = shares.scatter_reduce(0, joined, shares, "mean", include_self=False)
     small = joined.bincount()[joined] <= min(_LARGEST_GROUP, len(groups) // _FEWEST_GROUPS)
     return joined.where(small & (shares[joined] <= 0.5), groups)
-
-
-def _connected(groups: Tensor, pairs: Tensor) -> Tensor:
-    """Return for each row the lowest one that `groups`, which are such rows too, and `pairs` link it to."""
-    starts, ends = groups[torch.cat([pairs, pairs.flip(1)])].unbind(1)
-    lowest = groups
-    while not torch.equal(lowest, lower := lowest.scatter_reduce(0, starts, lowest[ends], "amin")):
-        lowest = lower[lower]
-    return lowest[groups]

@@ -56,7 +56,7 @@ def find_groups(examples: Examples, given: Tensor | None) -> Grouping | None:
         groups = _firsts(given[rows])
         if not groups.any():
             raise ValueError("groups has only one value, so no row can be held out: pass groups=None")
-        leaders = _linked(groups, leaders)
+        leaders = connected(groups, torch.stack([groups, leaders], 1))
         if 2 * leaders.bincount().max() > len(rows):  # a few shared rows have chained the groups into one
             leaders, originals = groups, _firsts(originals * len(rows) + groups)
     if torch.equal(rows[leaders], rows):
@@ -124,13 +124,10 @@ def _expected_twins(features: TrainingRows, rows: Tensor, equal: Tensor) -> Tens
     return ranks.add_up(expected.new_zeros(len(rows)).index_put_((repeated,), expected))[equal]
 
 
-def _linked(one: Tensor, other: Tensor) -> Tensor:
-    """Return the first row of each set of rows that two lists of first rows connect."""
-    lowest = torch.minimum(one, other)
-    while True:
-        lower = lowest
-        for firsts in one, other:
-            lower = lower.scatter_reduce(0, firsts, lower, "amin")[firsts]
-        if torch.equal(lower, lowest):
-            return lowest
-        lowest = lower.scatter_reduce(0, lowest, lower, "amin")[lower]
+def connected(groups: Tensor, pairs: Tensor) -> Tensor:
+    """Return for each row the lowest one that `groups`, which are such rows too, and `pairs` link it to."""
+    starts, ends = groups[torch.cat([pairs, pairs.flip(1)])].unbind(1)
+    lowest = groups
+    while not torch.equal(lowest, lower := lowest.scatter_reduce(0, starts, lowest[ends], "amin")):
+        lowest = lower[lower]
+    return lowest[groups]

@@ -12,11 +12,10 @@ import torch
 from torch import Tensor, linalg
 
 from pcanet_torch._core import ranks
-from pcanet_torch._core.private import product
 
 _JITTER = 1e-3  # on the landmarks' kernel, which is singular if two are alike
 _ROWS_AT_ONCE = 2048
-_COLUMNS_AT_ONCE = 384
+_COLUMNS_AT_ONCE = 512
 
 
 class RidgeFit(NamedTuple):
@@ -35,13 +34,6 @@ def spread_evenly(total: int, most: int, device: torch.device | str = "cpu") -> 
     return torch.arange(count, device=device) * total // max(count, 1)
 
 
-def squared_distances(rows: Tensor, others: Tensor, other_squares: Tensor | None = None) -> Tensor:
-    """Return (N, M) squared distances. `other_squares` are the squared lengths of `others`, if known."""
-    other_squares = others.square().sum(1) if other_squares is None else other_squares
-    distances = torch.addmm(other_squares, rows, others.T, alpha=-2)
-    return distances.add_(rows.square().sum(1, keepdim=True)).clamp_(min=0)
-
-
 def fit_exactly(kernel: Tensor, targets: Tensor, ridge: float, groups: Tensor | None = None) -> RidgeFit:
     """Fit with every row as a landmark, in time N³.
 
@@ -51,7 +43,7 @@ def fit_exactly(kernel: Tensor, targets: Tensor, ridge: float, groups: Tensor | 
         ridge: What is added to the kernel's diagonal.
         groups: (N,) integers. Rows of one value are left out together.
     """
-    roots = _inverse_root(kernel, ridge)
+    roots = _inverse(_factor(kernel, ridge)).T  # roots @ roots.T is the inverse of K + λI
     coefficients = roots @ (roots.T @ targets)
     residuals = coefficients / linalg.vector_norm(roots, dim=1, keepdim=True).square()
     for rows in _shared_rows(groups):
@@ -82,16 +74,16 @@ def fit_on_landmarks(
         return fit_exactly(kernel(landmarks), targets, ridge, groups)
     own = slice(ranks.rank(), None, ranks.size()) if by_ranks else slice(None)
     add_up = ranks.add_up if by_ranks else torch.as_tensor
-    whiten = _inverse_root(kernel(landmarks).double(), _JITTER).float()
+    whiten = _factor(kernel(landmarks).double(), _JITTER)
     parts = torch.arange(len(targets), device=targets.device).split(_ROWS_AT_ONCE)
     gram, sums = torch.zeros_like(whiten), whiten.new_zeros(len(whiten), targets.shape[1])
     for rows in parts[own]:
-        basis = _times_upper(kernel(rows), whiten).T.contiguous()
-        gram += product(basis, basis)
+        basis = linalg.solve_triangular(whiten, kernel(rows).T, upper=False)
+        gram.addmm_(basis, basis.T)
         sums.addmm_(basis, targets[rows])
-    root = _inverse_root(add_up(gram).double(), ridge).float()
-    weights = root.T @ add_up(sums)
-    whiten = _times_upper(whiten, root)  # in this basis the hat matrix is basis @ basis.T
+    factor = _factor(add_up(gram).double(), ridge)
+    weights = linalg.solve_triangular(factor, add_up(sums), upper=False)
+    whiten = whiten @ factor  # in this basis the hat matrix is basis @ basis.T
 
     left_out = torch.zeros_like(targets)
     alone = torch.ones(len(targets), dtype=torch.bool, device=targets.device)
@@ -99,9 +91,10 @@ def fit_on_landmarks(
     for rows in shared:
         alone[rows] = False
     for rows in [*shared, *alone.nonzero().split(_ROWS_AT_ONCE)][own]:
-        basis = _times_upper(kernel(rows.flatten()), whiten).unflatten(0, rows.shape)
+        basis = linalg.solve_triangular(whiten, kernel(rows.flatten()).T, upper=False).T
+        basis = basis.unflatten(0, rows.shape)
         left_out[rows] = targets[rows] - _residuals_without(basis, targets[rows] - basis @ weights)
-    return RidgeFit(whiten @ weights, add_up(left_out))
+    return RidgeFit(linalg.solve_triangular(whiten.T, weights, upper=True).contiguous(), add_up(left_out))
 
 
 def _residuals_without(basis: Tensor, residuals: Tensor) -> Tensor:
@@ -124,28 +117,24 @@ def _shared_rows(groups: Tensor | None) -> Iterator[Tensor]:
         yield from order[sizes == size].view(-1, size).split(max(1, _ROWS_AT_ONCE // size))
 
 
-def _inverse_root(matrix: Tensor, added: float) -> Tensor:
-    """Overwrite `matrix` with the upper triangular U for which UUᵀ is the inverse of `matrix` + `added` · I.
-
-    This is a Cholesky factorisation, a panel at a time, with the factor's inverse built above the diagonal.
-    Nearly all of it is products, so on an AMD processor it takes two thirds of the time of MKL's routines.
-    """
+def _factor(matrix: Tensor, added: float) -> Tensor:
+    """Return the Cholesky factor of `matrix` + `added` · I as float32, overwriting `matrix`."""
     matrix.diagonal().add_(added)
-    for start in range(0, len(matrix), _COLUMNS_AT_ONCE):
-        own = slice(start, start + _COLUMNS_AT_ONCE)
-        panel = matrix[start:, own] - product(matrix[start:, :start], matrix[own, :start])
-        factor = linalg.cholesky(panel[:_COLUMNS_AT_ONCE])
-        inverse = linalg.solve_triangular(factor, torch.ones_like(factor[0]).diag(), upper=False)
-        matrix[own.stop :, own], matrix[own, own] = product(panel[_COLUMNS_AT_ONCE:], inverse), inverse.T
-        for first in range(0, start, _COLUMNS_AT_ONCE):
-            rows = matrix[first : first + _COLUMNS_AT_ONCE]
-            rows[:, own] = -product(product(rows[:, first:start], matrix[own, first:start]), inverse)
-    return matrix.triu_()
+    return linalg.cholesky(matrix).float()
 
 
-def _times_upper(rows: Tensor, upper: Tensor) -> Tensor:
-    """Return `rows @ upper`, skipping most of the zeros of that triangular matrix."""
-    starts, step = range(0, len(upper), _COLUMNS_AT_ONCE), _COLUMNS_AT_ONCE
-    return torch.cat(
-        [product(rows[:, : at + step], upper.T[at : at + step, : at + step]) for at in starts], 1
-    )
+def _inverse(factor: Tensor) -> Tensor:
+    """Invert a lower triangular matrix in place. Skipping the zeros takes a third of the time of a solve."""
+    size, half = len(factor), len(factor) // 2
+    if size <= _COLUMNS_AT_ONCE:
+        identity = torch.eye(size, dtype=factor.dtype, device=factor.device)
+        return factor.copy_(linalg.solve_triangular(factor, identity, upper=False))
+    first, below, last = factor[:half, :half], factor[half:, :half], factor[half:, half:]
+    below.copy_(
+        linalg.solve_triangular(
+            first, linalg.solve_triangular(last, below, upper=False), upper=False, left=False
+        )
+    ).neg_()
+    _inverse(first)
+    _inverse(last)
+    return factor

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, pad
 
+from .._core.distances import squared_distances
 from .._core.memory import in_pieces
 from .._core.model import Model
 
@@ -42,11 +43,6 @@ def structure(pixels: Tensor) -> Tensor:
         each.flatten(1).var(1, correction=0) for each in (avg_pool2d(grey, max(1, grey.shape[3] // 16)), grey)
     )
     return coarse / (fine + 1)
-
-
-def squared_distances(rows: Tensor, others: Tensor) -> Tensor:
-    """Return the `(N, M)` squared distances between two sets of vectors. `torch.cdist` exports badly."""
-    return (rows.square().sum(1, keepdim=True) + others.square().sum(1) - 2 * rows @ others.T).clamp(min=0)
 
 
 class Gallery(Model):

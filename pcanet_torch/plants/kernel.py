@@ -13,9 +13,9 @@ from torch import Tensor
 from torch.linalg import solve_triangular
 from torch.nn.functional import one_hot
 
+from .._core.distances import squared_distances
 from .._core.model import Model
 from .classifiers import Examples, shrunk_factor, within_species
-from .gallery import squared_distances
 
 _SHRINKAGE = 0.5
 _LEAST_AXES = 48  # of each vector: along only a few, the nearest photo's distance would be noise

@@ -4,7 +4,8 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 
 from hmlc.forest import kernel_ridge
-from hmlc.forest.kernel_ridge import fit_on_landmarks, spread_evenly, squared_distances
+from hmlc.forest.kernel_ridge import fit_on_landmarks, spread_evenly
+from pcanet_torch._core.distances import squared_distances
 
 GROUPS = torch.tensor([7, 3, 7, 5, 5, 5] + [9] * 14 + list(range(10, 30)))
 
