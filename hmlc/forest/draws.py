@@ -36,11 +36,7 @@ def bootstrap_counts(seed: int, trees: Tensor, weights: Tensor) -> Tensor:
     """
     rows, drawn, total = len(weights), int(weights.count_nonzero()), int(weights.sum())
     keys = derive(_stream(seed, _BOOTSTRAP, trees)[:, None], torch.arange(drawn, device=weights.device))
-    picks = (keys * total) >> 32
-    if total <= picks.numel():
-        picks = torch.repeat_interleave(weights.long(), output_size=total).take(picks)
-    else:
-        picks = torch.searchsorted(weights.cumsum(0), picks, right=True)
+    picks = torch.searchsorted(weights.cumsum(0), (keys * total) >> 32, right=True)
     picks += torch.arange(len(trees), device=weights.device)[:, None] * rows
     once = torch.ones(1, dtype=torch.int32, device=weights.device).expand(picks.numel())
     return add_by(picks.view(-1), once, len(trees) * rows).view(-1, rows)

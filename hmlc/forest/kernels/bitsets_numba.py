@@ -49,7 +49,7 @@ class Bitsets(NamedTuple):
         bits: Each sample's bits in its word.
         stops: For each word, the first sample of the next.
         firsts: The first bit of each sample.
-        holders: The bitset of each group of labels, end to end.
+        holders: The bitset of each label of the node, end to end.
         sides, tests: The (words, slots) sides of the tests that wait to be scored, and their keys.
     """
 
@@ -81,9 +81,9 @@ def cycles_per_test(sets: Bitsets, slots: Array, totals: Totals) -> int:
     for sample in range(len(slots)):
         heaviest = max(heaviest, slots[sample, 1])
     words, most_words = totals.weight // 64 + 1, totals.weight // (64 - _HEAVIEST) + 1
-    if heaviest > _HEAVIEST or most_words > len(sets.stops) or most_words * totals.groups > len(sets.holders):
+    if heaviest > _HEAVIEST or most_words > len(sets.stops) or most_words * totals.labels > len(sets.holders):
         return 0
-    return 1 + _COUNTING_COST * totals.groups * (words + 1) // 10
+    return 1 + _COUNTING_COST * totals.labels * (words + 1) // 10
 
 
 @compiled(inlined=True)
@@ -96,7 +96,7 @@ def bitsets_pay(totals: Totals, per_test: int, listed: int, low: int, high: int,
 
 @compiled(inlined=True)
 def lay_out(data: Data, slots: Array, node: Node, totals: Totals, sets: Bitsets) -> int:
-    """Give each sample of a node its bits, and each group of labels its bitset. Return the words of one."""
+    """Give each sample of a node its bits, and each of its labels a bitset. Return the words of one."""
     word = used = firsts = 0
     for sample in range(len(slots)):
         weight = slots[sample, 1]
@@ -106,14 +106,14 @@ def lay_out(data: Data, slots: Array, node: Node, totals: Totals, sets: Bitsets)
         sets.firsts[at(word)] = firsts = firsts | (1 << used)
         used += weight
     words, word = word + 1, 0
-    for cell in range(words * totals.groups):
+    for cell in range(words * totals.labels):
         sets.holders[cell] = 0
     for sample in range(len(slots)):
         word += sample == sets.stops[at(word)]
         bits, (cell, stop) = sets.bits[sample], row_range(data.labels, row_of(slots, sample))
         while cell < stop:
             label = node.labels[data.labels.columns[cell]]
-            sets.holders[label.group * at(words) + at(word)] |= bits
+            sets.holders[label.position * at(words) + at(word)] |= bits
             cell += at(1)
     return words
 
@@ -173,8 +173,8 @@ def _add_missing(sets: Bitsets, words: int, entries: Array, place: int, start: i
 
 @compiled(inlined=True)
 def batch_is_full(totals: Totals, end: int) -> bool:
-    """Return whether the tests should be scored now. With few groups, one may well end the search."""
-    return end >= (_BATCH if totals.groups > 3 else _LANES // 2)
+    """Return whether the tests should be scored now. With few labels, one may well end the search."""
+    return end >= (_BATCH if totals.labels > 3 else _LANES // 2)
 
 
 @compiled(inlined=True)
@@ -188,14 +188,14 @@ def score_tests(
         for word in range(words):
             side = load(sets.sides, word * _SLOTS + first, _LANES)
             rows, weight = rows + count_bits(side & sets.firsts[word]), weight + count_bits(side)
-        for index in range(totals.groups):
-            group, counts, word = node.groups[index], zeros, 0
+        for index in range(totals.labels):
+            label, counts, word = node.present[index], zeros, 0
             while True:
                 side = load(sets.sides, word * _SLOTS + first, _LANES)
                 counts, word = counts + count_bits(side & sets.holders[at(index * words + word)]), word + 1
                 if word == words:
                     break
-            squares, overlap = with_label(squares, overlap, counts, group.weight, group.count)
+            squares, overlap = with_label(squares, overlap, counts, label.weight, label.count)
         store(sums, first, rows)
         store(sums, _SLOTS + first, weight)
         store(sums, 2 * _SLOTS + first, squares)

@@ -6,7 +6,6 @@ import numpy as np
 
 from pcanet_torch._core.arrays import Array
 from pcanet_torch._core.jit import compiled
-from pcanet_torch._core.simd import prefetch
 
 from ..search import Search
 from .shared_numba import Data, at, row_of, row_range
@@ -56,13 +55,11 @@ def column_at(search: Any, window: Window, place: int) -> Any:
 
 
 @compiled(inlined=True)
-def dense_entries(data: Data, slots: Array, search: Any, window: Window, place: int, entries: Array) -> int:
-    """Write an entry of code and sample for every slot, and return how many. Prefetch the next column."""
-    cells = data.codes.cells[column_at(search, window, place) * data.height :]
-    following = column_at(search, window, min(place + 1, search.tried - 1)) * data.height
+def dense_entries(data: Data, slots: Array, column: int, entries: Array) -> int:
+    """Write an entry of code and sample for every slot, and return how many."""
+    cells = data.codes.cells[column * data.height :]
     for sample in range(len(slots)):
         entries[sample] = entry_of(cells[row_of(slots, sample)], sample)
-        prefetch(data.codes.cells, following + slots[sample, 0])
     return len(slots)
 
 

@@ -1,7 +1,7 @@
 """Building up one side of a split sample by sample, with a counter for each label of the node.
 
-A label here is a group of `Node`. One that all samples have, or one alone, needs no counting. The others of
-a batch of samples are first laid end to end: the processor cannot foresee where each sample's would end.
+A label that all samples have, or one alone, needs no counting. The others of a batch of samples are
+first laid end to end: the processor cannot foresee where each sample's would end.
 """
 
 from typing import NamedTuple
@@ -53,20 +53,19 @@ def new_counters(data: Data) -> Counters:
 @compiled(inlined=True)
 def describe_samples(data: Data, slots: Array, node: Node, totals: Totals, counters: Counters) -> None:
     """List the labels and the `Sums` of each sample of a loaded node."""
-    for position in range(totals.groups):
-        counters.weights[position] = node.groups[position].weight
+    for position in range(totals.labels):
+        counters.weights[position] = node.present[position].weight
     end = 0
     for index in range(len(slots)):
         sample, weight = counters.samples[index], np.int64(slots[index, 1])
         sample.start, squares, overlap = end, ZERO, ZERO
         place, stop = row_range(data.labels, row_of(slots, index))
         while place < stop:
-            number = data.labels.columns[place]
-            label = node.labels[number]
-            whole = node.groups[label.group].count
-            squares, overlap = with_label(squares, overlap, 1, data.label_weights[number], whole)
-            counters.listed[at(end)] = entry_of(weight, label.group)
-            end, place = end + (label.leads & (whole > weight) & (whole < totals.weight)), place + at(1)
+            position = node.labels[data.labels.columns[place]].position
+            label = node.present[position]
+            squares, overlap = with_label(squares, overlap, 1, label.weight, label.count)
+            counters.listed[at(end)] = entry_of(weight, position)
+            end, place = end + ((label.count > weight) & (label.count < totals.weight)), place + at(1)
         sample.weight, sample.squares, sample.overlap = weight, squares * weight * weight, overlap * weight
         sample.stop = end
 
@@ -122,8 +121,8 @@ def join_each(
 @compiled(inlined=True)
 def clear_counts(counters: Counters, counts: Array, entries: Array, totals: Totals) -> None:
     """Put `counts` back to 0 after the samples of `entries` were added."""
-    if totals.groups <= 64 * len(entries):
-        for position in range(totals.groups):
+    if totals.labels <= 64 * len(entries):
+        for position in range(totals.labels):
             counts[position] = 0
         return
     for entry in entries:
@@ -136,8 +135,8 @@ def clear_counts(counters: Counters, counts: Array, entries: Array, totals: Tota
 def take_counts(counters: Counters, counts: Array, entries: Array, totals: Totals, taken: Array) -> int:
     """Clear as `clear_counts` does, but keep entries of count and position in `taken`. Return how many."""
     end = 0
-    if totals.groups <= 4 * len(entries):
-        for position in range(totals.groups):
+    if totals.labels <= 4 * len(entries):
+        for position in range(totals.labels):
             taken[at(end)] = entry_of(counts[position], position)
             end, counts[position] = end + (counts[position] > 0), 0
         return end

@@ -9,7 +9,6 @@ import numpy as np
 
 from pcanet_torch._core.arrays import Array
 from pcanet_torch._core.jit import compiled
-from pcanet_torch._core.simd import prefetch
 
 from ..codes import FAR
 from ..search import DEPTH_BITS
@@ -18,9 +17,8 @@ from .shared_numba import Data, at, row_of, row_range
 NO_TEST = 1 << 62
 WITH_MISSING = 1 << DEPTH_BITS  # in a key
 
-_LABEL = np.dtype([("count", "i8"), ("holders", "u8"), ("group", "u8"), ("leads", "i8")])
-_GROUP = np.dtype([("count", "i8"), ("holders", "u8"), ("weight", "i8")])
-_BUCKETS = 256
+_LABEL = np.dtype([("count", "i8"), ("position", "u8")])
+_PRESENT = np.dtype([("count", "i8"), ("weight", "i8")])
 
 
 class Sums(NamedTuple):
@@ -35,7 +33,7 @@ class Sums(NamedTuple):
 class Totals(NamedTuple):
     """A node's samples, weight, Σ w·T² and Σ w·T, then Σ w over the labels that all samples have.
 
-    Last come the number of its groups of labels, and how many labels its samples hold together.
+    Last come how many distinct labels it has, and how many its samples hold together.
     """
 
     rows: int
@@ -43,7 +41,7 @@ class Totals(NamedTuple):
     squares: int
     perfect: int
     common: int
-    groups: int
+    labels: int
     held: int
 
 
@@ -55,20 +53,17 @@ class Best(NamedTuple):
 
 
 class Node(NamedTuple):
-    """Room for the labels of any one node. Labels that the same samples hold are counted as one group.
+    """Room for the labels of any one node.
 
     Attributes:
-        labels: For each label: its count and a 64-bit hash of its holders, both 0 between uses; its group,
-            and whether it is the first of that group.
+        labels: For each label of the hierarchy: its count, 0 between uses, and its position in `seen`.
         seen: The labels of the node.
-        groups: For each group: its count T, that hash, and the sum w of its labels' weights.
-        buckets: The group that last fell in each bucket of hashes. To miss a match costs only time.
+        present: For each of those: its count T and its weight w.
     """
 
     labels: Array
     seen: Array
-    groups: Array
-    buckets: Array
+    present: Array
 
 
 class Tests(NamedTuple):
@@ -85,8 +80,7 @@ NO_SAMPLES, NO_BEST = Sums(0, 0, 0, 0), Best(-np.inf, 0)
 def new_node(data: Data) -> Node:
     """Make room for a node that has every label."""
     width = data.labels.width
-    labels, seen = np.zeros(width, _LABEL), np.empty(width + 1, np.uint32)
-    return Node(labels, seen, np.empty(width, _GROUP), np.zeros(_BUCKETS, np.int32))
+    return Node(np.zeros(width, _LABEL), np.empty(width + 1, np.uint32), np.empty(width, _PRESENT))
 
 
 def new_tests(slots: int) -> Tests:
@@ -176,44 +170,28 @@ def count_labels(data: Data, slots: Array, node: Node) -> tuple[int, int, int]:
     total = distinct = 0
     held: Any = 0
     for sample in range(len(slots)):
-        prefetch(data.labels.columns, data.labels.offsets[row_of(slots, sample)])
-    for sample in range(len(slots)):
         weight, (place, stop) = slots[sample, 1], row_range(data.labels, row_of(slots, sample))
-        total, held, mark = total + weight, held + np.int64(stop - place), _mixed(_mixed(at(sample + 1)))
+        total, held = total + weight, held + np.int64(stop - place)
         while place < stop:
             number = data.labels.columns[place]
             label = node.labels[number]
             node.seen[at(distinct)] = number
             distinct += label.count == 0
             label.count += weight
-            label.holders += mark
             place += at(1)
     return total, distinct, held
 
 
 @compiled(inlined=True)
-def _mixed(bits: Any) -> Any:
-    """Hash a uint64. A set's hash is the sum of its members'."""
-    bits *= at(0x9E3779B97F4A7C15)
-    return bits ^ (bits >> at(29))
-
-
-@compiled(inlined=True)
 def load_node(data: Data, slots: Array, node: Node) -> Totals:
-    """Count the labels in some slots of the bag, group them, and return their totals."""
+    """Count the labels in some slots of the bag, number them, and return their totals."""
     weight, distinct, held = count_labels(data, slots, node)
-    squares = perfect = common = groups = 0
-    for number in node.seen[:distinct]:
-        label, label_weight = node.labels[number], data.label_weights[number]
-        count, holders, label.count, label.holders = label.count, label.holders, 0, 0
+    squares = perfect = common = 0
+    for position in range(distinct):
+        label, present = node.labels[node.seen[position]], node.present[position]
+        count, label_weight = label.count, data.label_weights[node.seen[position]]
+        label.count, label.position, present.count, present.weight = 0, position, count, label_weight
         squares += label_weight * count * count
         perfect += label_weight * count
         common += label_weight * (count == weight)
-        new, bucket = node.groups[at(groups)], holders % at(_BUCKETS)
-        new.holders, new.count, new.weight = holders, count, 0
-        known = min(node.buckets[bucket], groups)
-        group = known + (groups - known) * (node.groups[at(known)].holders != holders)
-        node.groups[at(group)].weight += label_weight
-        label.group, label.leads, node.buckets[bucket] = group, group == groups, group
-        groups += group == groups
-    return Totals(len(slots), weight, squares, perfect, common, groups, held)
+    return Totals(len(slots), weight, squares, perfect, common, distinct, held)

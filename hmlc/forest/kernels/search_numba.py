@@ -131,7 +131,7 @@ def _search_window(
         if data.nominal[at(column)] or (low == high and not gaps):
             continue
         if not sparse:
-            listed = dense_entries(data, slots, search, window, place, room.column)
+            listed = dense_entries(data, slots, column, room.column)
         entries = room.column[:listed]
         if search.random:
             fraction = derive(key, column + search.first_draw) / KEYS
