@@ -59,7 +59,7 @@ def run(bench: Bench) -> None:
 
 def _fits(bench: Bench) -> dict[str, Fit]:
     counts = partial(_generated_counts, bench.device)
-    fits = {"generated counts, 500 × 73,728, 20 classes": Fit(counts, "dual", False, ("row_sums",))}
+    fits = {"generated counts, 500 × 73,728, 20 classes": Fit(counts, "dual", False)}
     for rows, columns, classes, twins in [
         (700, 768, 12, ()),
         (2_000, 384, 50, ()),
@@ -71,7 +71,8 @@ def _fits(bench: Bench) -> dict[str, Fit]:
             source, "primal", True, twins
         )
     if bench.data:
-        fits["kew-silhouettes, a quarter of the species"] = Fit(partial(_kew, bench), "primal", False)
+        leaves = Fit(partial(_kew, bench), "primal", False, ("row_sums",))
+        fits["kew-silhouettes, a quarter of the species"] = leaves
         fits["mnist, 2,000 digits"] = Fit(partial(_some_digits, bench), "dual", False)
     return fits
 

@@ -15,7 +15,7 @@ from .bags import FIRST_PROJECTION_BAG, Bags
 from .coded_data import CodedData, code_data
 from .csr import marked_or_first
 from .grow import Stopping, f_quantiles, grow
-from .projections import Projections, fit_projections, no_projections, set_count
+from .projections import Projections
 from .search import NOWHERE, Search
 from .settings import columns_tried
 from .trees import Trees, join, no_trees
@@ -43,33 +43,17 @@ class Grower:
 
     bags: Bags
     label_weights: Tensor
-    by_name: Tensor
-    projected: bool
+    projections: Projections
     max_features: float | str | None
     max_depth: int | None
     f_test: float | None
 
     @cached_property
-    def projections(self) -> Projections:
-        """Every set of projections, fitted on first use."""
-        examples = self.bags.examples
-        if not self.projected:
-            return no_projections(examples.nominal.device)
-        sets = torch.arange(set_count(examples.features.height), device=examples.nominal.device)
-        return fit_projections(
-            examples,
-            self.bags.of(sets + FIRST_PROJECTION_BAG),
-            self.label_weights,
-            self.by_name,
-            self.bags.seed,
-        )
-
-    @cached_property
     def _kept(self) -> Tensor:
         """The columns that trees may split on. Without projections, those of zeros alone are left out."""
         features = self.bags.examples.features
-        if self.projected:
-            return torch.arange(features.width + self.projections.width, device=self.by_name.device)
+        if self.projections.width:
+            return torch.arange(features.width + self.projections.width, device=features.own.cells.device)
         with features.holders():
             return marked_or_first(ranks.add_up(features.own.filled_columns().int()) > 0)
 
@@ -86,7 +70,8 @@ class Grower:
                     own, sources = part, self._kept[share.start : share.stop]
                 del part
         sources, nominal = (functional.pad(each, (0, spare)) for each in (sources, nominal[sources]))
-        return code_data(own, sources, nominal, labels, self.label_weights, self.bags.total, self.projected)
+        keep_dense = self.projections.width > 0
+        return code_data(own, sources, nominal, labels, self.label_weights, self.bags.total, keep_dense)
 
     @cached_property
     def _stopping(self) -> Stopping:
@@ -120,7 +105,6 @@ class Grower:
         Ranks that each have all rows share out the trees. Otherwise they grow every tree together.
         """
         features = self.bags.examples.features
-        _ = self.projections  # which all ranks fit together
         if features.shared:
             return self._grow(kind, numbers, advance)
         share, count = ranks.share(len(numbers)), ranks.size()

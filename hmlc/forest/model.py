@@ -30,6 +30,7 @@ from .frames import Categories, Schema, is_frame, schema_of
 from .importances import genie3_importances, permutation_importances
 from .precision import narrowed
 from .predict import Predictor
+from .projections import fit_projections, no_projections
 from .scoring import OutOfBag, path_ends, paths_to
 from .settings import PRESETS, check_settings, choices
 from .validation import Features, Groups, Targets, Weights
@@ -208,7 +209,8 @@ class HMLCForest(FittedForest):
         kinds, names = suitable_kinds(bags, *blended, room), self.hierarchy.names
         by_name = torch.tensor(sorted(range(len(names)), key=names.__getitem__), device=self.device)
         projected = any(kind.projections for kind in kinds)
-        grower = Grower(bags, weights, by_name, projected, self.max_features, self.max_depth, self.f_test)
+        projections = fit_projections(bags, weights, by_name) if projected else no_projections(self.device)
+        grower = Grower(bags, weights, projections, self.max_features, self.max_depth, self.f_test)
         predictor = grow_forest(grower, kinds, int(self.n_estimators), room)
 
         for name, tensor in (predictor.trees._asdict() | predictor.projections._asdict()).items():

@@ -15,6 +15,7 @@ from pcanet_torch._core import ranks
 from pcanet_torch._core.memory import piece_bytes
 
 from . import draws
+from .bags import FIRST_PROJECTION_BAG, Bags
 from .coded_data import MAX_CATEGORIES
 from .csr import Matrix
 from .segments import repeatable_sums, sorted_rows, spread
@@ -95,11 +96,6 @@ def no_projections(device: torch.device | None = None) -> Projections:
     )
 
 
-def set_count(rows: int) -> int:
-    """Return 32 sets, or down to 4 where their columns would take much memory."""
-    return 1 << min(max(20 - (rows - 1).bit_length(), 2), 5)
-
-
 def can_project(examples: Examples) -> bool:
     """Return whether the features are narrow enough and, if sparse, few enough to be made dense."""
     features = examples.features
@@ -107,28 +103,26 @@ def can_project(examples: Examples) -> bool:
     return fits and features.width <= MAX_INPUTS
 
 
-def fit_projections(
-    examples: Examples, bags: Tensor, label_weights: Tensor, by_name: Tensor, seed: int
-) -> Projections:
-    """Fit the projections of each set on its row of `bags` (sets, rows).
+def fit_projections(bags: Bags, label_weights: Tensor, by_name: Tensor) -> Projections:
+    """Fit 32 sets of projections, each on a bag of its own, or down to 4 where they would take much memory.
 
     `by_name` has the labels in the order of their names, so that their own order plays no part.
     """
-    features, labels, device = examples.features, examples.labels, bags.device
-    X, used = features.own.to_dense(), bags.any(0)
+    (features, nominal, labels, _), device = bags.examples, by_name.device
+    sets = 1 << min(max(20 - (features.height - 1).bit_length(), 2), 5)
+    drawn = bags.of(torch.arange(sets, device=device) + FIRST_PROJECTION_BAG)
+    X, used = features.own.to_dense(), drawn.any(0)
     features = features._replace(own=Matrix.dense(X))
     assert labels.offsets is not None and labels.columns is not None
-    inputs = choose_inputs(
-        lambda some: features.columns(some).cells[used].T, features.height, examples.nominal
-    )
+    inputs = choose_inputs(lambda some: features.columns(some).cells[used].T, len(used), nominal, X.dtype)
     basis = Projections(*inputs, no_projections().projection_weights)
     width = len(basis.projection_columns)
     count = min(_PER_SET, width)
     sizes = (label_weights / label_weights.max()).sqrt().mul(_UNIT).round().to(device)
     weights, penalty = [], None
-    for number, bag in enumerate(bags):
+    for number, bag in enumerate(drawn):
         numbers = torch.arange(count, device=device) + number * count
-        mixing = sizes[:, None] * draws.signs(seed, by_name.argsort()[:, None], numbers)
+        mixing = sizes[:, None] * draws.signs(bags.seed, by_name.argsort()[:, None], numbers)
         moments = X.new_zeros(1 + width + count, 1 + width + count, dtype=torch.float64)
         for own in bag[features.first : features.first + len(X)].nonzero()[:, 0].split(_ROWS_AT_ONCE):
             rows = own + features.first
@@ -152,11 +146,11 @@ def fit_projections(
 
 
 def choose_inputs(
-    values_of: Callable[[Tensor], Tensor], rows: int, nominal: Tensor
+    values_of: Callable[[Tensor], Tensor], rows: int, nominal: Tensor, dtype: torch.dtype
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Make an input of each numeric column, and of as many nominal values as fit, the most frequent first.
 
-    `values_of` gives the (columns, rows) values of a few columns at a time.
+    `values_of` gives the (columns, rows) values of a few columns at a time. They are of `dtype`.
     """
     step, plain = 1 + piece_bytes(nominal.device) // (64 * rows), (~nominal).nonzero()[:, 0]
     numeric = torch.cat([_numeric_inputs(values_of(some), some) for some in plain.split(step)])
@@ -164,7 +158,7 @@ def choose_inputs(
     counts = torch.cat([_value_counts(values_of(some)) for some in coded.split(step)])
     inputs = torch.cat([numeric, _indicators(counts, coded)[: MAX_INPUTS - len(numeric)]])
     columns, centres, scales, reaches = (inputs if len(inputs) else inputs.new_zeros(1, 4)).unbind(1)
-    return columns.int(), centres.to(values_of(plain[:0]).dtype).contiguous(), scales.float(), reaches.float()
+    return columns.int(), centres.to(dtype).contiguous(), scales.float(), reaches.float()
 
 
 def _numeric_inputs(values: Tensor, columns: Tensor) -> Tensor:

@@ -88,7 +88,7 @@ def encodings(examples: Examples, rows: Tensor, importances: Tensor) -> Iterator
     is_text = width > MAX_INPUTS and 5 * filled.sum() < width * len(rows)
     if not is_text and len(kept := _best(importances, MAX_INPUTS)):
         X = _columns(features, kept)
-        inputs = choose_inputs(lambda some: X.T[some], len(X), nominal[kept])
+        inputs = choose_inputs(lambda some: X.T[some], len(X), nominal[kept], X.dtype)
         gains = importances[kept][inputs[0]].double().sqrt()
         length = (standardised(X, *inputs) * gains).square().sum(1).mean().sqrt().clamp(min=1e-3)
         yield Encoding._make([used[kept], *inputs, (gains * _LENGTH / length).float()])
