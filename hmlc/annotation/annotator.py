@@ -132,6 +132,7 @@ class ImageAnnotator(Ensemble):
         self.fusion = Fusion(hierarchy)
         self.held_out_: dict[str, float] | None = None
         self._testable = torch.ones(len(hierarchy), dtype=torch.bool)  # labels with telling held-out scores
+        self._without_occasion = 0  # training photos whose dates did not hold them out with a whole occasion
         self._given_weights()
         self.to(self.device)  # descriptors may arrive on several devices
 

@@ -40,6 +40,7 @@ class Ensemble(Assembly):
     ridge: KernelMember | None
     fusion: Fusion
     _testable: Tensor
+    _without_occasion: int
 
     def _scores(self, sources: Sequence[ImageSource], members: bool) -> tuple[Tensor, list[Failure]]:
         """Return (N, 1, L) scores, or with `members` theirs too, and the photos that could not be read."""

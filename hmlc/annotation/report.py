@@ -43,9 +43,7 @@ def write_report(
     tags, names = annotator.fusion.tags.cpu(), annotator.hierarchy.short_names
     page = Report(f"Annotation of {len(judged.photos):,} {'training ' * training}photos")
     if training:
-        page.paragraph(
-            "Each photo is scored by a fit that saw neither it nor its copies, crops or other shots."
-        )
+        page.paragraph("Each photo is scored by a fit that saw neither it nor the relatives found for it.")
     _add_tags(page, judged, annotator.thresholds_.tolist(), names)
     _add_mistakes(page, judged, tags, names)
     _add_lacking(page, judged, tags, names, "training photos" if training else "these photos")

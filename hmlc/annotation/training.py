@@ -16,6 +16,7 @@ from ..forest.validation import Groups
 from .budget import Budget
 from .cache import Cache
 from .ensemble import Ensemble
+from .exif import MINUTE
 from .extraction import Extractor, fit_codebooks
 from .features import principal_components, training_features
 from .fusion import Evidence, Fusion, most_specific
@@ -89,7 +90,9 @@ def _learn(
         kernel, distances = model.ridge.fit(components, truth, groups, budget.landmarks())
 
     share, own = ranks.share(len(photos)), iter(features)
-    exif = learnable_exif(photos, groups)[share.start : share.stop]
+    exif = learnable_exif(photos, groups)
+    model._without_occasion = sum(not {MINUTE, "hour"} <= tags.keys() for tags in exif)
+    exif = exif[share.start : share.stop]
     inputs = [exif if isinstance(member, ExifMember) else next(own) for member in model.members]
     wanted = None if given is None else [place for place in range(len(inputs)) if given[place]]
     held = grow_forests(model.members, inputs, truth, groups if testable.any() else None, kernel, wanted)

@@ -77,7 +77,7 @@ def train(
     figures = evaluate_photos(annotator, photos, report=training.report, held_out=held_out)
     annotator.held_out_ = {key: value for key, value in figures.items() if isinstance(value, float)}
     shown = (f"{title} {figures[key]:.3f}" for key, title in _HEADLINES.items() if figures[key] is not None)
-    notice(f"Held out: {', '.join(shown)}")
+    notice(f"Held out: {', '.join(shown)}, for {_population(annotator, photos)}")
     read = photos.summary.to_json() | {"rows": len(held_out.rows)}
     return annotator, {"read": read, "held_out": figures}
 
@@ -127,6 +127,18 @@ def facts(annotator: "ImageAnnotator") -> tuple[dict[str, Any], dict[str, Any] |
         "training_photos_whose_features_it_keeps": len(annotator.ridge.landmarks) if annotator.ridge else 0,
         "wanted_precision": annotator.precision,
     }, annotator.held_out_
+
+
+def _population(annotator: "ImageAnnotator", photos: "TaggedPhotos") -> str:
+    """Return which new photos the held-out figures are an estimate for."""
+    if photos.groups is not None:
+        return "photos of new groups"
+    if not annotator._without_occasion:
+        return "photos of new occasions"
+    return (
+        f"more photos of the same occasions. {annotator._without_occasion:,} photos could not be held out "
+        "by occasion, so new occasions can score far lower: name the occasions with --group"
+    )
 
 
 def _read(

@@ -74,6 +74,19 @@ def test_train_prints_held_out_figures_with_the_keys_of_evaluate(command):
     assert "training photos seem to lack" in Path("site/index.html").read_text("utf-8")
 
 
+def test_train_says_which_new_photos_its_figures_are_for(command):
+    train = "train d --labels folders -o m --descriptors rgb,exif --trees 5 --no-cache"
+    assert "for more photos of the same occasions. 48 photos" in command(train).err
+    for taken, expected in ("{n}:01:01 10:00", "for photos of new occasions"), ("2020:01:01 10:00", "48 ph"):
+        for n, photo in enumerate(Path("d").rglob("*.jpg"), 1950):
+            photo.with_suffix(".txt").write_text(f"DateTimeOriginal: {taken.format(n=n)}:00")
+        assert expected in command(train).err.partition("Held out")[2]
+
+    header, *rows = Path("t.csv").read_text().splitlines()
+    Path("t.csv").write_text("\n".join([f"{header},day", *(f"{row},{n % 6}" for n, row in enumerate(rows))]))
+    assert "for photos of new groups" in command(f"train t.csv -o m --group day {QUICK}").err
+
+
 def test_predict_prints_each_block_before_it_reads_the_next(command, monkeypatch, capsys):
     command(f"train d -o m {QUICK}")
     whole = {style: command(f"predict m d --format {style}").out for style in ("csv", "json")}
