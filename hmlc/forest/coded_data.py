@@ -2,13 +2,15 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from .codes import MISSING, rank_columns
 from .csr import Matrix
-from .segments import add_by, repeatable_sums
+from .draws import derive
+from .segments import add_by, extreme_by, repeatable_sums
 
 MAX_CATEGORIES = 1024
 
@@ -50,6 +52,28 @@ class CodedData:
     @property
     def device(self) -> torch.device:
         return self.values.device
+
+    @cached_property
+    def labelsets(self) -> tuple[Matrix, Tensor]:
+        """The distinct rows of `labels`, told by a 64-bit hash, and each row's int32 index among them."""
+        rows = torch.arange(self.labels.height, device=self.device)
+        holders, labels = self.labels.non_zeros(rows)
+        numbers = torch.arange(self.labels.width, device=self.device)
+        marks = (derive(1, numbers) << 32) | derive(2, numbers)
+        distinct, indices = add_by(holders, marks[labels], len(rows)).unique(return_inverse=True)
+        return self.labels.take(extreme_by(indices, rows, len(distinct), "amax", 0)), indices.int()
+
+    @cached_property
+    def by_column(self) -> Matrix:
+        """The `codes`, transposed. Sparse ones, which must be on the CPU, are copied."""
+        cells, offsets, columns, width = self.codes
+        if offsets is None:
+            return Matrix.dense(cells.T)
+        from scipy.sparse import csr_array
+
+        turned = csr_array((cells, columns, offsets), shape=(self.codes.height, width)).tocsc()
+        cells, offsets, rows = map(torch.from_numpy, (turned.data, turned.indptr, turned.indices))
+        return Matrix(cells, offsets.long(), rows.int(), self.codes.height)
 
 
 def code_data(

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .segments import add_by
+from .segments import offsets_of, sorted_rows
 
 KEYS = 1 << 32
 _BOOTSTRAP, _NODES, _ORDERS, _SIGNS, _SAMPLE = range(5)
@@ -34,12 +34,9 @@ def bootstrap_counts(seed: int, trees: Tensor, weights: Tensor) -> Tensor:
 
     Rows of weight 0 change nothing: there are as many draws as other rows.
     """
-    rows, drawn, total = len(weights), int(weights.count_nonzero()), int(weights.sum())
-    keys = derive(_stream(seed, _BOOTSTRAP, trees)[:, None], torch.arange(drawn, device=weights.device))
-    picks = torch.searchsorted(weights.cumsum(0), (keys * total) >> 32, right=True)
-    picks += torch.arange(len(trees), device=weights.device)[:, None] * rows
-    once = torch.ones(1, dtype=torch.int32, device=weights.device).expand(picks.numel())
-    return add_by(picks.view(-1), once, len(trees) * rows).view(-1, rows)
+    draws, bounds = torch.arange(int(weights.count_nonzero()), device=weights.device), offsets_of(weights)
+    picks = (derive(_stream(seed, _BOOTSTRAP, trees)[:, None], draws) * bounds[-1]) >> 32
+    return torch.searchsorted(sorted_rows(picks), bounds.repeat(len(trees), 1), out_int32=True).diff()
 
 
 def column_orders(seed: int, width: int, multiple: int, device: torch.device) -> Tensor:

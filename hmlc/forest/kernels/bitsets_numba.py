@@ -27,7 +27,7 @@ from .criterion_numba import (
     new_tests,
     with_label,
 )
-from .shared_numba import Data, at, row_of, row_range
+from .shared_numba import Data, at, row_range
 from .sorting_numba import code_of, index_of
 
 _LANES = 16  # tests that are counted together
@@ -49,6 +49,7 @@ class Bitsets(NamedTuple):
         bits: Each sample's bits in its word.
         stops: For each word, the first sample of the next.
         firsts: The first bit of each sample.
+        pending: For each labelset, its bits in one word. They are 0 between uses.
         holders: The bitset of each label of the node, end to end.
         sides, tests: The (words, slots) sides of the tests that wait to be scored, and their keys.
     """
@@ -56,6 +57,7 @@ class Bitsets(NamedTuple):
     bits: Array
     stops: Array
     firsts: Array
+    pending: Array
     holders: Array
     sides: Array
     tests: Tests
@@ -63,11 +65,12 @@ class Bitsets(NamedTuple):
 
 def new_bitsets(data: Data) -> Bitsets:
     """Make room for a node of all rows."""
-    words, width = data.height // 16 + 4, data.labels.width  # for a mean weight of 2; heavier nodes sweep
+    words, width = data.height // 16 + 4, data.labelsets.width  # for a mean weight of 2; heavier nodes sweep
     return Bitsets(
         np.empty(data.height, np.int64),
         np.empty(words, np.int64),
         np.empty(words, np.int64),
+        np.zeros(len(data.labelsets.offsets), np.int64),
         np.empty(min(words * width, _MOST_LABEL_WORDS), np.int64),
         np.empty((words, _SLOTS), np.int64),
         new_tests(_SLOTS),
@@ -105,17 +108,27 @@ def lay_out(data: Data, slots: Array, node: Node, totals: Totals, sets: Bitsets)
         sets.bits[sample], sets.stops[at(word)] = ((1 << weight) - 1) << used, sample + 1
         sets.firsts[at(word)] = firsts = firsts | (1 << used)
         used += weight
-    words, word = word + 1, 0
+    _find_holders(data, node, totals, sets, word + 1)
+    return word + 1
+
+
+@compiled(inlined=True)
+def _find_holders(data: Data, node: Node, totals: Totals, sets: Bitsets, words: int) -> None:
+    """Fill in `sets.holders`. In each word, the samples of a labelset go to its labels together."""
     for cell in range(words * totals.labels):
         sets.holders[cell] = 0
-    for sample in range(len(slots)):
-        word += sample == sets.stops[at(word)]
-        bits, (cell, stop) = sets.bits[sample], row_range(data.labels, row_of(slots, sample))
-        while cell < stop:
-            label = node.labels[data.labels.columns[cell]]
-            sets.holders[label.position * at(words) + at(word)] |= bits
-            cell += at(1)
-    return words
+    for word in range(words):
+        start, stop = sets.stops[word - 1] if word else 0, sets.stops[word]
+        for sample in range(at(start), at(stop)):
+            sets.pending[at(index_of(node.samples[sample]))] |= sets.bits[sample]
+        for sample in range(at(start), at(stop)):
+            position = at(index_of(node.samples[sample]))
+            bits, sets.pending[position] = sets.pending[position], 0
+            if bits:
+                first, last = row_range(data.labelsets, at(node.labelsets[position].number))
+                for place in range(first, last):
+                    label = node.labels[data.labelsets.columns[place]]
+                    sets.holders[label.position * at(words) + at(word)] |= bits
 
 
 @compiled(inlined=True)

@@ -6,10 +6,13 @@ import numpy as np
 
 from pcanet_torch._core.arrays import Array
 from pcanet_torch._core.jit import compiled
+from pcanet_torch._core.simd import prefetch
 
 from ..search import Search
 from .shared_numba import Data, at, row_of, row_range
 from .sorting_numba import Sorter, code_of, entry_of, index_of, new_sorter
+
+_CACHE_LINE = 16  # cells
 
 
 class Window(NamedTuple):
@@ -20,10 +23,15 @@ class Window(NamedTuple):
 
 
 class NonZeros(NamedTuple):
-    """Room for the non-zeros of any one node of sparse codes: their `entries`, and a `sorter` of places."""
+    """Room for the non-zeros of any one node of sparse codes.
+
+    A small node collects them row by row, as `entries` with a `sorter` of places. A large one walks whole
+    columns, and has in `samples` one more than each row's sample, which is 0 between uses.
+    """
 
     entries: Array
     sorter: Sorter
+    samples: Array
 
 
 def search_arrays(search: Search) -> Any:
@@ -35,7 +43,7 @@ def search_arrays(search: Search) -> Any:
 def new_non_zeros(data: Data) -> NonZeros:
     """Make room for all cells of sparse codes."""
     cells = len(data.codes.columns)
-    return NonZeros(np.empty(cells + 1, np.int64), new_sorter(cells))
+    return NonZeros(np.empty(cells + 1, np.int64), new_sorter(cells), np.zeros(data.height, np.int32))
 
 
 @compiled(inlined=True)
@@ -57,10 +65,41 @@ def column_at(search: Any, window: Window, place: int) -> Any:
 @compiled(inlined=True)
 def dense_entries(data: Data, slots: Array, column: int, entries: Array) -> int:
     """Write an entry of code and sample for every slot, and return how many."""
-    cells = data.codes.cells[column * data.height :]
+    cells = data.by_column.cells[column * data.height :]
     for sample in range(len(slots)):
         entries[sample] = entry_of(cells[row_of(slots, sample)], sample)
     return len(slots)
+
+
+@compiled(inlined=True)
+def columns_are_shorter(data: Data, search: Any, slots: Array) -> bool:
+    """Return whether the codes are sparse, with fewer cells in a window's columns than in the slots' rows."""
+    return len(data.codes.offsets) > 0 and search.tried * data.height < len(slots) * data.codes.width
+
+
+@compiled(inlined=True)
+def mark_samples(slots: Array, found: NonZeros, marked: bool) -> None:
+    """Ready `found` for `column_entries` on these slots, or clear it again."""
+    for sample in range(len(slots)):
+        found.samples[row_of(slots, sample)] = (sample + 1) * marked
+
+
+@compiled(inlined=True)
+def column_entries(
+    data: Data, found: NonZeros, search: Any, window: Window, place: int, entries: Array
+) -> int:
+    """Write an entry of code and sample for a sparse column's cells in marked rows, and return how many."""
+    matrix, count = data.by_column, 0
+    following = column_at(search, window, min(place + 1, search.tried - 1))
+    for ahead in range(matrix.offsets[following], matrix.offsets[following + 1], _CACHE_LINE):
+        prefetch(matrix.columns, ahead)
+        prefetch(matrix.cells, ahead)
+    cell, stop = row_range(matrix, at(column_at(search, window, place)))
+    while cell < stop:
+        after = found.samples[matrix.columns[cell]]
+        entries[at(count)] = entry_of(matrix.cells[cell], after - 1)
+        count, cell = count + (after > 0), cell + at(1)
+    return count
 
 
 @compiled(inlined=True)

@@ -13,28 +13,30 @@ from pcanet_torch._core.jit import compiled
 from pcanet_torch._core.simd import load, store
 
 from .criterion_numba import Node, Sums, Tests, Totals, merged, put_sums, sums_at, with_label
-from .shared_numba import ZERO, Data, at, row_of, row_range
+from .shared_numba import ZERO, Data, at, row_range
 from .sorting_numba import code_of, entry_of, index_of
 
 BATCH = 128  # samples
 
 _COPIED = 8  # labels at once
 _OVERRUN = 64  # labels that may be copied past a sample's last
-_SAMPLE = np.dtype([("weight", "i8"), ("squares", "i8"), ("overlap", "i8"), ("start", "u4"), ("stop", "u4")])
+_LABELSET = np.dtype([("squares", "i8"), ("overlap", "i8"), ("start", "u4"), ("stop", "u4")])
 
 
 class Counters(NamedTuple):
     """Room for any one node.
 
     Attributes:
-        samples: Each sample's `Sums`, and the range of its labels in `listed`.
-        listed: Entries of a sample's weight and a label's position in the node.
+        samples: Those of a `Node`.
+        labelsets: For each of the node: the `Sums` of one sample of weight 1, and its range in `listed`.
+        listed: The positions in the node of the labelsets' labels.
         weights: The weight w of the label at each position.
-        batch, ends: What is `listed` of the last batch of samples, and where each one's entries end.
+        batch, ends: Entries of weight and position for the last batch of samples, and where each one's end.
         running: Σ w·S over the entries of the batch before each.
     """
 
     samples: Array
+    labelsets: Array
     listed: Array
     weights: Array
     batch: Array
@@ -42,32 +44,31 @@ class Counters(NamedTuple):
     running: Array
 
 
-def new_counters(data: Data) -> Counters:
-    """Make room for a node of all rows."""
-    held, width = len(data.labels.columns) + _OVERRUN, data.labels.width
-    batch, running = np.empty((2, min(held, BATCH * width + _OVERRUN)), np.int64)
-    samples, listed = np.empty(data.height, _SAMPLE), np.empty(held, np.int64)
-    return Counters(samples, listed, np.empty(width, np.int64), batch, np.empty(BATCH, np.uint64), running)
+def new_counters(data: Data, node: Node) -> Counters:
+    """Make room for the samples of `node`."""
+    held, width = len(data.labelsets.columns), data.labelsets.width
+    batch, running = np.empty((2, BATCH * width + _OVERRUN), np.int64)
+    labelsets, listed = np.empty(len(node.labelsets), _LABELSET), np.empty(held + _OVERRUN, np.int64)
+    weights, ends = np.empty(width, np.int64), np.empty(BATCH, np.uint64)
+    return Counters(node.samples, labelsets, listed, weights, batch, ends, running)
 
 
 @compiled(inlined=True)
-def describe_samples(data: Data, slots: Array, node: Node, totals: Totals, counters: Counters) -> None:
-    """List the labels and the `Sums` of each sample of a loaded node."""
+def describe_labelsets(data: Data, node: Node, totals: Totals, counters: Counters) -> None:
+    """List the labels and the `Sums` of each labelset of a loaded node."""
     for position in range(totals.labels):
         counters.weights[position] = node.present[position].weight
     end = 0
-    for index in range(len(slots)):
-        sample, weight = counters.samples[index], np.int64(slots[index, 1])
-        sample.start, squares, overlap = end, ZERO, ZERO
-        place, stop = row_range(data.labels, row_of(slots, index))
+    for index in range(totals.labelsets):
+        labelset, alone = counters.labelsets[index], node.labelsets[index].last
+        labelset.start, squares, overlap = end, ZERO, ZERO
+        place, stop = row_range(data.labelsets, at(node.labelsets[index].number))
         while place < stop:
-            position = node.labels[data.labels.columns[place]].position
+            counters.listed[at(end)] = position = node.labels[data.labelsets.columns[place]].position
             label = node.present[position]
             squares, overlap = with_label(squares, overlap, 1, label.weight, label.count)
-            counters.listed[at(end)] = entry_of(weight, position)
-            end, place = end + ((label.count > weight) & (label.count < totals.weight)), place + at(1)
-        sample.weight, sample.squares, sample.overlap = weight, squares * weight * weight, overlap * weight
-        sample.stop = end
+            end, place = end + ((label.count > alone) & (label.count < totals.weight)), place + at(1)
+        labelset.squares, labelset.overlap, labelset.stop = squares, overlap, end
 
 
 @compiled(inlined=True)
@@ -75,13 +76,16 @@ def add_samples(
     counters: Counters, counts: Array, entries: Array, side: Sums, totals: Totals, tests: Tests
 ) -> Sums:
     """Add a `BATCH` of samples at most to a `side` and its `counts`. `tests` get the side after each one."""
-    end, usual = at(0), at(min(3 * totals.held // (2 * totals.rows), _OVERRUN))
+    end, usual = at(0), at(min(3 * totals.held // (2 * totals.labelsets), _OVERRUN))
     for i in range(len(entries)):
         sample = counters.samples[at(index_of(entries[i]))]
-        place, stop = at(sample.start), at(sample.stop)
+        weight, labelset = code_of(sample), counters.labelsets[at(index_of(sample))]
+        place, stop = at(labelset.start), at(labelset.stop)
         done, length = at(0), max(stop - place, usual)
         while done < length:
-            store(counters.batch, end + done, load(counters.listed, place + done, _COPIED))
+            store(
+                counters.batch, end + done, load(counters.listed, place + done, _COPIED) | entry_of(weight, 0)
+            )
             done += at(_COPIED)
         counters.ends[i] = end = end + stop - place
     total = 0
@@ -93,8 +97,9 @@ def add_samples(
     counters.running[end], before = total, 0
     for i in range(len(entries)):
         sample, after = counters.samples[at(index_of(entries[i]))], counters.running[counters.ends[i]]
-        own = Sums(1, sample.weight, sample.squares, sample.overlap)
-        side, before = merged(side, own, (after - before) * sample.weight, totals), after
+        weight, labelset = code_of(sample), counters.labelsets[at(index_of(sample))]
+        own = Sums(1, weight, labelset.squares * weight * weight, labelset.overlap * weight)
+        side, before = merged(side, own, (after - before) * weight, totals), after
         put_sums(tests, i, side)
     return side
 
@@ -127,8 +132,9 @@ def clear_counts(counters: Counters, counts: Array, entries: Array, totals: Tota
         return
     for entry in entries:
         sample = counters.samples[at(index_of(entry))]
-        for place in range(at(sample.start), at(sample.stop)):
-            counts[at(index_of(counters.listed[place]))] = 0
+        labelset = counters.labelsets[at(index_of(sample))]
+        for place in range(at(labelset.start), at(labelset.stop)):
+            counts[at(counters.listed[place])] = 0
 
 
 @compiled(inlined=True)
@@ -142,8 +148,9 @@ def take_counts(counters: Counters, counts: Array, entries: Array, totals: Total
         return end
     for entry in entries:
         sample = counters.samples[at(index_of(entry))]
-        for place in range(at(sample.start), at(sample.stop)):
-            position = at(index_of(counters.listed[place]))
+        labelset = counters.labelsets[at(index_of(sample))]
+        for place in range(at(labelset.start), at(labelset.stop)):
+            position = at(counters.listed[place])
             taken[at(end)] = entry_of(counts[position], position)
             end, counts[position] = end + (counts[position] > 0), 0
     return end

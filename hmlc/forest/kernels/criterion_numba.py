@@ -13,11 +13,13 @@ from pcanet_torch._core.jit import compiled
 from ..codes import FAR
 from ..search import DEPTH_BITS
 from .shared_numba import Data, at, row_of, row_range
+from .sorting_numba import entry_of
 
 NO_TEST = 1 << 62
 WITH_MISSING = 1 << DEPTH_BITS  # in a key
 
 _LABEL = np.dtype([("count", "i8"), ("position", "u8")])
+_LABELSET = np.dtype([(name, "i8") for name in ("number", "weight", "last")])
 _PRESENT = np.dtype([("count", "i8"), ("weight", "i8")])
 
 
@@ -33,7 +35,7 @@ class Sums(NamedTuple):
 class Totals(NamedTuple):
     """A node's samples, weight, Σ w·T² and Σ w·T, then Σ w over the labels that all samples have.
 
-    Last come how many distinct labels it has, and how many its samples hold together.
+    Last come how many distinct labels and labelsets it has, and how many labels those hold together.
     """
 
     rows: int
@@ -42,6 +44,7 @@ class Totals(NamedTuple):
     perfect: int
     common: int
     labels: int
+    labelsets: int
     held: int
 
 
@@ -53,14 +56,20 @@ class Best(NamedTuple):
 
 
 class Node(NamedTuple):
-    """Room for the labels of any one node.
+    """Room for the labels of any one node. Samples with the same labels share a labelset.
 
     Attributes:
+        samples: For each sample, an entry of its weight and the position of its labelset.
+        labelsets: Those of the node: each one's number in the data, its weight, and that of its last sample.
+        known: For each labelset of the data, one more than its position. It is 0 between uses.
         labels: For each label of the hierarchy: its count, 0 between uses, and its position in `seen`.
         seen: The labels of the node.
         present: For each of those: its count T and its weight w.
     """
 
+    samples: Array
+    labelsets: Array
+    known: Array
     labels: Array
     seen: Array
     present: Array
@@ -78,9 +87,12 @@ NO_SAMPLES, NO_BEST = Sums(0, 0, 0, 0), Best(-np.inf, 0)
 
 
 def new_node(data: Data) -> Node:
-    """Make room for a node that has every label."""
-    width = data.labels.width
-    return Node(np.zeros(width, _LABEL), np.empty(width + 1, np.uint32), np.empty(width, _PRESENT))
+    """Make room for a node of all rows."""
+    sets, width = len(data.labelsets.offsets), data.labelsets.width
+    labelsets = np.empty(data.height, np.int64), np.empty(sets, _LABELSET), np.zeros(sets, np.int32)
+    return Node(
+        *labelsets, np.zeros(width, _LABEL), np.empty(width + 1, np.uint32), np.empty(width, _PRESENT)
+    )
 
 
 def new_tests(slots: int) -> Tests:
@@ -165,27 +177,45 @@ def best_test(tests: Tests, count: int, totals: Totals, min_leaf: int, best: Bes
 
 
 @compiled(inlined=True)
-def count_labels(data: Data, slots: Array, node: Node) -> tuple[int, int, int]:
-    """Count the slots' labels in `node.labels`. Return their weight, the labels `seen`, and those held."""
-    total = distinct = 0
-    held: Any = 0
+def _find_labelsets(data: Data, slots: Array, node: Node) -> int:
+    """Fill in `node.samples` and `node.labelsets`, and return how many labelsets there are."""
+    count = 0
     for sample in range(len(slots)):
-        weight, (place, stop) = slots[sample, 1], row_range(data.labels, row_of(slots, sample))
-        total, held = total + weight, held + np.int64(stop - place)
+        number, weight = data.labelset_of[row_of(slots, sample)], slots[sample, 1]
+        is_new = node.known[number] == 0
+        count += is_new
+        node.known[number] = after = node.known[number] + count * is_new
+        labelset = node.labelsets[at(after - 1)]
+        labelset.number, labelset.weight, labelset.last = number, labelset.weight * ~is_new + weight, weight
+        node.samples[sample] = entry_of(weight, after - 1)
+    return count
+
+
+@compiled(inlined=True)
+def count_labels(data: Data, slots: Array, node: Node) -> tuple[int, int, int, int]:
+    """Count the slots' labels in `node.labels`.
+
+    Return their weight, how many labels are `seen`, how many labelsets, and the labels that those hold.
+    """
+    labelsets, total, distinct = _find_labelsets(data, slots, node), 0, 0
+    held: Any = 0
+    for labelset in node.labelsets[:labelsets]:
+        weight, (place, stop) = labelset.weight, row_range(data.labelsets, at(labelset.number))
+        total, held, node.known[at(labelset.number)] = total + weight, held + np.int64(stop - place), 0
         while place < stop:
-            number = data.labels.columns[place]
+            number = data.labelsets.columns[place]
             label = node.labels[number]
             node.seen[at(distinct)] = number
             distinct += label.count == 0
             label.count += weight
             place += at(1)
-    return total, distinct, held
+    return total, distinct, labelsets, held
 
 
 @compiled(inlined=True)
 def load_node(data: Data, slots: Array, node: Node) -> Totals:
     """Count the labels in some slots of the bag, number them, and return their totals."""
-    weight, distinct, held = count_labels(data, slots, node)
+    weight, distinct, labelsets, held = count_labels(data, slots, node)
     squares = perfect = common = 0
     for position in range(distinct):
         label, present = node.labels[node.seen[position]], node.present[position]
@@ -194,4 +224,4 @@ def load_node(data: Data, slots: Array, node: Node) -> Totals:
         squares += label_weight * count * count
         perfect += label_weight * count
         common += label_weight * (count == weight)
-    return Totals(len(slots), weight, squares, perfect, common, distinct, held)
+    return Totals(len(slots), weight, squares, perfect, common, distinct, labelsets, held)

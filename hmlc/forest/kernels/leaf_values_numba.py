@@ -34,9 +34,9 @@ def _most_labels(data: Data, bag: Array, leaves: Array) -> int:
     for leaf in range(len(leaves)):
         held = 0
         for slot in range(leaves[leaf, 0], leaves[leaf, 1]):
-            row = row_of(bag, slot)
-            held += data.labels.offsets[row + at(1)] - data.labels.offsets[row]
-        most += min(held, data.labels.width)
+            labelset = at(data.labelset_of[row_of(bag, slot)])
+            held += data.labelsets.offsets[labelset + at(1)] - data.labelsets.offsets[labelset]
+        most += min(held, data.labelsets.width)
     return most
 
 
@@ -55,7 +55,7 @@ def _list_shares(
     end = 0
     for leaf in range(len(leaves)):
         slots = bag[leaves[leaf, 0] : leaves[leaf, 1]]
-        weight, distinct, _ = count_labels(data, slots, node)
+        weight, distinct, _, _ = count_labels(data, slots, node)
         for i in range(distinct):
             label = node.labels[node.seen[i]]
             count, label.count = label.count, 0

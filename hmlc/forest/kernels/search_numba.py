@@ -32,14 +32,17 @@ from .bitsets_numba import (
 from .columns_numba import (
     NonZeros,
     column_at,
+    column_entries,
+    columns_are_shorter,
     dense_entries,
     find_non_zeros,
+    mark_samples,
     new_non_zeros,
     search_arrays,
     sparse_entries,
     window_of,
 )
-from .counters_numba import describe_samples
+from .counters_numba import describe_labelsets
 from .criterion_numba import NO_BEST, Best, Node, Totals, is_pure, load_node, new_node, node_scores
 from .shared_numba import ZERO, Data, at, data_arrays, derive, over_nodes
 from .sorting_numba import code_of, entry_of, index_of, sort_entries
@@ -66,7 +69,8 @@ def best_thresholds(data: CodedData, bag: Tensor, nodes: Tensor, search: Search)
 
     def work(run: slice) -> None:
         column = np.empty(arrays.height + 8, np.int64)  # which is read in whole vectors
-        room = _Room(new_node(arrays), new_non_zeros(arrays), column, new_bitsets(arrays), new_sweeps(arrays))
+        node = new_node(arrays)
+        room = _Room(node, new_non_zeros(arrays), column, new_bitsets(arrays), new_sweeps(arrays, node))
         _search_nodes(*given, spans[run], scores[run], tests[run], room)
 
     over_nodes(work, spans, 8 + search.tried * data.density)
@@ -89,7 +93,12 @@ def _search_nodes(
         slots, key = bag[nodes[index, 0] : nodes[index, 1]], nodes[index, 2]
         totals, best = load_node(data, slots, room.node), NO_BEST
         if not is_pure(totals):
-            best = _search_window(data, values, zeros, search, slots, key, totals, room)
+            walks = columns_are_shorter(data, search, slots) and not _has_flags(data, search)
+            if walks:
+                mark_samples(slots, room.non_zeros, True)
+            best = _search_window(data, values, zeros, search, slots, key, totals, room, walks)
+            if walks:
+                mark_samples(slots, room.non_zeros, False)
         scores[index, 0], (scores[index, 1], scores[index, 2]) = best.score, node_scores(totals)
         if best.score > -np.inf:
             place, sweep = divmod(best.key >> DEPTH_BITS, 4)
@@ -99,39 +108,57 @@ def _search_nodes(
             tests[index, 1], tests[index, 2] = depth - FAR if rising else FAR - depth - 1, sweep % 2 == rising
 
 
+@compiled(inlined=True)
+def _has_flags(data: Data, search: Any) -> bool:
+    """Return whether the windows suit `best_flag`."""
+    return data.binary and search.tried <= MOST_FLAGS
+
+
 @compiled(inlined=True, inline="always")  # by numba, so that LLVM need not optimise it twice
 def _search_window(
-    data: Data, values: Array, zeros: Array, search: Any, slots: Array, key: int, totals: Totals, room: _Room
+    data: Data,
+    values: Array,
+    zeros: Array,
+    search: Any,
+    slots: Array,
+    key: int,
+    totals: Totals,
+    room: _Room,
+    walks: bool,
 ) -> Best:
-    """Return the best test on the numeric columns that a node tries."""
-    window, sparse = window_of(search, key), len(data.codes.offsets) > 0
-    found = find_non_zeros(data, slots, search, window, room.non_zeros) if sparse else 0
+    """Return the best test on a node's numeric columns. It reads sparse ones whole if it `walks`."""
+    window, by_rows = window_of(search, key), len(data.codes.offsets) > 0 and not walks
+    found = find_non_zeros(data, slots, search, window, room.non_zeros) if by_rows else 0
     per_test = cycles_per_test(room.bitsets, slots, totals)
-    if data.binary and 0 < search.tried * per_test <= _FLAG_CYCLES * found and search.tried <= MOST_FLAGS:
+    if _has_flags(data, search) and 0 < search.tried * per_test <= _FLAG_CYCLES * found:
         words = lay_out(data, slots, room.node, totals, room.bitsets)
         return best_flag(room.bitsets, words, room.node, totals, room.non_zeros, found, search)
 
     places = sort_entries(room.non_zeros.sorter, found)[0][:found]
-    per_entry = _ENTRY_CYCLES + totals.held // totals.rows
+    per_entry = _ENTRY_CYCLES + totals.held // totals.labelsets
     best, perfect, described = NO_BEST, node_scores(totals)[1], False
     done = words = waiting = ZERO
     while True:
-        ended = done >= (found if sparse else search.tried) or best.score >= perfect
+        ended = done >= (found if by_rows else search.tried) or best.score >= perfect
         if waiting and (ended or batch_is_full(totals, waiting)):
             best = score_tests(room.bitsets, words, room.node, totals, waiting, search.min_leaf, best)
             waiting = 0
             continue
         if ended:
             return best
-        place = code_of(places[at(done)]) if sparse else done
+        place = code_of(places[at(done)]) if by_rows else done
         column = column_at(search, window, place)
         low, high, gaps = data.ranges[at(column), 0], data.ranges[at(column), 1], data.gaps[at(column)]
-        listed = sparse_entries(room.non_zeros, places[done:], room.column) if sparse else 1
+        listed = sparse_entries(room.non_zeros, places[done:], room.column) if by_rows else 1
         done += listed
         if data.nominal[at(column)] or (low == high and not gaps):
             continue
-        if not sparse:
+        if walks:
+            listed = column_entries(data, room.non_zeros, search, window, place, room.column)
+        elif not by_rows:
             listed = dense_entries(data, slots, column, room.column)
+        if not listed:
+            continue
         entries = room.column[:listed]
         if search.random:
             fraction = derive(key, column + search.first_draw) / KEYS
@@ -142,7 +169,7 @@ def _search_window(
             waiting = add_tests(room.bitsets, words, entries, low, high, gaps, place, waiting)
         else:
             if not described:
-                describe_samples(data, slots, room.node, totals, room.sweeps.counters)
+                describe_labelsets(data, room.node, totals, room.sweeps.counters)
             best = sweep_column(room.sweeps, entries, high, place, totals, search.min_leaf, best)
             described = True
 

@@ -23,10 +23,15 @@ _STEPS_PER_PIECE = 50_000
 
 
 class Data(NamedTuple):
-    """`CodedData` as NumPy arrays. Dense codes lie column after column, each of `height` rows."""
+    """`CodedData` as NumPy arrays.
+
+    `codes` are empty unless they are sparse. A row's labels are the row `labelset_of` it in `labelsets`.
+    """
 
     codes: Any
-    labels: Any
+    by_column: Any
+    labelsets: Any
+    labelset_of: Array
     label_weights: Array
     nominal: Array
     ranges: Array
@@ -48,10 +53,11 @@ def matrix_arrays(matrix: Matrix) -> Any:
 
 def data_arrays(data: CodedData) -> Data:
     """View the data as NumPy arrays."""
-    codes = data.codes if data.codes.offsets is not None else data.codes._replace(cells=data.codes.cells.T)
-    labels, weights = matrix_arrays(data.labels), data.label_weights.numpy()
-    columns = data.nominal.numpy(), data.ranges.numpy(), data.gaps.numpy()
-    return Data(matrix_arrays(codes), labels, weights, *columns, data.binary, data.codes.height)
+    labelsets, labelset_of = data.labelsets
+    codes = data.codes if data.codes.offsets is not None else Matrix.dense(data.codes.cells[:0])
+    labels = matrix_arrays(labelsets), labelset_of.numpy().view(np.uint32), data.label_weights.numpy()
+    columns = data.nominal.numpy(), data.ranges.numpy(), data.gaps.numpy(), data.binary
+    return Data(matrix_arrays(codes), matrix_arrays(data.by_column), *labels, *columns, data.codes.height)
 
 
 def over_nodes(work: Callable[[slice], R], nodes: Array, steps_per_row: float) -> list[R]:
@@ -79,7 +85,7 @@ def read_codes(data: Data, slots: Array, column: int, codes: Array) -> None:
     matrix = data.codes
     if not len(matrix.offsets):
         for sample in range(len(slots)):
-            codes[sample] = matrix.cells[at(column * data.height) + row_of(slots, sample)]
+            codes[sample] = data.by_column.cells[at(column * data.height) + row_of(slots, sample)]
         return
     # Binary searches, which go in step so that they wait for memory together. `codes` holds their places.
     longest: Any = 0

@@ -19,7 +19,7 @@ from .counters_numba import (
     Counters,
     add_counts,
     add_samples,
-    describe_samples,
+    describe_labelsets,
     new_counters,
     shared_with,
     take_counts,
@@ -70,9 +70,10 @@ def best_subsets(
 
     def work(run: slice) -> None:
         codes, groups = np.empty(arrays.height, np.int64), np.empty(data.categories + 1, _GROUP)
-        counting = new_counters(arrays), np.zeros(data.labels.width, np.int64), new_tests(BATCH)
-        taken = np.empty(len(arrays.labels.columns) + 1, np.int64)
-        room = _Room(new_node(arrays), *counting, codes, new_sorter(arrays.height), groups, taken)
+        node = new_node(arrays)
+        counting = new_counters(arrays, node), np.zeros(data.labels.width, np.int64), new_tests(BATCH)
+        taken = np.empty(len(data.labels.cells) + 1, np.int64)
+        room = _Room(node, *counting, codes, new_sorter(arrays.height), groups, taken)
         _search_nodes(*given, spans[run], scores[run], columns[run], left[run], room)
 
     over_nodes(work, spans, 1 + 4 * search.tried * arrays.nominal.mean())
@@ -86,14 +87,14 @@ def _search_nodes(
     gap = left.shape[1]  # the value that stands for a missing one
     for index in range(len(nodes)):
         slots, key = bag[nodes[index, 0] : nodes[index, 1]], nodes[index, 2]
-        window, totals = window_of(search, key), Totals(0, 0, 0, 0, 0, 0, 0)
+        window, totals = window_of(search, key), Totals(0, 0, 0, 0, 0, 0, 0, 0)
         for place in range(search.tried):
             column = column_at(search, window, place)
             if not data.nominal[at(column)]:
                 continue
             if not totals.rows:  # many windows have no nominal column
                 totals = load_node(data, slots, room.node)
-                describe_samples(data, slots, room.node, totals, room.counters)
+                describe_labelsets(data, room.node, totals, room.counters)
             if is_pure(totals) or scores[index] >= node_scores(totals)[1]:
                 break
             read_codes(data, slots, column, room.codes)

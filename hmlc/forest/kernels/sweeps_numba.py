@@ -14,6 +14,7 @@ from .criterion_numba import (
     NO_TEST,
     WITH_MISSING,
     Best,
+    Node,
     Tests,
     Totals,
     best_test,
@@ -33,10 +34,10 @@ class Sweeps(NamedTuple):
     tests: Tests
 
 
-def new_sweeps(data: Data) -> Sweeps:
-    """Make room for a node of all rows."""
-    counts = np.zeros((2, data.labels.width), np.int64)
-    return Sweeps(new_counters(data), counts, new_sorter(data.height), new_tests(BATCH + 8))
+def new_sweeps(data: Data, node: Node) -> Sweeps:
+    """Make room for the samples of `node`."""
+    counts = np.zeros((2, data.labelsets.width), np.int64)
+    return Sweeps(new_counters(data, node), counts, new_sorter(data.height), new_tests(BATCH + 8))
 
 
 @compiled(inlined=True)
