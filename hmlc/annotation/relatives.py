@@ -27,6 +27,8 @@ _SAME_TAGS, _STRICT_RATIO, _GENEROUS_RATIO = 0.7, 0.35, 0.85
 _PAUSES = 1, 10, 60  # minutes between the shots of one occasion
 _DATE = "year", "month", "hour"
 _LARGEST_GROUP, _FEWEST_GROUPS = 1000, 10
+# Of a tag's photos, for one group. More than a few that are alike only in looks may be one kind of that tag.
+_MOST_SHARE, _MOST_SHARE_BY_LOOKS, _FEW = 0.5, 0.2, 8
 
 _Tag = tuple[Tensor, Tensor]  # one tag of each of N photos: how many photos have it, and its column
 
@@ -84,7 +86,7 @@ def relative_groups(
         groups = _by_looks(near, copies, commonest, rarest)
     times, rows = _in_time_order([photos[row] for row in first.values()], tags.device)
     for pause in _PAUSES:
-        groups = _merged(groups, _runs(rows, times, pause), commonest)
+        groups = _merged(groups, _runs(rows, times, pause), commonest, _MOST_SHARE)
     if given is None:
         return groups[places]
     return _with_given(given, distinct[copies[places]], distinct[groups[places]])
@@ -135,8 +137,10 @@ def _by_looks(near: _Neighbours, groups: Tensor, commonest: _Tag, rarest: _Tag) 
     def grown(ratio: float | Tensor, overlap: float, rank: int, ignored: Tensor) -> Tensor:
         grouped = groups[near.rows] == groups[:, None]
         close = near.closer_than(ratio, rank, ignored | grouped) & (near.overlaps >= overlap)
-        surely = _merged(groups, near.pairs(close & (near.distances < _SURELY_NEAR)), commonest)
-        return _merged(surely, near.pairs(close), rarest)
+        surely = _merged(
+            groups, near.pairs(close & (near.distances < _SURELY_NEAR)), commonest, _MOST_SHARE_BY_LOOKS
+        )
+        return _merged(surely, near.pairs(close), rarest, _MOST_SHARE_BY_LOOKS)
 
     groups = grown(_SIMILAR_RATIO, _SIMILAR_TAGS, _SIMILAR_RANK, near.rows < 0)
     alike = near.overlaps >= _SAME_TAGS
@@ -164,14 +168,16 @@ def _neighbours(sets: Sequence[Tensor], tags: Tensor) -> _Neighbours:
     return near
 
 
-def _merged(groups: Tensor, pairs: Tensor, tag: _Tag) -> Tensor:
+def _merged(groups: Tensor, pairs: Tensor, tag: _Tag, most: float) -> Tensor:
     """Join the groups that `pairs` link, except where they would make up a subject and not an occasion.
 
-    Such a group is a large part of the archive, or holds most of the photos of its members' `tag`.
+    Such a group is a large part of the archive, or holds over the share `most` of the photos of its
+    members' `tag`.
     """
     joined, (totals, columns) = connected(groups, pairs), tag
     _, codes, inside = (columns * len(groups) + joined).unique(return_inverse=True, return_counts=True)
     shares = inside[codes] / totals
     shares = shares.scatter_reduce(0, joined, shares, "mean", include_self=False)
-    small = joined.bincount()[joined] <= min(_LARGEST_GROUP, len(groups) // _FEWEST_GROUPS)
-    return joined.where(small & (shares[joined] <= 0.5), groups)
+    sizes = joined.bincount()[joined]
+    small = sizes <= min(_LARGEST_GROUP, len(groups) // _FEWEST_GROUPS)
+    return joined.where(small & (shares[joined] <= torch.where(sizes > _FEW, most, _MOST_SHARE)), groups)

@@ -63,6 +63,11 @@ def test_all_photos_of_a_subject_are_not_taken_for_one_burst(spread, shared_tag)
     assert grouped(random(10, 40)[subjects], spread, tags).bincount().max() <= 8
 
 
+def test_the_kinds_of_one_tag_are_not_taken_for_bursts():
+    kinds = torch.arange(15).repeat(16)
+    assert grouped(random(15, 40)[kinds], 0.25, kinds[:, None] // 3 == torch.arange(5)).bincount().max() <= 9
+
+
 def test_the_time_of_an_occasion_is_not_learnt_as_its_tag(tmp_path):
     tags = random(30, 4) < 0.4
     for n in range(180):
