@@ -115,17 +115,20 @@ def train(
             return
         model.save(output)
         notice(f"Saved {output} ({output.stat().st_size / 1e6:,.1f} MB)")
-        result = held_out(model, photos) if model.validation_ and (as_json or report) else None
-        if not model.validation_:
+        held = model.held_out_
+        assert held is not None
+        result = held_out(model, photos) if held.rows and (as_json or report or held.single) else None
+        if not held.rows:
             notice("No species has two different plants, so none can be held out for a figure or a report")
-        elif not any(photo.observation for photo in photos):
+        elif not held.single and not any(photo.observation for photo in photos):
             notice(
                 "No photo names its plant. If several show one, an observation column makes the figure surer"
             )
         if result and report:
             notice(f"Wrote {write_report(result, report, training=photos)}")
     if as_json:
-        print(json.dumps({"read": summary.to_json(), "held_out": result and result.summary()}, indent=2))
+        measured = result.summary() if result and not held.single else None
+        print(json.dumps({"read": summary.to_json(), "held_out": measured}, indent=2))
     elif model.validation_:
         unnamed = "all" if len(model.organs_) == 1 else "not stated"
         rows = [(organ or unnamed, *figures) for organ, figures in model.validation_.items()]

@@ -20,6 +20,11 @@ from .identifier import PlantIdentifier
 from .inputs import PlantInputs, labelled_photos
 from .photos import Photo, name_key
 
+ONE_PLANT_EACH = (
+    "Most species seem to be one plant, so the held-out answers are for other photos of known plants. "
+    "They cannot say how new plants will do: add plants, or name them in an observation column"
+)
+
 
 @dataclass
 class Evaluation:
@@ -148,6 +153,8 @@ def held_out(
         raise ValueError("held-out answers are not saved: pass a model just fitted, and the data that it got")
     if not model.held_out_.rows:
         raise ValueError("no image could be held out: that takes a species with two plants")
+    if model.held_out_.single:
+        warnings.warn(ONE_PLANT_EACH, stacklevel=2)
     photos = [photos[row] for row in model.held_out_.rows]
     return Evaluation(model, photos, model.held_out_.scores, _true_columns(model, photos))
 

@@ -56,7 +56,8 @@ class PlantIdentifier(Model):
         families_: Each species' family, or "".
         class_ids_: Each species' LifeCLEF code, or its name.
         organs_: The organs that have a model, with "" for photos of no stated organ.
-        validation_: For each organ, its number of held-out photos and their top-1 accuracy.
+        validation_: For each organ, its number of held-out photos and their top-1 accuracy. An organ is
+            missing if no new plant could be held out.
         held_out_: After `fit`, the held-out answers, which `plants.held_out` evaluates. Not saved.
 
     Example:
@@ -136,6 +137,7 @@ class PlantIdentifier(Model):
         self.validation_ = {
             organ: (len(some), sum(right[n] for n in some) / len(some))
             for organ, some in rows_by(photos[row].organ for row in held.rows).items()
+            if organ not in held.single
         }
         return self
 

@@ -57,9 +57,8 @@ class KernelMember(Model):
         joined = joined - self.centre
         values, nearest = joined.new_zeros(len(held), examples.classes), joined.new_zeros(len(held))
         blocks = (_axes(part - part.mean(0), examples) for part in parts.values())
-        for fold, axes in reversed(
-            list(enumerate(zip(*blocks, strict=True), -1))
-        ):  # the last leaves none out
+        fits = list(enumerate(zip(*blocks, strict=True), -1))
+        for fold, axes in reversed(fits):  # the last leaves none out
             out = (examples.folds == fold) & (fold >= 0)
             rows = (~out).nonzero()[:, 0]
             rows = rows[:: 1 + len(rows) // _MOST_LEAVES]

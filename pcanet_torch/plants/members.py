@@ -15,12 +15,8 @@ from .organ import OrganModel
 
 MANY_SPECIES = 2000  # beyond which a backbone gets neither a softmax regression nor PCANet beside it
 _LEAST_HELD_OUT = 30  # photos of a kind, for it to have weights of its own
-_USUAL_WEIGHTS = {
-    "counts": 1.0,
-    "shape": 1.0,
-    "backbone": 4.0,
-    "kernel": 4.0,
-}  # where few photos are held out
+# Their proportions where few photos are held out.
+_USUAL_WEIGHTS = {"counts": 1.0, "shape": 1.0, "backbone": 4.0, "kernel": 4.0}
 
 
 class Features(NamedTuple):
@@ -53,13 +49,9 @@ def fairly_held_out(examples: Examples) -> Tensor:
 
 
 def fit_members(
-    model: OrganModel, features: Features, examples: Examples, groups: Tensor, halved: bool
+    model: OrganModel, features: Features, examples: Examples, groups: Tensor
 ) -> tuple[dict[str, Tensor], Tensor]:
-    """Fit `model`'s classifiers and blend. Return values and trust for the photos `fairly_held_out`.
-
-    Folds of species that were `halved` by their looks wrong the members unevenly. They say which members help
-    and how sure to be, and the proportions are the usual ones.
-    """
+    """Fit `model`'s classifiers and blend. Return values and trust for the photos `fairly_held_out`."""
     held, values = fairly_held_out(examples), dict[str, Tensor]()
     trust = torch.ones_like(examples.weights[held])
     if examples.classes == 1:
@@ -89,12 +81,6 @@ def fit_members(
         stacked = torch.stack([(values[name] * trust[:, None])[rows] for name in names])
         usual = [_USUAL_WEIGHTS[name] for name in names]
         fitted, _ = fit_blend(stacked, truth[rows], worth[rows], usual)
-        if halved:
-            fitted = fitted.new_tensor(usual) * ((fitted > 0) | torch.tensor([n == "kernel" for n in names]))
-            fitted = fitted / fitted.sum()
-            fitted *= fit_blend(
-                torch.tensordot(fitted.to(stacked), stacked, 1)[None], truth[rows], worth[rows]
-            )[0]
         return {name: weight for name, weight in zip(names, fitted.tolist(), strict=True) if weight}
 
     whole, lifted = weigh(0), weigh(1) if model.lifts else {}

@@ -1,13 +1,15 @@
 """Guessing which photos show one plant, where the data does not say.
 
-Shots that one camera took within moments are taken for one plant. Beyond that, the backgrounds tell, since
-photos of one plant share theirs and the plants of one species need not.
+The photos of one subfolder, and shots that one camera took within moments, are taken for one plant. Beyond
+that the backgrounds tell, since photos of one plant share theirs and the plants of one species need not.
 """
 
 import os
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
+from statistics import fmean
+from typing import Any
 
 import torch
 from PIL import ExifTags
@@ -15,26 +17,34 @@ from torch import Tensor
 
 from .._core.progress import notice
 from .._io.images import open_header
+from .folders import plant_folder
 from .folds import merged, rows_by
 from .photos import Photo, path_of
 
 _PAUSE = timedelta(minutes=2)  # between two shots of one plant, at most
-_LEAST_PHOTOS = 60  # among fewer, backgrounds could go with the species by chance
+_LEAST_PHOTOS = 30  # among fewer, backgrounds could go with the species by chance
 _SAMPLE = 500  # photos that are compared at once
-# Distances between backgrounds, as shares of those between species. To the most alike photo it is 0.3 to
-# 0.6 in ImageCLEF, even at two photos a plant, and 0.68 or more in the Oxford, Swedish and Kew sets.
-_REPEATED_PLANTS = 0.63
-_FEW_PLANTS = 0.8  # to any photo of the species: 0.5 to 0.75 in ImageCLEF, and over 0.9 in the others
+# Ranks of the distance between two backgrounds, among those to other species: a half if they are unrelated.
+_SHARED = 0.25  # to the most alike photo: 0.1 to 0.35 in ImageCLEF, over 0.26 in the Oxford and Swedish sets
+_FEW = 1 / 3  # of a few plants, half-way from that to the rank of any photo: over 0.35 in those two sets
+_OTHER_PLANT = 0.3
+_OTHER_IN_FIELD = 0.45  # where plants are few, since one's own backgrounds vary more there
+_LEAST_SEVERAL = 0.4  # the share of species that must seem to be several plants, for a figure on new ones
 
 
 def with_bursts(groups: list[int], photos: Sequence[Photo]) -> list[int]:
-    """Join the `groups` of photos that one camera took in a burst, unless that is all of a species."""
+    """Join the `groups` of one subfolder's or one burst's photos, unless that joins all of a species."""
     pairs = []
     for rows in rows_by(photo.species for photo in photos).values():
+        folders = rows_by(plant_folder(photos[row]) or row for row in rows).values()
+        filed = [pair for some in folders for pair in pairwise(some)]
         shots = sorted((*shot, n) for n, row in enumerate(rows) if (shot := _shot(photos[row])))
         close = [(a[2], b[2]) for a, b in pairwise(shots) if a[0] == b[0] and b[1] - a[1] <= _PAUSE]
-        if len(set(merged([groups[row] for row in rows], close))) > 1:
-            pairs += [(rows[a], rows[b]) for a, b in close]
+        kept = list[tuple[int, int]]()
+        for links in filed, close:
+            if len(set(merged([groups[row] for row in rows], kept + links))) > 1:
+                kept += links
+        pairs += [(rows[a], rows[b]) for a, b in kept]
     return merged(groups, pairs)
 
 
@@ -52,60 +62,73 @@ def _shot(photo: Photo) -> tuple[str, datetime] | None:
 
 
 def with_lookalikes(
-    groups: list[int], vectors: Tensor, thumbnails: Tensor, truth: Tensor, found: Tensor
+    groups: list[int], vectors: Tensor, thumbnails: Tensor, labels: list[int], found: Tensor
 ) -> tuple[list[int], bool]:
-    """Return `groups` joined by their `vectors`' likeness if plants seem repeated, and whether into halves.
+    """Return `groups` joined into likely plants, and whether most species seem to be a single one.
 
-    Where each photo's most alike one shares its background, the two are joined. Where a whole species does,
-    it may be a single plant, and its two most different halves are the nearest thing to a new one.
+    Nothing is joined unless photos that are alike by their `vectors` share backgrounds. Each species is then
+    split by its looks for as long as the two parts' backgrounds differ. One that does not split is a single
+    plant, and its two most different halves are the nearest thing to a new one.
     """
-    if len(groups) < _LEAST_PHOTOS:
+    colors = _backgrounds(thumbnails.cpu())
+    cut_out = (colors[:, 1] == colors[:, 1].median(0).values).all(1).float().mean() > 0.9
+    if len(groups) < _LEAST_PHOTOS or cut_out:
         return groups, False
-    colors, plants = _backgrounds(thumbnails), truth.new_tensor(groups)
-    some = slice(None, None, 1 + len(groups) // _SAMPLE)
-    others = (truth[:, None] != truth[some]) & (found[:, None] == found[some])
-    between = _apart(colors, colors[some]).where(others, torch.nan).nanmedian(1).values
-    cells = rows_by((2 * truth + found).tolist()).values()  # lifted leaves and other photos go apart
-    batches = [rows[start : start + _SAMPLE] for rows in cells for start in range(0, len(rows), _SAMPLE)]
-    usual, nearest = between.new_zeros(2, len(groups))
-    partners = torch.zeros_like(truth)
-    for rows in batches:
-        backgrounds = _apart(colors[rows], colors[rows]).where(plants[rows, None] != plants[rows], torch.nan)
-        looks = torch.cdist(vectors[rows], vectors[rows]).where(backgrounds > 0, torch.inf)
-        usual[rows] = backgrounds.nanmedian(1).values
-        nearest[rows] = backgrounds.gather(1, looks.argmin(1, keepdim=True))[:, 0]
-        partners[rows] = truth.new_tensor(rows)[(looks * backgrounds.nan_to_num(1).sqrt()).argmin(1)]
+    from scipy.cluster.hierarchy import to_tree, ward
 
-    if not (nearest / between).nanmedian() < _REPEATED_PLANTS:
+    colors, vectors, kinds = colors.flatten(1), vectors.cpu(), found.cpu().long()
+    truth, known = kinds.new_tensor(labels), kinds.new_tensor(groups)
+    some = slice(None, None, 1 + len(groups) // _SAMPLE)
+    cells = rows_by((2 * truth + kinds).tolist()).values()  # lifted leaves and other photos go apart
+    nearest, usual, trees = [], [], []
+    for rows in (cell[start : start + _SAMPLE] for cell in cells for start in range(0, len(cell), _SAMPLE)):
+        others = (truth[some] != truth[rows[0]]) & (kinds[some] == kinds[rows[0]])
+        apart = known[rows, None] != known[rows]
+        if not apart.any() or not others.any():
+            continue
+        ranks, looks = _ranks(colors[rows], colors[some][others]), _distances(vectors[rows], vectors[rows])
+        nearest += ranks.gather(1, looks.where(apart, torch.inf).argmin(1, keepdim=True))[:, 0].tolist()
+        usual += ranks.where(apart, torch.nan).nanmean(1).tolist()
+        trees.append((rows, ranks, to_tree(ward(looks[torch.ones_like(apart).triu(1)].numpy()))))
+    if len(nearest) < _LEAST_PHOTOS:
         return groups, False
-    if not (usual / between).nanmedian() < _FEW_PLANTS:
-        notice("Plants seem to be photographed several times: each photo is held out with its most alike one")
-        return merged(groups, enumerate(partners.tolist())), False
-    notice("Each species seems to be a few plants photographed many times: it is held out in unlike halves")
-    sides = torch.zeros_like(truth)
-    for rows in batches:
-        sides[rows] = sides.new_tensor(_two_clusters(vectors[rows].cpu()))
-    return (2 * truth + sides[plants]).tolist(), True
+    few = fmean(nearest + usual) < _FEW
+    if not few and fmean(nearest) > _SHARED:
+        return groups, False
+
+    notice("Plants seem to be photographed several times: like photos are held out together")
+    plants, several = known.clone(), []
+    for rows, ranks, tree in trees:
+        parts = _split(tree, ranks, _OTHER_IN_FIELD if few and not kinds[rows[0]] else _OTHER_PLANT)
+        several.append(len(parts) > 1)
+        for part in parts if several[-1] else (tree.left.pre_order(), tree.right.pre_order()):
+            plants[[rows[n] for n in part]] = rows[part[0]]
+    return plants[known].tolist(), few and fmean(several) < _LEAST_SEVERAL
+
+
+def _split(tree: Any, ranks: Tensor, least: float) -> list[list[int]]:
+    """Return the photos of each branch of a cluster tree whose two sides' mean rank is under `least`."""
+    if tree.is_leaf() or ranks[tree.left.pre_order()][:, tree.right.pre_order()].mean() < least:
+        return [tree.pre_order()]
+    return _split(tree.left, ranks, least) + _split(tree.right, ranks, least)
+
+
+def _ranks(colors: Tensor, others: Tensor) -> Tensor:
+    """Return for each pair of `colors` the share of `others` that are nearer, with ties counted half."""
+    within, between = _distances(colors, colors), _distances(colors, others).sort(1).values
+    nearer = [torch.searchsorted(between, within, right=right) for right in (False, True)]
+    ranks = (nearer[0] + nearer[1] + 1) / (2 * len(others) + 2)
+    return (ranks + ranks.T) / 2
+
+
+def _distances(rows: Tensor, others: Tensor) -> Tensor:
+    """Return distances that are exactly equal between equal rows."""
+    return torch.cdist(rows, others, compute_mode="donot_use_mm_for_euclid_dist")
 
 
 def _backgrounds(thumbnails: Tensor) -> Tensor:
-    """Return the quartiles of photos' borders in brightness, which counts least, and in two hues."""
+    """Return the `(N, 3, 3)` quartiles of borders in brightness, which counts least, and in two hues."""
     edges = thumbnails[:, :, [0, -1]].flatten(2), thumbnails[:, :, 1:-1, [0, -1]].flatten(2)
     red, green, blue = torch.cat(edges, 2).float().unbind(1)
     channels = torch.stack([(red + green + blue) / 12, red - green, (red + green) / 2 - blue], 1)
-    return channels.quantile(channels.new_tensor([0.25, 0.5, 0.75]), 2).transpose(0, 1).flatten(1)
-
-
-def _apart(colors: Tensor, others: Tensor) -> Tensor:
-    return torch.cdist(colors, others) + 0.5  # so that a difference of rounding is as good as none
-
-
-def _two_clusters(vectors: Tensor) -> list[int]:
-    """Return 0 or 1 for each vector, by Ward's method."""
-    from scipy.cluster.hierarchy import fcluster, ward
-
-    return (
-        (fcluster(ward(torch.pdist(vectors).numpy()), 2, "maxclust") - 1).tolist()
-        if len(vectors) > 1
-        else [0]
-    )
+    return channels.quantile(channels.new_tensor([0.25, 0.5, 0.75]), 2).transpose(0, 1)

@@ -9,7 +9,7 @@ from PIL import Image
 from .._io.files import PathLike
 from .._io.images import ImageSource, image_name
 from .._io.report import Report
-from .evaluation import Evaluation, figures_table, inverse_ranks
+from .evaluation import ONE_PLANT_EACH, Evaluation, figures_table, inverse_ranks
 from .folds import plants_of, rows_by
 from .identifier import PlantIdentifier
 from .network_figures import draw_filters, draw_stages
@@ -39,7 +39,9 @@ def write_report(
         f"The {model.recipe.name} recipe{backbone}, trained on {len(model.species_):,} species. The image "
         "and observation scores are LifeCLEF's mean inverse ranks: 1 if the true species always comes first."
     )
-    if training:
+    if training and model.held_out_ and model.held_out_.single:
+        report.paragraph(f"{ONE_PLANT_EACH}.")
+    elif training:
         report.paragraph(
             "Each answer is from a fit that had seen neither the photo's plant nor a copy of it."
         )

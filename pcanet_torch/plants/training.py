@@ -41,11 +41,13 @@ class HeldOut(NamedTuple):
         rows: The photos that were held out in some fold.
         scores: `(rows, species)`, their scores from the fits that had not seen their plants.
         copies: Groups of photos that are copies or near-copies of each other.
+        single: Organs in which most species seem to be one plant, so that no new plant could be held out.
     """
 
     rows: list[int]
     scores: Tensor
     copies: list[list[int]]
+    single: list[str]
 
 
 @dataclass
@@ -122,7 +124,7 @@ class Training:
     def run(self) -> tuple[list[OrganModel], HeldOut]:
         """Return a model for each organ, then one that tells them apart if there are several."""
         column = {name: index for index, name in enumerate(self.species)}
-        models, held, scores = [], [], []
+        models, held, scores, single = [], [], [], []
         for organ, rows in self.organs.items():
             stored = self.stored.pop(organ)
             count = len({self.photos[row].species for row in rows})
@@ -132,15 +134,16 @@ class Training:
             borrowed = self._borrowed(rows)
             self._read_again(stored, borrowed)
             labels = {row: column[self.photos[row].species] for row in sorted(rows + borrowed)}
-            model, out, given = self._fit(stored, labels, set(borrowed), routes=False)
+            model, out, given, lone = self._fit(stored, labels, set(borrowed), routes=False)
             models.append(model)
             held += out
+            single += [organ] * lone
             scores.append(given.new_zeros(len(out), len(column)))
             scores[-1][:, model.classes] = given
         if len(self.organs) > 1:
             models.append(self._router())
         groups = rows_by(merged(range(len(self.photos)), self._copies)).values()
-        return models, HeldOut(held, torch.cat(scores), [rows for rows in groups if len(rows) > 1])
+        return models, HeldOut(held, torch.cat(scores), [rows for rows in groups if len(rows) > 1], single)
 
     def _list(self, rows: Sequence[int]) -> None:
         self.species = sorted({self.photos[row].species for row in rows})
@@ -221,8 +224,11 @@ class Training:
 
     def _fit(
         self, stored: _Stored, labels: dict[int, int], borrowed: set[int], routes: bool
-    ) -> tuple[OrganModel, list[int], Tensor]:
-        """Fit one model to photos' `labels`. Return it, the photos that were held out, and their scores."""
+    ) -> tuple[OrganModel, list[int], Tensor, bool]:
+        """Fit one model to photos' `labels`.
+
+        Return it, the photos that were held out, their scores, and whether most species seem one plant.
+        """
         model, rows = OrganModel(self.recipe, stored.maker.lifts).to(self.device), list(labels)
         model.classes = sorted(set(labels.values()))
         sample = set(rows[:: math.ceil(len(rows) / (self.recipe.filter_images or len(rows)))])
@@ -236,19 +242,20 @@ class Training:
         with exact_float32(self.device):
             copies = self._find_copies(fingerprints, small, features.found, truth)
         within = [(a, b) for a, b in copies if truth[a] == truth[b]]
-        photos, found, halved = [self.photos[row] for row in rows], features.found, False
+        photos, found, single = [self.photos[row] for row in rows], features.found, False
         groups = merged(plants_of(photos), within)
         if not routes and sum(not photo.observation for photo in photos) > len(photos) / 2:
-            groups, numbers = with_bursts(groups, photos), features.mine.new_tensor(truth)
-            vectors = features.short["backbone" if backbone else "counts"]
-            with exact_float32(self.device):
-                groups, halved = with_lookalikes(groups, vectors, fingerprints, numbers, found)
+            groups, vectors = (
+                with_bursts(groups, photos),
+                features.short["backbone" if backbone else "counts"],
+            )
+            groups, single = with_lookalikes(groups, vectors, fingerprints, truth, found)
         examples = self._examples(truth, groups, [row in borrowed for row in rows], found)
         plants = torch.tensor(groups, device=self.device)
-        values, trust = fit_members(model, features, examples, plants, halved)
+        values, trust = fit_members(model, features, examples, plants)
         self.storage.put_away(model.svm)
         if routes:
-            return model, [], torch.empty(0)
+            return model, [], torch.empty(0), False
 
         self.fingerprints[rows] = fingerprints
         self._copies += [[rows[a], rows[b]] for a, b in copies]
@@ -265,8 +272,9 @@ class Training:
                 nearest = gallery.set_limits(found, structures, examples.truth, plants, held)
                 familiarity = gallery.familiarity(nearest, found[held], structures[held])
         if not values:
-            return model, [], torch.empty(0, 1, dtype=torch.float32, device="cpu")
-        return model, numbers[held].tolist(), model.scores(values, found[held], trust, familiarity).cpu()
+            return model, [], torch.empty(0, 1, dtype=torch.float32, device="cpu"), False
+        scores = model.scores(values, found[held], trust, familiarity).cpu()
+        return model, numbers[held].tolist(), scores, single
 
     def _describe(
         self, model: OrganModel, stored: _Stored, rows: list[int], backbone: Backbone | None

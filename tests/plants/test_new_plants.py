@@ -134,15 +134,15 @@ def test_copies_stay_in_one_fold(recipe):
 
 def test_a_plants_photos_stay_together_though_nothing_names_it(capsys, monkeypatch):
     """Each plant has its own light and look, so the labels say nothing about a new one."""
-    tints, colour = np.random.default_rng(0).uniform(0.2, 1, (8, 3)), nn.AdaptiveAvgPool2d(2)
+    tints, colour = np.random.default_rng(0).uniform(0.2, 1, (16, 3)), nn.AdaptiveAvgPool2d(2)
     data = [
-        Photo(Image.blend(clutter(plant, tint), clutter(10 * plant + n + 8, tint), 0.6), "abcd"[plant % 4])
+        Photo(Image.blend(clutter(plant, tint), clutter(10 * plant + n + 16, tint), 0.6), "abcd"[plant % 4])
         for plant, tint in enumerate(tints)
-        for n in range(10)
+        for n in range(5)
     ]
     with pcanet_torch.show_progress():
         guessed = PlantIdentifier(SMALL, backbone=colour).fit(data).validation_[""][1]
-    assert "in unlike halves" in capsys.readouterr().err
+    assert "like photos are held out together" in capsys.readouterr().err
     monkeypatch.setattr(relatives, "_LEAST_PHOTOS", 1000)
     assert guessed < PlantIdentifier(SMALL, backbone=colour).fit(data).validation_[""][1] - 0.3
 
@@ -152,8 +152,25 @@ def test_many_plants_of_two_photos_each_are_found():
     looks, backgrounds = torch.rand(2, 45, 3, generator=generator)[:, plants]
     thumbnails = (255 * backgrounds).byte()[..., None, None].expand(-1, -1, 16, 16)
     looks = looks + 0.01 * torch.rand(90, 3, generator=generator)
-    found = relatives.with_lookalikes(list(range(90)), looks, thumbnails, plants % 3, plants < 0)
-    assert found == ((2 * plants).tolist(), False)
+    groups, single = relatives.with_lookalikes(
+        list(range(90)), looks, thumbnails, [n // 2 % 3 for n in range(90)], plants < 0
+    )
+    assert groups[::2] == groups[1::2] and len(set(groups)) > 9 and not single
+
+
+def test_species_of_one_plant_each_get_no_figure():
+    tints = np.random.default_rng(0).uniform(0.2, 1, (4, 3))
+    data = [Photo(clutter(n, tints[n % 4]), "abcd"[n % 4]) for n in range(32)]
+    model = PlantIdentifier(SMALL).fit(data)
+    assert model.validation_ == {}
+    with pytest.warns(UserWarning, match="Most species seem to be one plant"):
+        assert held_out(model, data).photos
+
+
+def test_a_subfolder_is_one_plant_unless_it_is_an_organ_or_the_whole_species():
+    folders = ["oak/a", "oak/a", "oak/b", "oak/leaves", "oak/leaves", "oak", "oak", "elm/a", "elm/a"]
+    photos = [Photo(f"data/{folder}/{n}.jpg", folder[:3]) for n, folder in enumerate(folders)]
+    assert relatives.with_bursts(list(range(9)), photos) == [0, 0, *range(2, 9)]
 
 
 def test_unrelated_photos_are_not_taken_for_one_plant():
@@ -162,7 +179,10 @@ def test_unrelated_photos_are_not_taken_for_one_plant():
     vectors, found = torch.randn(90, 5, generator=generator) + 9 * truth[:, None], truth < 0
     for backgrounds in 255 * torch.rand(90, 3, 1, 1, generator=generator), torch.zeros(90, 3, 1, 1):
         thumbnails = backgrounds.byte().expand(-1, -1, 16, 16)
-        assert relatives.with_lookalikes(groups, vectors, thumbnails, truth, found) == (groups, False)
+        assert relatives.with_lookalikes(groups, vectors, thumbnails, truth.tolist(), found) == (
+            groups,
+            False,
+        )
 
 
 def test_a_cameras_burst_is_one_plant(tmp_path):
@@ -173,17 +193,8 @@ def test_a_cameras_burst_is_one_plant(tmp_path):
         exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.Base.DateTimeOriginal] = f"2024:05:01 {time}:00"
         clutter(n).save(tmp_path / f"{n}.jpg", exif=exif)
     photos = [Photo(tmp_path / f"{n}.jpg", "oak" if n < 6 else "elm") for n in range(8)]
-    assert relatives.with_bursts(list(range(9)), [*photos, Photo(clutter(0), "oak")]) == [
-        0,
-        0,
-        2,
-        0,
-        4,
-        5,
-        6,
-        7,
-        8,
-    ]
+    groups = relatives.with_bursts(list(range(9)), [*photos, Photo(clutter(0), "oak")])
+    assert groups == [0, 0, 2, 0, 4, 5, 6, 7, 8]
 
 
 def test_the_kernel_learns_species_of_two_looks_and_distrusts_what_is_far():
