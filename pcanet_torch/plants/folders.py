@@ -10,7 +10,7 @@ from .._core.progress import first_few
 from .._io.images import is_image_name
 from .._io.labelled import Summary, split_folders
 from .._io.tables import clean_name
-from .photos import Photo, name_key, organ_key, path_of
+from .photos import Photo, organ_key
 
 _TABLES = (".csv", ".tsv", ".parquet")
 _BINOMIAL = re.compile(r"(\d+[\W_]*)?[A-Z][a-z]+[ _]+[A-Za-z×]")
@@ -46,17 +46,6 @@ def read_species_folders(folder: Path, files: list[Path], summary: Summary) -> l
     return [(str(file), Photo(file, clean_name(file.parts[depth]))) for file in images]
 
 
-def plant_folder(photo: Photo) -> str:
-    """Return the photo's folder if it is inside its species' folder, and names no organ or split."""
-    folder = Path(path_of(photo)).parent
-    inside = name_key(photo.species) in map(name_key, folder.parts[:-1])
-    return str(folder) if inside and not _names_a_kind(folder.name) else ""
-
-
-def _names_a_kind(name: str) -> bool:
-    return bool(_ORGANS.fullmatch(organ_key(name)) or split_folders([name]))
-
-
 def _meant_instead(subfolders: dict[str, set[str]], tables: list[str]) -> str | None:
     """Return the folder or table to read, if these folders are a data set's splits or versions."""
     parts = split_folders(subfolders) or [name for name in subfolders if name.lower() in ("images", "photos")]
@@ -71,7 +60,7 @@ def _meant_instead(subfolders: dict[str, set[str]], tables: list[str]) -> str | 
         for name, count in uses.items()
         if name
         and count >= min(2, len(subfolders))
-        and not (_names_a_kind(name) or re.fullmatch(r"\S*\d", name))
+        and not (_ORGANS.fullmatch(organ_key(name)) or split_folders([name]) or re.fullmatch(r"\S*\d", name))
     ]
     likelier = (_binomial_share(shared), len(shared)) >= (_binomial_share(subfolders), len(subfolders))
     return min(subfolders) if len(shared) > 1 and uses[""] < len(subfolders) and likelier else None

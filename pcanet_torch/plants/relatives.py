@@ -5,9 +5,11 @@ that the backgrounds tell, since photos of one plant share theirs and the plants
 """
 
 import os
+import re
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from itertools import pairwise
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -17,9 +19,8 @@ from torch import Tensor
 
 from .._core.progress import notice
 from .._io.images import open_header
-from .folders import plant_folder
 from .folds import merged, rows_by
-from .photos import Photo, path_of
+from .photos import Photo, name_key, path_of
 
 _PAUSE = timedelta(minutes=2)  # between two shots of one plant, at most
 _LEAST_PHOTOS = 30  # among fewer, backgrounds could go with the species by chance
@@ -34,10 +35,10 @@ _LEAST_SEVERAL = 0.4  # the share of species that must seem to be several plants
 
 def with_bursts(groups: list[int], photos: Sequence[Photo]) -> list[int]:
     """Join the `groups` of one subfolder's or one burst's photos, unless that joins all of a species."""
-    pairs = []
+    pairs, folders = [], _plant_folders(photos)
     for rows in rows_by(photo.species for photo in photos).values():
-        folders = rows_by(plant_folder(photos[row]) or row for row in rows).values()
-        filed = [pair for some in folders for pair in pairwise(some)]
+        by_folder = rows_by(folders[row] or row for row in rows)
+        filed = [pair for some in by_folder.values() for pair in pairwise(some)]
         shots = sorted((*shot, n) for n, row in enumerate(rows) if (shot := _shot(photos[row])))
         close = [(a[2], b[2]) for a, b in pairwise(shots) if a[0] == b[0] and b[1] - a[1] <= _PAUSE]
         kept = list[tuple[int, int]]()
@@ -45,7 +46,24 @@ def with_bursts(groups: list[int], photos: Sequence[Photo]) -> list[int]:
             if len(set(merged([groups[row] for row in rows], kept + links))) > 1:
                 kept += links
         pairs += [(rows[a], rows[b]) for a, b in kept]
+    if pairs:
+        notice("The photos of one subfolder, or of one camera's burst, are taken for one plant")
     return merged(groups, pairs)
+
+
+def _plant_folders(photos: Sequence[Photo]) -> list[Path | None]:
+    """Return each photo's folder if that lies inside its species' folder and could be one plant's.
+
+    A name that several species use, such as "leaves" or "underside", is no plant's unless it has a digit.
+    """
+    folders = [Path(path_of(photo)).parent for photo in photos]
+    plants: list[Path | None] = [None] * len(photos)
+    for name, rows in rows_by(folder.name.lower() for folder in folders).items():
+        if re.search(r"\d", name) or len({photos[row].species for row in rows}) == 1:
+            for row in rows:
+                if name_key(photos[row].species) in map(name_key, folders[row].parts[:-1]):
+                    plants[row] = folders[row]
+    return plants
 
 
 def _shot(photo: Photo) -> tuple[str, datetime] | None:

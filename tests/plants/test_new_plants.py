@@ -168,9 +168,10 @@ def test_species_of_one_plant_each_get_no_figure():
 
 
 def test_a_subfolder_is_one_plant_unless_it_is_an_organ_or_the_whole_species():
-    folders = ["oak/a", "oak/a", "oak/b", "oak/leaves", "oak/leaves", "oak", "oak", "elm/a", "elm/a"]
+    folders = ["oak/a", "oak/a", "oak/b", "oak/leaves", "oak/leaves", "oak", "oak", "elm/c", "elm/c"]
+    folders += ["fir/leaves", "fir/1", "fir/1"]
     photos = [Photo(f"data/{folder}/{n}.jpg", folder[:3]) for n, folder in enumerate(folders)]
-    assert relatives.with_bursts(list(range(9)), photos) == [0, 0, *range(2, 9)]
+    assert relatives.with_bursts(list(range(12)), photos) == [0, 0, *range(2, 11), 10]
 
 
 def test_unrelated_photos_are_not_taken_for_one_plant():
