@@ -3,6 +3,7 @@
 import re
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -24,6 +25,7 @@ from .features import fold
 _Found = tuple[Column, NDArray[Any], list[Any]]
 
 _NO_FLAG = (*MISSING, "NA", "NaN", "nan")
+_NOT_AVAILABLE = ("N/A", "n/a", "#N/A")
 
 
 class _Cells(NamedTuple):
@@ -97,6 +99,9 @@ def _columns(
     """Return each label column, its rows' places among its cells, and each cell's labels or None for "?"."""
     by_name = {column.name: column for column in sheet.columns}
     columns = [by_name[name] for name in target.columns]
+    is_label = hierarchy and any(name.endswith(_NOT_AVAILABLE) for name in hierarchy.names)
+    if sheet.relation is None and not is_label:
+        columns = [_with_gaps(column) for column in columns]
     if target.form == "levels":
         return [(columns[0], *_levels(sheet, columns))]
     if target.form == "flags":
@@ -119,6 +124,11 @@ def _columns(
         cells = [None if word in unknown else own for word, own in zip(words, labels, strict=True)]
         found.append((column, codes, cells))
     return found
+
+
+def _with_gaps(column: Column) -> Column:
+    """Return a column with "?" for N/A, which would otherwise be the label A below N."""
+    return replace(column, words=column.words and ["?" if w in _NOT_AVAILABLE else w for w in column.words])
 
 
 def _are_targets(sheet: Sheet, columns: Sequence[Column], hierarchy: Hierarchy | None) -> bool:

@@ -8,7 +8,7 @@ import pandas
 import pytest
 import torch
 
-from hmlc import HMLCForest, read_arff, read_table
+from hmlc import Hierarchy, HMLCForest, read_arff, read_table
 from hmlc.data import delimited
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(not features|passed over)")
@@ -175,6 +175,15 @@ def test_booleans_are_numbers_and_mixed_codes_are_text(write):
     rows = "".join(f"{n % 2 == 0},{'A/' * (n % 3 == 0)}{n // 2},{n % 2},{n % 3 == 0}\n" for n in range(90))
     data = read_table(write("wet,ticket,a,b\n" + rows), labels="a, b")
     assert (data.X[:2].tolist(), data.unused) == ([[1], [0]], {"ticket": "text"})
+
+
+@pytest.mark.parametrize("gap", ["N/A", "n/a", "#N/A"])
+def test_not_available_is_no_label_unless_the_hierarchy_has_it(write, gap):
+    path = write(f"x,top,low\n1.5,a,p\n2,a,{gap}\n4,b,q\n")
+    data = read_table(path, labels="low")
+    assert (data.hierarchy.names, data.labelled.tolist()) == (("p", "q"), [True, False, True])
+    assert read_table(path, levels="top,low").hierarchy.names == ("a", "a/p", "b", "b/q")
+    assert read_table(path, labels="low", hierarchy=Hierarchy.flat(["p", gap, "q"])).Y.diagonal().all()
 
 
 def test_a_blank_among_classes_is_unknown(write):
