@@ -27,7 +27,7 @@ def demo() -> None:
         "the sea at sunset": _landscape("sky/sunset", "water/sea", rng),
         "a meadow by day": _landscape("sky/day", "land/meadow", rng),
         "a desert at night": _landscape("sky/night", "land/desert", rng),
-        "static": Image.frombytes("RGB", (96, 64), rng.randbytes(3 * 96 * 64)),
+        "noise, which gets no tag": Image.frombytes("RGB", (96, 64), rng.randbytes(3 * 96 * 64)),
     }
     notice(f"Training on {len(pictures)} drawn landscapes, tagged with their sky and ground")
     # So few pictures are done before the fused kernels would have compiled.

@@ -219,12 +219,12 @@ def test_an_error_is_one_line_and_loses_nothing(command, line, message):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-def test_the_demo_tags_landscapes_and_not_static(command):
+def test_the_demo_tags_landscapes_and_not_noise(command):
     status, output, _ = command("demo")
     assert status == 0
     tags = ["sky/sunset", "water/sea", "sky/day", "land/meadow", "sky/night", "land/desert"]
-    assert sorted(re.findall(r"\w+/\w+", output.split("static")[0])) == sorted(tags)
-    assert "/" not in output.split("static")[1].split("\n\n")[0]
+    assert sorted(re.findall(r"\w+/\w+", output.split("noise")[0])) == sorted(tags)
+    assert "/" not in output.split("noise")[1].split("\n\n")[0]
 
 
 def python(*arguments):
