@@ -5,7 +5,7 @@ import shlex
 import warnings
 from collections.abc import Container, Sequence
 from functools import cache
-from itertools import chain, compress
+from itertools import chain, compress, product
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +15,7 @@ from pcanet_torch._io.images import is_image_name
 from pcanet_torch._io.labelled import Summary
 from pcanet_torch._io.photo_tables import find_photos, image_column, is_index, open_photo_table, with_header
 from pcanet_torch._io.tables import Table, clean_name, first_rows, header_key
-from pcanet_torch._io.tags import flag, split_tags
+from pcanet_torch._io.tags import NOT_AVAILABLE, flag, split_tags
 
 from ..data.options import Columns
 from ..hierarchy.paths import Chain
@@ -86,6 +86,10 @@ def read_tag_table(path: PathLike, options: Columns, known: Container[str], summ
         )
     dropped = {image, group, *(table.require(name, "--drop") for name in options.drop)}
     others = [n for n in range(len(table.header)) if n not in dropped and not is_index(table, n)]
+    gaps = {word for word in NOT_AVAILABLE if word not in known}
+    for row, column in product(table.rows, others):
+        if row.cells[column] in gaps:
+            row.cells[column] = _UNTAGGED
     photos = find_photos(table, image, options.root)
     entries: list[Entry] = []
     rows: Sequence[Tags]

@@ -81,8 +81,12 @@ def _learn(
     ]
     groups = relative_groups(photos, components, most_specific(truth, model.hierarchy), codes)
     if related := int((groups.bincount()[groups] > 1).sum()):
-        relatives = "copies, crops or other shots of one occasion" if codes is None else "groups or copies"
-        notice(f"{related:,} photos are held out with their {relatives}")
+        relatives = (
+            "copies, crops or other shots of one occasion"
+            if codes is None
+            else "others of their group, or copies"
+        )
+        notice(f"{related:,} photos have {relatives}, and are held out with them")
     testable, given = testable_labels(truth, groups), model._given_weights()
     model._testable = testable
     kernel = distances = None

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from pcanet_torch._core.progress import first_few
 from pcanet_torch._io.tables import clean_name
-from pcanet_torch._io.tags import flag, split_tags
+from pcanet_torch._io.tags import NOT_AVAILABLE, flag, split_tags
 
 from ..hierarchy.cells import Label, labels_from_paths
 from ..hierarchy.hierarchy import Hierarchy
@@ -25,7 +25,6 @@ from .features import fold
 _Found = tuple[Column, NDArray[Any], list[Any]]
 
 _NO_FLAG = (*MISSING, "NA", "NaN", "nan")
-_NOT_AVAILABLE = ("N/A", "n/a", "#N/A")
 
 
 class _Cells(NamedTuple):
@@ -99,7 +98,7 @@ def _columns(
     """Return each label column, its rows' places among its cells, and each cell's labels or None for "?"."""
     by_name = {column.name: column for column in sheet.columns}
     columns = [by_name[name] for name in target.columns]
-    is_label = hierarchy and any(name.endswith(_NOT_AVAILABLE) for name in hierarchy.names)
+    is_label = hierarchy and any(name.endswith(NOT_AVAILABLE) for name in hierarchy.names)
     if sheet.relation is None and not is_label:
         columns = [_with_gaps(column) for column in columns]
     if target.form == "levels":
@@ -128,7 +127,7 @@ def _columns(
 
 def _with_gaps(column: Column) -> Column:
     """Return a column with "?" for N/A, which would otherwise be the label A below N."""
-    return replace(column, words=column.words and ["?" if w in _NOT_AVAILABLE else w for w in column.words])
+    return replace(column, words=column.words and ["?" if w in NOT_AVAILABLE else w for w in column.words])
 
 
 def _are_targets(sheet: Sheet, columns: Sequence[Column], hierarchy: Hierarchy | None) -> bool:

@@ -128,6 +128,8 @@ def connected(groups: Tensor, pairs: Tensor) -> Tensor:
     """Return for each row the lowest one that `groups`, which are such rows too, and `pairs` link it to."""
     starts, ends = groups[torch.cat([pairs, pairs.flip(1)])].unbind(1)
     lowest = groups
-    while not torch.equal(lowest, lower := lowest.scatter_reduce(0, starts, lowest[ends], "amin")):
-        lowest = lower[lower]
-    return lowest[groups]
+    while True:
+        lower = lowest.scatter_reduce(0, lowest[starts], lowest[ends], "amin")[lowest]
+        if torch.equal(lower, lowest):
+            return lowest[groups]
+        lowest = lower

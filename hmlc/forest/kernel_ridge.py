@@ -118,7 +118,7 @@ def _shared_rows(groups: Tensor | None) -> Iterator[Tensor]:
 
 
 def _factor(matrix: Tensor, added: float) -> Tensor:
-    """Return the Cholesky factor of `matrix` + `added` · I as float32, overwriting `matrix`."""
+    """Return the Cholesky factor of `matrix` + `added` · I as float32. That sum is left in `matrix`."""
     matrix.diagonal().add_(added)
     return linalg.cholesky(matrix).float()
 

@@ -15,8 +15,9 @@ from .segments import add_by, extreme_by, spread
 def partition(
     data: CodedData, bag: Tensor, nodes: Tensor, tests: Tensor, subsets: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Reorder the slots of each node in `bag` so that those that go left come first, in any order.
+    """Reorder the slots of each node in `bag` so that those that go left come first.
 
+    On the CPU each side keeps its order: the numba search relies on a node's rows rising.
     `tests` are those of `best_thresholds`; on a nominal column, `subsets` say which values go left.
     A node whose column is -1 is not split: its children are empty.
 
@@ -34,7 +35,7 @@ def partition(
     if data.categories:
         left = torch.where(data.nominal[columns], subsets[owners, codes.clamp(0, data.categories - 1)], left)
     left = torch.where(missing, missing_left > 0, left)
-    bag[slots] = bag[slots[(owners * 2 + ~left).argsort()]]
+    bag[slots] = bag[slots[(owners * 2 + ~left).argsort(stable=True)]]
 
     middles = starts + add_by(owners, left.long(), len(nodes))
     children = torch.stack([starts, middles, derive(keys, 0), middles, stops, derive(keys, 1)], 1)

@@ -8,6 +8,7 @@ from collections.abc import Collection, Container, Sequence
 
 from .tables import clean_name
 
+NOT_AVAILABLE = ("N/A", "n/a", "#N/A")  # which stand for "?", and are no path
 _YES, _NO = ("1", "true", "yes", "t", "y", "x"), ("0", "false", "no", "f", "n", "")
 _FLAGS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 _LIST = re.compile(r"""\[\s*(['"{\[\d].*)?\]|\{\s*['"].*\}|\(\s*['"].*\)""", re.DOTALL)

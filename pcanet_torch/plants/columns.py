@@ -8,6 +8,7 @@ from .._io.files import PathLike
 from .._io.labelled import Summary
 from .._io.photo_tables import find_photos, open_photo_table
 from .._io.tables import Table, clean_name
+from .._io.tags import NOT_AVAILABLE
 from .photos import Photo
 
 # For each fact, the first of its headers that a table has.
@@ -53,7 +54,9 @@ def read_plant_table(
         rank, epithet = facts.pop("rank", "").lower(), facts.pop("epithet", "")
         if epithet and "species" not in facts:
             facts["species"] = f"{facts.get('genus', '')} {epithet}".strip()
-        vague = naming and re.fullmatch(unknown, row.cells[naming[0]])
+        vague = naming and (
+            row.cells[naming[0]] in NOT_AVAILABLE or re.fullmatch(unknown, row.cells[naming[0]])
+        )
         if summary is not None and (vague or rank.endswith(_HIGHER_RANKS)):
             summary.unlabelled += 1
         else:

@@ -22,6 +22,8 @@ def table(tmp_path, text, hierarchy=None, **options):
         "RED,Image,Striped\n1e+00,a.jpg,x\n0,b.jpg,\n",
         "image,label\na.jpg,red\nb.jpg,\n./a.jpg,striped\n",
         "image,words\na.jpg,red;striped\nc.jpg,?\nb.jpg,\n",
+        "image,words\na.jpg,red;striped\nc.jpg,N/A\nb.jpg,\n",
+        "image,red,striped\nc.jpg,#N/A,#N/A\na.jpg,1,1\nb.jpg,0,0\n",
         "image,red,striped\nc.jpg,?,?\na.jpg,1,1\nb.jpg,0,0\n",
         ",filename,red,striped\n0,a.jpg,1,1\n1,b.jpg,0,0\n",
         'SourceFile,Make,Keywords\n./a.jpg,Canon,"warm|red, striped"\n./b.jpg,Canon,\n',

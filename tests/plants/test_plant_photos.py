@@ -152,6 +152,7 @@ def touch(folder, *names):
         ("file,class_id,class_name,plant_id\n7.jpg,0,Salix alba,7", []),
         ("file,genus,specificEpithet,occurrenceID\n7.jpg,Salix,alba,7", []),
         (",path,label,specimen_id\n0,7.jpg,Salix alba,7\n1,8.jpg,?,8", [""]),
+        (",path,label,specimen_id\n0,7.jpg,Salix alba,7\n1,8.jpg,#N/A,8", [""]),
     ],
 )
 def test_other_tools_column_names(tmp_path, text, unused):

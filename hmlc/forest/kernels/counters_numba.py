@@ -47,7 +47,7 @@ class Counters(NamedTuple):
 def new_counters(data: Data, node: Node) -> Counters:
     """Make room for the samples of `node`."""
     held, width = len(data.labelsets.columns), data.labelsets.width
-    batch, running = np.empty((2, BATCH * width + _OVERRUN), np.int64)
+    batch, running = np.empty((2, BATCH * np.diff(data.labelsets.offsets).max() + _OVERRUN), np.int64)
     labelsets, listed = np.empty(len(node.labelsets), _LABELSET), np.empty(held + _OVERRUN, np.int64)
     weights, ends = np.empty(width, np.int64), np.empty(BATCH, np.uint64)
     return Counters(node.samples, labelsets, listed, weights, batch, ends, running)

@@ -55,9 +55,18 @@ def data_arrays(data: CodedData) -> Data:
     """View the data as NumPy arrays."""
     labelsets, labelset_of = data.labelsets
     codes = data.codes if data.codes.offsets is not None else Matrix.dense(data.codes.cells[:0])
-    labels = matrix_arrays(labelsets), labelset_of.numpy().view(np.uint32), data.label_weights.numpy()
-    columns = data.nominal.numpy(), data.ranges.numpy(), data.gaps.numpy(), data.binary
-    return Data(matrix_arrays(codes), matrix_arrays(data.by_column), *labels, *columns, data.codes.height)
+    return Data(
+        matrix_arrays(codes),
+        matrix_arrays(data.by_column),
+        matrix_arrays(labelsets),
+        labelset_of.numpy().view(np.uint32),
+        data.label_weights.numpy(),
+        data.nominal.numpy(),
+        data.ranges.numpy(),
+        data.gaps.numpy(),
+        data.binary,
+        data.codes.height,
+    )
 
 
 def over_nodes(work: Callable[[slice], R], nodes: Array, steps_per_row: float) -> list[R]:
