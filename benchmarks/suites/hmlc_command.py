@@ -103,6 +103,10 @@ def run(bench: Bench) -> None:
         if bench.wants(case := "train a plain forest, 100,000 rows of CSV"):
             ours = contenders("train", _generate(folder, 100_000, "csv"))["ours"]
             bench.compare(case, {"ours": ours}, _size, repeats=0)
+        if bench.wants(case := "train by the default recipe, 100,000 rows of CSV"):
+            path, model = _generate(folder, 100_000, "csv"), folder / "default"
+            line = ["-m", "hmlc", "train", path, "-o", model, f"--device={bench.device}"]
+            bench.compare(case, {"ours": partial(_run, bench, line, model)}, _size, repeats=0)
         if bench.device.type == "cpu" and bench.wants(case := "read, 1,000,000 rows of CSV"):
             header, _, body = _generate(folder, 100_000, "csv").read_bytes().partition(b"\n")
             (path := folder / "million.csv").write_bytes(header + b"\n" + body * 10)
