@@ -98,9 +98,10 @@ def _organ_shares(plants: Any, photos: Sequence[Photo], mine: range, failures: l
     shares = (numbers.new_tensor(stated)[:, None] == numbers).float()
     if unknown := [row for row, organ in zip(mine, stated, strict=True) if organ < 0]:
         router, maker, sources = plants.models[-1], plants._maker(False, False), [p.image for p in photos]
-        batches = maker.read(sources, unknown, "Telling organs apart", failures, plants.device)
-        for batch, likely in [(batch, router.shares(maker.split(pixels))) for batch, pixels in batches]:
-            shares[numbers.new_tensor(batch) - mine.start] = likely.cpu()
+        likely = torch.zeros_like(shares, device=plants.device)
+        for batch, pixels in maker.read(sources, unknown, "Telling organs apart", failures, plants.device):
+            likely[numbers.new_tensor(batch) - mine.start] = router.shares(maker.split(pixels))
+        shares += likely.cpu()
     return shares
 
 

@@ -245,10 +245,8 @@ class Training:
         photos, found, single = [self.photos[row] for row in rows], features.found, False
         groups = merged(plants_of(photos), within)
         if not routes and sum(not photo.observation for photo in photos) > len(photos) / 2:
-            groups, vectors = (
-                with_bursts(groups, photos),
-                features.short["backbone" if backbone else "counts"],
-            )
+            groups = with_bursts(groups, photos)
+            vectors = features.short["backbone" if backbone else "counts"]
             groups, single = with_lookalikes(groups, vectors, fingerprints, truth, found)
         examples = self._examples(truth, groups, [row in borrowed for row in rows], found)
         plants = torch.tensor(groups, device=self.device)
@@ -284,7 +282,7 @@ class Training:
         members = ["counts"] * with_counts + ["shape"] * model.lifts + ["backbone"] * (backbone is not None)
         width, dtype = sum(self.recipe.feature_lengths) * with_counts, self.recipe.feature_type
         counts, done = self.storage.matrix("features", len(stored.rows), width, dtype), 0
-        described: list[list[Tensor]] = []
+        described: list[Tensor] = []
         # A rank without a photo describes a blank one, to learn the shapes of what it gathers.
         blank = stored.maker.split(
             torch.zeros(1, stored.maker.row_bytes, dtype=torch.uint8, device=self.device)
@@ -302,14 +300,17 @@ class Training:
                     structure(pictures.views[0]),
                     *model.short(features).values(),
                 )
-                described.append([part[:size] for part in parts])
+                # Kept batch by batch, they would pin the heap's large blocks: over half a megabyte a photo.
+                described = described or [part.new_empty(len(counts), *part.shape[1:]) for part in parts]
+                for whole, part in zip(described, parts, strict=True):
+                    whole[done : done + size] = part[:size]
                 done += size
                 advance(size)
         place = {row: index for index, row in enumerate(rows)}
         mine = torch.tensor([place[row] for row in stored.rows], dtype=torch.int64, device=self.device)
         order = ranks.gather_rows(mine).argsort()
         found, fingerprints, small, structures, *short = (
-            ranks.gather_rows(torch.cat(parts))[order] for parts in zip(*described, strict=True)
+            ranks.gather_rows(each)[order] for each in described
         )
         named = dict(sorted(zip(members, short, strict=True)))
         return Features(counts, mine, named, found), fingerprints, small, structures
