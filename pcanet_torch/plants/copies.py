@@ -22,17 +22,16 @@ def thumbnails(pixels: Tensor, side: int) -> Tensor:
     return (255 * stretch(pixels, (side, side))).round().byte().expand(-1, 3, -1, -1)
 
 
-def same_photos(fingerprints: Tensor, others: Tensor) -> Tensor:
-    """Return the `(pairs, 2)` rows of two sets of `FINGERPRINT` thumbnails that show one photo."""
-    known, pairs = _detail(others), [fingerprints.new_empty(0, 2, dtype=torch.int64)]
+def same_photos(fingerprints: Tensor, others: Tensor) -> list[list[int]]:
+    """Return the pairs of rows of two sets of `FINGERPRINT` thumbnails that show one photo."""
+    known, pairs = _detail(others), list[list[int]]()  # small tensors would pin the heap's large blocks
 
     def compare(some: slice) -> None:
         found = (_detail(fingerprints[some]) @ known.T > 1 - _SAME**2 / 2).nonzero()
-        found[:, 0] += some.start
-        pairs.append(found)
+        pairs.extend([some.start + row, other] for row, other in found.tolist())
 
     in_pieces(compare, len(fingerprints), 4 * (len(others) + known.shape[1]), others.device)
-    return torch.cat(pairs)
+    return pairs
 
 
 def near_copies(small: Tensor, lifted: bool) -> Tensor:

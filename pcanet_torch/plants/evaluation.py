@@ -121,7 +121,7 @@ def evaluate(
         )
     if len(model.fingerprints):
         with exact_float32(model.device):
-            seen = same_photos(answers.fingerprints[rows], model.fingerprints)[:, 0].unique().tolist()
+            seen = sorted({row for row, _ in same_photos(answers.fingerprints[rows], model.fingerprints)})
         if seen:
             result.training_images = len(seen)
             warnings.warn(

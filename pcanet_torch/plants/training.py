@@ -319,7 +319,7 @@ class Training:
         self, fingerprints: Tensor, small: Tensor, found: Tensor, truth: list[int]
     ) -> list[list[int]]:
         """Return pairs of positions that hold one photo, or near-copies of one class."""
-        pairs = same_photos(fingerprints, fingerprints).tolist()
+        pairs = same_photos(fingerprints, fingerprints)
         for (_, lifted), each in rows_by(zip(truth, found.tolist(), strict=True)).items():
             for start in range(0, len(each), _MOST_COMPARED):
                 some = each[start : start + _MOST_COMPARED]
