@@ -17,7 +17,6 @@ from .memory import in_pieces, piece_bytes
 from .model import Model
 from .precision import users_precision
 from .private import is_traced, multiplies_bfloat16
-from .threads import parallel_map
 
 BackboneLike = PathLike | nn.Module
 ModelT = TypeVar("ModelT", bound=Model)
@@ -107,20 +106,16 @@ class Backbone(Model):
         network = self._bfloat16_copy[0] if halved else self.network
         vectors: list[Tensor] = []
 
-        def run(some: Tensor) -> Tensor:
-            with torch.no_grad(), torch.autocast(self.device.type, torch.bfloat16, enabled=halved):
-                return self._vectors(network, some.to(self.device))
+        def run(rows: slice) -> None:
+            vectors.append(self._vectors(network, pictures[rows].to(self.device)))
 
         bytes_each = min(_BYTES_PER_PIXEL * self.size[0] * self.size[1], piece_bytes(self.device))
-        with users_precision():
-            # Threads that each take their own pictures never wait for one another. Only timm's networks
-            # are known to allow that.
-            if self._blueprint and self.device.type == "cpu" and len(pictures) >= 4 * torch.get_num_threads():
-                vectors += parallel_map(run, pictures.split(2))
-            else:
-                in_pieces(
-                    lambda rows: vectors.append(run(pictures[rows])), len(pictures), bytes_each, self.device
-                )
+        with (
+            users_precision(),
+            torch.no_grad(),
+            torch.autocast(self.device.type, torch.bfloat16, enabled=halved),
+        ):
+            in_pieces(run, len(pictures), bytes_each, self.device)
         return torch.cat(vectors) if vectors else self(pictures.new_zeros(1, 3, *self.size))[:0]
 
     def _vectors(self, network: Any, pictures: Tensor) -> Tensor:
