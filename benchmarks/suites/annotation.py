@@ -71,7 +71,6 @@ def _generated(bench: Bench, folder: Path) -> None:
         if recipe == "with dinov2" and not find_spec("timm"):
             continue
         table, model = folder / f"{recipe}.csv", folder / f"{recipe}.safetensors"
-        repeats = 0 if recipe == "with dinov2" else 1  # by then its kernels are compiled
         table.write_text("\n".join(["image,labels", *rows[:count]]))
         jobs = {
             "train": {
@@ -83,7 +82,7 @@ def _generated(bench: Bench, folder: Path) -> None:
             contenders["timm and scikit-learn"] = partial(
                 bench.python, "-c", _PROBE, job, table, bench.device
             )
-        bench.compare(f"hmlc train, {count} photos of 500×375, {recipe}", jobs["train"], repeats=repeats)
+        bench.compare(f"hmlc train, {count} photos of 500×375, {recipe}", jobs["train"], repeats=1)
         if recipe == "paper's recipe":
             continue
         one = {"hmlc": partial(_command, bench, "predict", model, folder / "0.jpg")}
@@ -91,7 +90,7 @@ def _generated(bench: Bench, folder: Path) -> None:
             if bench.wants(case := f"hmlc predict, {asked}, {recipe}"):
                 for train in () if model.exists() else jobs["train"].values():
                     train()
-                bench.compare(case, contenders, repeats=repeats)
+                bench.compare(case, contenders, repeats=1)
 
 
 def _corel(bench: Bench, folder: Path, scratch: Path) -> None:

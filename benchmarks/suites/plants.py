@@ -66,11 +66,10 @@ def _train_and_predict(
         options = _best_batches() if way == "paper recipe" else ()
         trainers[_PEERS[way]] = partial(script, "train", theirs, training, *options)
         predictors[_PEERS[way]] = partial(script, "predict", theirs, test, *options)
-    repeats = 0 if sizes[0] >= _FIELD else 2
-    bench.compare(cases[0], trainers, repeats=repeats)
+    bench.compare(cases[0], trainers, repeats=2)
     for train in trainers.values() if not bench.wants(cases[0]) else ():
         train()
-    bench.compare(cases[1], predictors, _top1, repeats=repeats)
+    bench.compare(cases[1], predictors, _top1, repeats=2)
 
 
 def _top1(output: str) -> dict[str, float]:
