@@ -28,7 +28,6 @@ class CodedData:
         ranges: (columns, 2): the lowest and the highest code of each numeric column, counting 0 among them.
         gaps, varying, nominal: Whether each column has missing values, is not constant, and is nominal.
         categories: One more than the highest nominal value, or 0 without nominal columns.
-        binary: Whether every column is numeric, lacks no value, and has one value besides 0 at most.
         density: The share of cells that are not 0.
         labels: Each row's labels, in compressed rows.
         label_weights: int64, at least 1.
@@ -43,7 +42,6 @@ class CodedData:
     varying: Tensor
     nominal: Tensor
     categories: int
-    binary: bool
     density: float
     labels: Matrix
     label_weights: Tensor
@@ -105,7 +103,6 @@ def code_data(
         varying,
         nominal,
         categories,
-        not ((ranges.diff()[:, 0] > 1) | gaps | nominal).any(),
         density,
         labels,
         _fixed_label_weights(weights, labels, bag_weight).to(cells.device),

@@ -4,7 +4,7 @@ A set of samples is a bitset, in which a sample has as many bits as its weight. 
 a test is then the number of bits that the side shares with the label's holders.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,10 +13,7 @@ from pcanet_torch._core.jit import TARGET_FEATURES, compiled
 from pcanet_torch._core.simd import count_bits, integers, load, store, where_at_most
 
 from ..codes import MISSING
-from .columns_numba import NonZeros
 from .criterion_numba import (
-    NO_BEST,
-    NO_TEST,
     WITH_MISSING,
     Best,
     Node,
@@ -36,7 +33,6 @@ _STEPS = np.arange(_CUTS)
 _MOST_TESTS = 128  # of one column
 _BATCH = 64  # tests that wait before they are scored
 _SLOTS = _BATCH + 2 * _MOST_TESTS + _LANES + 8  # a batch, one more column with gaps, and room to overrun
-MOST_FLAGS = 8 * _MOST_TESTS
 _HEAVIEST = 32  # sample. None straddles two words
 _MOST_LABEL_WORDS = 1 << 18
 _COUNTING_COST = 1 if "avx512vpopcntdq" in TARGET_FEATURES else 6
@@ -214,27 +210,3 @@ def score_tests(
         store(sums, 2 * _SLOTS + first, squares)
         store(sums, 3 * _SLOTS + first, overlap)
     return best_test(sets.tests, end, totals, min_leaf, best)
-
-
-@compiled(inlined=True)
-def best_flag(
-    sets: Bitsets, words: int, node: Node, totals: Totals, found: NonZeros, count: int, search: Any
-) -> Best:
-    """Return the best test on sparse binary columns, whose `count` non-zeros need no sorting by column."""
-    best = NO_BEST
-    for first in range(0, search.tried, 2 * _MOST_TESTS):
-        tests, word = min(search.tried - first, 2 * _MOST_TESTS), at(0)
-        for slot in range(tests):
-            sets.tests.keys[slot] = NO_TEST
-        for cleared in range(words):
-            for slot in range(tests):
-                sets.sides[cleared, slot] = 0
-        for i in range(count):
-            place, entry = code_of(found.sorter.entries[i]), found.entries[i]
-            while index_of(entry) >= sets.stops[word]:
-                word += at(1)
-            slot = min(at(place - first), at(tests))  # the places of other turns go to a spare one
-            sets.sides[word, slot] |= sets.bits[at(index_of(entry))]
-            sets.tests.keys[slot] = key_of(place, code_of(entry))
-        best = score_tests(sets, words, node, totals, tests, search.min_leaf, best)
-    return best

@@ -18,11 +18,9 @@ from ..codes import FAR, MISSING
 from ..draws import KEYS
 from ..search import DEPTH_BITS, Search
 from .bitsets_numba import (
-    MOST_FLAGS,
     Bitsets,
     add_tests,
     batch_is_full,
-    best_flag,
     bitsets_pay,
     cycles_per_test,
     lay_out,
@@ -48,8 +46,8 @@ from .shared_numba import ZERO, Data, at, data_arrays, derive, over_nodes
 from .sorting_numba import code_of, entry_of, index_of, sort_entries
 from .sweeps_numba import Sweeps, new_sweeps, sweep_column
 
-# What a sweep roughly costs, for a column and for each entry, and sorting a non-zero to its column.
-_SWEEP_CYCLES, _ENTRY_CYCLES, _FLAG_CYCLES = 150, 10, 30
+# What a sweep roughly costs, for a column and for each entry.
+_SWEEP_CYCLES, _ENTRY_CYCLES = 150, 10
 
 
 class _Room(NamedTuple):
@@ -93,7 +91,7 @@ def _search_nodes(
         slots, key = bag[nodes[index, 0] : nodes[index, 1]], nodes[index, 2]
         totals, best = load_node(data, slots, room.node), NO_BEST
         if not is_pure(totals):
-            walks = columns_are_shorter(data, search, slots) and not _has_flags(data, search)
+            walks = columns_are_shorter(data, search, slots)
             if walks:
                 mark_samples(slots, room.non_zeros, True)
             best = _search_window(data, values, zeros, search, slots, key, totals, room, walks)
@@ -106,12 +104,6 @@ def _search_nodes(
             tests[index, 0] = column_at(search, window_of(search, key), place)
             # A rising sweep builds the left side, and a falling one the right.
             tests[index, 1], tests[index, 2] = depth - FAR if rising else FAR - depth - 1, sweep % 2 == rising
-
-
-@compiled(inlined=True)
-def _has_flags(data: Data, search: Any) -> bool:
-    """Return whether the windows suit `best_flag`."""
-    return data.binary and search.tried <= MOST_FLAGS
 
 
 @compiled(inlined=True, inline="always")  # by numba, so that LLVM need not optimise it twice
@@ -130,10 +122,6 @@ def _search_window(
     window, by_rows = window_of(search, key), len(data.codes.offsets) > 0 and not walks
     found = find_non_zeros(data, slots, search, window, room.non_zeros) if by_rows else 0
     per_test = cycles_per_test(room.bitsets, slots, totals)
-    if _has_flags(data, search) and 0 < search.tried * per_test <= _FLAG_CYCLES * found:
-        words = lay_out(data, slots, room.node, totals, room.bitsets)
-        return best_flag(room.bitsets, words, room.node, totals, room.non_zeros, found, search)
-
     places = sort_entries(room.non_zeros.sorter, found)[0][:found]
     per_entry = _ENTRY_CYCLES + totals.held // totals.labelsets
     best, perfect, described = NO_BEST, node_scores(totals)[1], False

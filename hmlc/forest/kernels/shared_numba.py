@@ -36,7 +36,6 @@ class Data(NamedTuple):
     nominal: Array
     ranges: Array
     gaps: Array
-    binary: bool
     height: int
 
 
@@ -64,7 +63,6 @@ def data_arrays(data: CodedData) -> Data:
         data.nominal.numpy(),
         data.ranges.numpy(),
         data.gaps.numpy(),
-        data.binary,
         data.codes.height,
     )
 
