@@ -3,6 +3,7 @@
 import re
 import shlex
 import warnings
+from collections import Counter
 from collections.abc import Container, Sequence
 from functools import cache
 from itertools import chain, compress, product
@@ -13,7 +14,14 @@ from pcanet_torch._core.progress import first_few
 from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.images import is_image_name
 from pcanet_torch._io.labelled import Summary
-from pcanet_torch._io.photo_tables import find_photos, image_column, is_index, open_photo_table, with_header
+from pcanet_torch._io.photo_tables import (
+    OBSERVATION_COLUMNS,
+    find_photos,
+    image_column,
+    is_index,
+    open_photo_table,
+    with_header,
+)
 from pcanet_torch._io.tables import Table, clean_name, first_rows, header_key
 from pcanet_torch._io.tags import NOT_AVAILABLE, flag, split_tags
 
@@ -24,6 +32,7 @@ _OUR_COLUMNS = ("labels", "label", "tags", "keywords")
 _OTHER_COLUMNS = ("hierarchical_subject", "subject", "tag", "keyword", "label_name", "classes", "class")
 _TAG_COLUMNS = (*_OUR_COLUMNS, *_OTHER_COLUMNS, "categories", "category", "choices", "choice", "taxonomy")
 _CONFIDENCE_COLUMNS = ("confidence", "conf", "probability", "score", "present", "is_present")
+_GROUP_COLUMNS = (*OBSERVATION_COLUMNS.split(), "occasion_id", "event_id", "sequence_id", "seq_id")
 _UNTAGGED = "?"
 
 Tags = Sequence[str | Chain]  # as text, or split into their levels
@@ -106,21 +115,40 @@ def read_tag_table(path: PathLike, options: Columns, known: Container[str], summ
             if (sure := _confidence(table, photos, [n for n in others if n not in used])) is not None:
                 rows = [tags if flag(r.cells[sure]) else [] for tags, r in zip(rows, table.rows, strict=True)]
                 used = [*used, sure]
-    for row, photo, tags in zip(table.rows, photos, rows, strict=True):
+    if options.group is None:
+        group = _group_column(table, photos, [n for n in others if n not in used])
+    groups = [""] * len(photos) if group is None else _group_names(table, group)
+    for row, photo, tags, name in zip(table.rows, photos, rows, groups, strict=True):
         if not any(tag in (_UNTAGGED, (_UNTAGGED,)) for tag in tags):
-            entries.append(Entry(table.where(row), photo, tags, "" if group is None else row.cells[group]))
+            entries.append(Entry(table.where(row), photo, tags, name))
         elif len(set(tags)) > 1:
             raise ValueError(
                 f"{table.where(row)}: '?' stands for a photo with no tags at all, but it has some"
             )
     summary.unlabelled += len(set(photos) - {entry.photo for entry in entries})
     summary.origins += [f"column {table.header[n]!r}" for n in used]
+    summary.groups += [] if group is None else [f"column {table.header[group]!r}"]
     summary.columns += [name for n, name in enumerate(table.header) if n not in {image, group, *used}]
     return entries
 
 
 def _cells(table: Table, column: int) -> list[str]:
     return [row.cells[column] for row in table.rows]
+
+
+def _group_names(table: Table, column: int) -> list[str]:
+    return ["" if cell in (_UNTAGGED, *NOT_AVAILABLE) else cell for cell in _cells(table, column)]
+
+
+def _group_column(table: Table, photos: list[Path], others: list[int]) -> int | None:
+    """Return the column headed as one of observations, if each photo has one and they make some groups."""
+    headed = {header_key(table.header[n]): n for n in others}
+    for column in (headed[key] for key in map(header_key, _GROUP_COLUMNS) if key in headed):
+        pairs = set(zip(photos, _group_names(table, column), strict=True))
+        largest = max(Counter(name for _, name in pairs if name).values(), default=0)
+        if len(pairs) == len(set(photos)) and 1 < largest <= len(pairs) / 2:
+            return column
+    return None
 
 
 def _holds_flags(table: Table, column: int) -> bool:

@@ -38,7 +38,7 @@ class TaggedPhotos(_Labelled):
         Y: (N, L) bool in the order of `hierarchy.names`, with ancestors set.
         hierarchy: The labels.
         summary: What was read and what was left out. `summary.lines()` spells it out.
-        groups: Each photo's group, for `ImageAnnotator.fit`, or None if no `group` was named.
+        groups: Each photo's group, for `ImageAnnotator.fit`, or None if nothing names groups.
     """
 
     summary: Summary
@@ -72,6 +72,7 @@ def read_photos(
         levels: In place of `labels`, a column for each level, from the top down.
         drop: Columns to leave out.
         group: The column that tells which photos belong together, or "folders" for those of one folder.
+            By default it is one headed `observation`, `event_id` or the like. "" takes none.
         separator: What stands between the tags of a cell. By default "@", ";" or ",", as the cells show.
         root: The folder in which a table's paths start, by default its own.
         skip_unknown: Pass over tags that `hierarchy` lacks, with a warning, and do not refuse them.
@@ -91,7 +92,7 @@ def read_photos(
     """
     paths = [Path(file) for file in ([files] if isinstance(files, str | os.PathLike) else files)]
     options = Columns(name_list(labels), name_list(levels), name_list(drop), separator=separator, root=root)
-    options = options._replace(group=None if group == "folders" else group)
+    options = options._replace(group="" if group == "folders" else group)
     summary = Summary()
     if options.labels and options.levels:
         raise ValueError("give --labels or --levels, not both")
@@ -118,8 +119,10 @@ def read_photos(
     Y = hierarchy.encode([names for _, names in photos.values()])
     tagged = TaggedPhotos([path for path, _ in photos.values()], Y, hierarchy)
     tagged.summary = summary
-    if group:
-        tagged.groups = _groups(entries) if options.group else [os.path.dirname(path) for path in photos]
+    if group == "folders":
+        tagged.groups = [os.path.dirname(path) for path in photos]
+    elif summary.groups:
+        tagged.groups = _groups(entries)
     return tagged
 
 

@@ -30,6 +30,7 @@ class Summary:
         rows: The number of labelled photos.
         labels: Every species or label.
         origins: Where labels came from, such as "column 'tags'".
+        groups: What told which photos belong together, in the same form.
         depth: The number of levels in the labels' hierarchy.
         columns: The columns that were not used.
         files: The files that were passed over.
@@ -39,6 +40,7 @@ class Summary:
     rows: int = 0
     labels: list[str] = field(default_factory=list)
     origins: list[str] = field(default_factory=list)
+    groups: list[str] = field(default_factory=list)
     depth: int = 1
     columns: list[str] = field(default_factory=list)
     files: list[Path] = field(default_factory=list)
@@ -48,7 +50,8 @@ class Summary:
         """Return the summary as lines for a person."""
         levels = f" in {self.depth} levels" * (self.depth > 1)
         origins = first_few(list(dict.fromkeys(self.origins)))
-        left_out = {
+        notes = {
+            "Grouped by": first_few(list(dict.fromkeys(self.groups))),
             "Columns left out": first_few([name or "(unnamed)" for name in self.columns]),
             "Files passed over": types_text(self.files),
             "Untagged photos left out": self.unlabelled,
@@ -56,7 +59,7 @@ class Summary:
         return [
             f"Read {self.rows:,} photo{'s' * (self.rows != 1)}, labelled by {origins}",
             f"{len(self.labels):,} label{'s' * (len(self.labels) != 1)}{levels}: {first_few(self.labels)}",
-            *(f"{what}: {which}" for what, which in left_out.items() if which),
+            *(f"{what}: {which}" for what, which in notes.items() if which),
         ]
 
     def to_json(self) -> dict[str, object]:

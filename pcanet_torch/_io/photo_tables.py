@@ -16,6 +16,10 @@ from .tables import Row, Table, find_header, header_key, is_parquet, read_rows
 _NAMES = ("image", "image_path", "image_name", "image_file", "img", "img_path", "photo", "source_file")
 _IMAGE_COLUMNS = (*_NAMES, "file_path", "filename", "fname", "file", "path", "image_id", "photo_id")
 _ID_COLUMNS = ("image_url", "identifier", "id", "gbif_id", "uuid", "name")
+OBSERVATION_COLUMNS = (
+    "observation observation_id obs_id observation_uuid individual_plant_id individual_id plant_id "
+    "specimen_id gbif_id occurrence_id"
+)
 _URL = re.compile(r"[a-z][a-z\d]+://[^/]*")
 _LOCAL_FILES = "/data/local-files/?d="  # how Label Studio writes a path
 _UPLOAD = re.compile(r"/data/upload/\d+/[\da-f]{8}-")  # what it puts before an uploaded file's name

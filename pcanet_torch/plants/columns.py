@@ -6,7 +6,7 @@ from pathlib import Path
 from .._core.progress import first_few
 from .._io.files import PathLike
 from .._io.labelled import Summary
-from .._io.photo_tables import find_photos, open_photo_table
+from .._io.photo_tables import OBSERVATION_COLUMNS, find_photos, open_photo_table
 from .._io.tables import Table, clean_name
 from .._io.tags import NOT_AVAILABLE
 from .photos import Photo
@@ -18,8 +18,7 @@ _HEADERS = {
     "genus": "genus taxon_genus_name genus_id",
     "family": "family taxon_family_name family_id",
     "organ": "organ organ_id content plant_part",
-    "observation": "observation observation_id obs_id observation_uuid individual_plant_id individual_id "
-    "plant_id specimen_id gbif_id occurrence_id",
+    "observation": OBSERVATION_COLUMNS,
     "author": "author author_id photographer recorded_by user_login",
     "class_id": "class_id species_id species_key",
     "epithet": "specific_epithet",

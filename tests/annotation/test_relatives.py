@@ -126,3 +126,23 @@ def test_groups_come_from_a_column_or_from_folders(tmp_path):
     table.write_text("image,what,day\n1.jpg,x,mon\n1.jpg,y,tue")
     with pytest.raises(ValueError, match="'tue' here, but 'mon'"):
         read_photos(table, group="day")
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "expected"),
+    [
+        ("7,7,8,N/A", {}, ["7", "7", "8", ""]),
+        ("7,7,8,8", {"group": ""}, None),
+        ("7,7,8,8", {"drop": "Observation ID"}, None),
+        ("7,7,8,8", {"labels": "Observation ID"}, None),
+        ("ok,ok,ok,blurred", {}, None),
+        ("1,2,3,4", {}, None),
+        ("7,7,8,8,9", {}, None),  # the first photo again, as where each animal in it is an observation
+    ],
+)
+def test_a_column_of_observations_names_the_groups_unasked(tmp_path, cells, options, expected):
+    rows = (f"{n % 4}.jpg,oak,{cell}" for n, cell in enumerate(cells.split(",")))
+    (table := tmp_path / "t.csv").write_text("\n".join(["image,tags,Observation ID", *rows]))
+    photos = read_photos(table, **options)
+    assert photos.groups == expected
+    assert ("Grouped by: column 'Observation ID'" in photos.summary.lines()) == (expected is not None)
