@@ -14,6 +14,6 @@ if TYPE_CHECKING:
     from .plants.identifier import PlantIdentifier as PlantIdentifier
     from .svm.classifier import LinearSVM as LinearSVM
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 
 __all__, __getattr__, __dir__ = lazy_exports(__name__)

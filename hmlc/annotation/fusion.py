@@ -22,10 +22,12 @@ _LEAST_BAR = 0.01
 _MOST_JUDGED_PHOTOS = 10_000
 _LEAST_MIDPOINT = 0.2  # of a leaf's clearest cases; with few photos the best F1 can lie at 0
 _STRANGEST = 0.01  # the share of training photos that would count as unknown
-_CUE_WEIGHTS = 0.58, -0.58  # of the distance and the best rise, for a sum with a spread of about 1
-_LEAST_SPREAD = 0.18  # of either; where every photo is easy, the least easy are not strange
-# Along a logistic curve of the strangeness, scores fall to where no tag is given. Lower ones still rank.
-_FADED, _HALF_FADED, _FADE_RATE = 0.1, 1.7, 3.0
+# The log odds that a photo's subject is known: of a usual held-out photo, and what one spread more of
+# remoteness or of the best rise adds. They minimise the Brier score where a fifth of the subjects are new.
+_USUAL_LOG_ODDS, _PER_REMOTENESS, _PER_RISE = 3.7, -2.1, 1.05
+# Where every photo is easy, the least easy are not strange.
+_LEAST_REMOTENESS_SPREAD, _LEAST_RISE_SPREAD, _EVEN_ODDS_FROM = 0.1, 0.18, 1.15
+_FADED = 0.1  # what an unknown subject's scores fall to, where no tag is given. Lower ones still rank
 _ALWAYS_KNOWN = 0.5  # a squared distance; that of two training photos is 1.4 on average
 _ENOUGH_TO_KNOW_STRANGERS = 6
 # An unknown photo's scores are cut to the first share of each label's frequency. It is told by the second.
@@ -37,7 +39,7 @@ class Evidence(NamedTuple):
 
     Attributes:
         members: (members in use, N, L) scores.
-        distances: (N,) each photo's squared distance to the nearest other, if the kernel member is in use.
+        distances: (N, 2) those of the kernel member's answer, if it is in use.
         labels: (N, L) bool.
         groups: (N,) integers, equal for relatives.
         testable: (L,) bool, the labels to calibrate on, or None to leave the weighted sum as it is.
@@ -62,7 +64,7 @@ class Fusion(Model):
         thresholds: (L,) the scores from which labels are given.
         break_even: (L,) the probability from which giving a label raises its F1. Empty without calibration.
         farthest: (1,) the squared distance from the training photos beyond which one is unknown, or empty.
-        strangeness: (3,) what a photo's distance, its best rise and 1 are weighted by, or empty.
+        familiarity: (4,) the weights of `_cues` and 1 in the log odds that a subject is known, or empty.
         scales: (L,) what a leaf's rise above its baseline is measured in. Empty without balancing.
     """
 
@@ -72,7 +74,7 @@ class Fusion(Model):
     thresholds: Tensor
     break_even: Tensor
     farthest: Tensor
-    strangeness: Tensor
+    familiarity: Tensor
     scales: Tensor
     midpoint: Tensor
 
@@ -89,14 +91,15 @@ class Fusion(Model):
         members, distances, labels, groups, testable = evidence
         self.weights, self.frequencies = weights, labels.float().mean(0)
         self._mirror()
-        self.tags = most_specific(labels, self.hierarchy).any(0)
+        specific = most_specific(labels, self.hierarchy)
+        self.tags = specific.any(0)
         if testable is None:
             scores = self._averaged(members)
         else:
             chances = self.calibration.fit(self._summed(members), labels, groups, self.tags, testable)
             scores = raise_to_children(chances, self.hierarchy)
             if distances is not None and len(groups.unique()) >= _ENOUGH_TO_KNOW_STRANGERS:
-                self._fit_strangers(members, distances)
+                self._fit_strangers(members, distances, specific.count_nonzero() / len(labels))
         if balance:
             self._fit_balance(self._above_baseline(scores), labels)
         scores = self._finished(scores, members, distances)
@@ -138,30 +141,36 @@ class Fusion(Model):
     def _averaged(self, members: Tensor) -> Tensor:
         return cap_by_parents(self._summed(members.clamp(0, 1)), self.hierarchy)
 
-    def _best_rises(self, members: Tensor) -> Tensor:
-        """Return (N,) the most by which the members put one of a photo's tags above its frequency."""
-        return ((self._summed(members) - self.frequencies) * self.tags).amax(1)
+    def _cues(self, members: Tensor, distances: Tensor) -> Tensor:
+        """Return (N, 3): the `distances`, and the most by which a tag's score rises above its frequency."""
+        rises = (self._summed(members) - self.frequencies) * self.tags
+        return torch.cat([distances.nan_to_num(), rises.amax(1, keepdim=True)], 1)
 
-    def _fit_strangers(self, members: Tensor, distances: Tensor) -> None:
-        """Measure strangeness against the held-out photos: their mean is 0, and their spread at most 1."""
-        known = distances.isfinite()
-        self.farthest = distances[known].quantile(1 - _STRANGEST).clamp(min=_ALWAYS_KNOWN)[None]
-        cues = torch.stack([distances, self._best_rises(members)])[:, known]
-        weights = cues.new_tensor(_CUE_WEIGHTS) / cues.std(1, correction=0).clamp(min=_LEAST_SPREAD)
-        self.strangeness = torch.cat([weights, -(weights @ cues).mean()[None]])
+    def _fit_strangers(self, members: Tensor, distances: Tensor, tags_per_photo: Tensor) -> None:
+        """Set how far from the held-out photos' cues those of a known subject may lie.
+
+        The more tags a photo has, the more of them are general ones, such as "sky", which new subjects share.
+        """
+        cues = self._cues(members, distances)[distances[:, 0].isfinite()]
+        self.farthest = cues[:, 0].quantile(1 - _STRANGEST).clamp(min=_ALWAYS_KNOWN)[None]
+        means, spreads = cues.mean(0), cues.std(0, correction=0)
+        least = (means[1] - _EVEN_ODDS_FROM) * _PER_REMOTENESS / _USUAL_LOG_ODDS
+        weights = torch.zeros_like(means)  # the nearest distance has one only in a model of format 3
+        weights[1] = _PER_REMOTENESS / spreads[1].maximum(least).clamp(min=_LEAST_REMOTENESS_SPREAD)
+        weights[2] = _PER_RISE / spreads[2].clamp(min=_LEAST_RISE_SPREAD)
+        start = _USUAL_LOG_ODDS + tags_per_photo.clamp(min=1).log() - weights @ means
+        self.familiarity = torch.cat([weights, start[None]])
 
     def _finished(self, fused: Tensor, members: Tensor, distances: Tensor | None) -> Tensor:
         """Balance the scores, and lower those of a photo that may show a subject unknown in training."""
         scores = self._balanced(fused) if len(self.scales) else fused.clamp(0, 1)
         if distances is None or not len(self.farthest):
             return scores
-        if len(self.strangeness):
-            far, rise, start = self.strangeness.unbind()
-            strange = far * distances + rise * self._best_rises(members) + start
-            kept = (_FADE_RATE * (_HALF_FADED - strange)).sigmoid()[:, None]
-            scores = torch.minimum(scores, _FADED + (scores - _FADED) * kept)
+        if len(self.familiarity):
+            log_odds = self._cues(members, distances) @ self.familiarity[:3, None] + self.familiarity[3]
+            scores = torch.minimum(scores, _FADED + (scores - _FADED) * log_odds.sigmoid())
         cut = torch.minimum(scores, _UNKNOWN_CEILING * self.frequencies)
-        return torch.where((distances > self.farthest)[:, None], cut, scores)
+        return torch.where(distances[:, :1] > self.farthest, cut, scores)
 
     def _thresholds(self, scores: Tensor, labels: Tensor, precision: float | None) -> Tensor:
         """Return the thresholds. With probabilities, a mere group must be more likely than not."""
@@ -213,7 +222,9 @@ class Fusion(Model):
         return scores
 
     def _migrate(self, state: dict[str, Any], prefix: str) -> None:
-        newer = "break_even", "farthest", "strangeness", *self.calibration.state_dict(prefix="calibration.")
+        if len(old := state.pop(prefix + "strangeness", ())):  # format 3: the log odds were 3 · (1.7 − it)
+            state[prefix + "familiarity"] = 3 * torch.stack([-old[0], 0 * old[0], -old[1], 1.7 - old[2]])
+        newer = "break_even", "farthest", "familiarity", *self.calibration.state_dict(prefix="calibration.")
         for name in newer if prefix + "weights" in state else ():
             state.setdefault(prefix + name, torch.empty(0))
 

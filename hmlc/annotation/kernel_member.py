@@ -18,10 +18,18 @@ _MOST_ALIGNED = 1200  # photos on which the sets' shares are chosen
 _ENOUGH_FOR_JOINT_SHARES = 300
 _LEAST_ALIGNMENT, _STRONG_ALIGNMENT = 0.15, 0.55  # of the best set's
 _LEAST_JOINT_SHARE = 0.02
+_OFF_CENTRE = 0.5  # what the squared distance from the mean photo counts towards a photo's remoteness
 
 
 class KernelAnswer(NamedTuple):
-    """(N, L) scores, not clipped to [0, 1], and (N,) squared distances to the nearest landmark."""
+    """What the kernel member says of N photos.
+
+    Attributes:
+        scores: (N, L), not clipped to [0, 1].
+        distances: (N, 2): the squared distance to the nearest landmark, and the remoteness. That lets each
+            set choose its own nearest, since a known subject can have one photo's colours and another's
+            texture, and adds some of the distance from the mean photo.
+    """
 
     scores: Tensor
     distances: Tensor
@@ -51,33 +59,47 @@ class KernelMember(Compact):
         """Fit to (N, L) labels, and return each row's answer from a fit without its group."""
         self.gains = (_SHARPNESS * set_shares(sets, labels, groups)).sqrt()
         self._mirror()
-        rows = self._joined(sets).half().float()
-        chosen = spread_evenly(len(rows), landmarks, rows.device)
-        self.landmarks = rows[chosen]
+        parts = [part.half().float() for part in self._scaled(sets)]
+        chosen = spread_evenly(len(labels), landmarks, labels.device)
+        self.landmarks = torch.cat([part[chosen] for part in parts], 1)
         self.prior = labels.float().mean(0)
-        nearest = rows.new_empty(len(rows))
+        distances = self.landmarks.new_empty(len(labels), 2)
 
-        def kernel(part: Tensor) -> Tensor:
-            distances = squared_distances(rows[part], self.landmarks)
-            nearest[part] = distances.masked_fill(groups[part, None] == groups[chosen], torch.inf).amin(1)
-            return _similarities(distances)
+        def kernel(rows: Tensor) -> Tensor:
+            related = groups[rows, None] == groups[chosen]
+            similarities, distances[rows] = self._compare([part[rows] for part in parts], related)
+            return similarities
 
         fit = fit_on_landmarks(kernel, chosen, labels.float() - self.prior, _RIDGE, groups)
         self.coefficients = fit.coefficients.contiguous()
-        return KernelAnswer(fit.left_out + self.prior, nearest)
+        return KernelAnswer(fit.left_out + self.prior, distances)
 
     def forward(self, sets: Sequence[Any]) -> KernelAnswer:
         """Answer from each set's components. Those of a set that is left out are not looked at."""
-        distances = squared_distances(self._joined(sets), self.landmarks)
-        nearest = distances.amin(1)
-        return KernelAnswer(torch.addmm(self.prior, _similarities(distances), self.coefficients), nearest)
+        similarities, distances = self._compare(self._scaled(sets))
+        return KernelAnswer(torch.addmm(self.prior, similarities, self.coefficients), distances)
 
     def shares(self) -> list[float]:
         """Return each set's share of the squared distances."""
         return [gain**2 / sum(other**2 for other in self._gains) for gain in self._gains]
 
-    def _joined(self, sets: Sequence[Tensor]) -> Tensor:
-        return torch.cat([rows * gain for rows, gain in zip(sets, self._gains, strict=True) if gain], 1)
+    def _scaled(self, sets: Sequence[Tensor]) -> list[Tensor]:
+        return [rows * gain for rows, gain in zip(sets, self._gains, strict=True) if gain]
+
+    def _compare(self, parts: Sequence[Tensor], related: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Return (N, M) kernel values, and the (N, 2) distances to landmarks that are not `related`."""
+
+        def nearest(distances: Tensor) -> Tensor:
+            return (distances if related is None else distances.masked_fill_(related, torch.inf)).amin(1)
+
+        total = parts[0].new_zeros(len(parts[0]), len(self.landmarks))
+        remoteness = _OFF_CENTRE * torch.cat(list(parts), 1).square().sum(1)
+        for part, landmarks in zip(parts, self.landmarks.split([p.shape[1] for p in parts], 1), strict=True):
+            own = squared_distances(part, landmarks)
+            total += own
+            remoteness += nearest(own)
+        similarities = total.clamp(max=30).neg_().exp_()  # stopping short of slow subnormal numbers
+        return similarities, torch.stack([nearest(total), remoteness], 1)
 
     def _mirror(self) -> None:
         self._gains: list[float] = self.gains.tolist()
@@ -109,8 +131,3 @@ def set_shares(sets: Sequence[Tensor], labels: Tensor, groups: Tensor) -> Tensor
         kept = strong | (joint >= _LEAST_JOINT_SHARE * joint.sum())
         shares = kept * (joint.sqrt() / joint[kept].sqrt().sum() + shares / shares[kept].sum())
     return (shares / shares.sum()).float().to(labels.device)
-
-
-def _similarities(distances: Tensor) -> Tensor:
-    """Turn squared distances into kernel values in place, stopping short of slow subnormal numbers."""
-    return distances.clamp_(max=30).neg_().exp_()

@@ -17,7 +17,7 @@ from .. import __version__
 from .._io.files import PathLike, atomic_write
 from .memory import as_bytes
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 
 def json_tensor(value: Any) -> Tensor:

@@ -72,11 +72,18 @@ def test_state_survives_copies_and_files(fitted, hierarchy, held_out, tmp_path):
             torch.testing.assert_close(other(held_out.paths), expected)
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
 def test_a_saved_model_still_gives_its_answers(held_out, version):
     expected = json.loads((SAVED / f"annotator-{version}.json").read_text())
     scores = hmlc.load(SAVED / f"annotator-{version}.safetensors")(held_out.paths[:3])
     torch.testing.assert_close(scores, torch.tensor(expected), atol=0.02, rtol=0)
+
+
+def test_a_model_of_format_3_doubts_a_photo_as_it_did():
+    members = torch.tensor([0.9] * 3 + [0.0] * 3 + [0.9] * 2 + [0.0] * 2).expand(1, 3, 10)
+    fusion = hmlc.load(SAVED / "annotator-3.safetensors").fusion
+    scores = fusion(members, torch.tensor([[0.0, 9], [0.3, 9], [0.49, 0]]))[:, 2]
+    assert scores.tolist() == pytest.approx([0.98, 0.919, 0.692], abs=1e-3)
 
 
 def test_a_photo_unlike_any_in_training_gets_no_tag(fitted, held_out):

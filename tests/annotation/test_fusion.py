@@ -3,7 +3,7 @@ import torch
 
 from hmlc import Hierarchy, metrics
 from hmlc.annotation.fusion import Evidence, Fusion
-from hmlc.annotation.kernel_member import set_shares
+from hmlc.annotation.kernel_member import KernelMember, set_shares
 from hmlc.annotation.projection import Projection
 from hmlc.annotation.weights import earns_weight, learnt_weights
 
@@ -60,14 +60,37 @@ def test_merits_favour_a_rare_tag_but_not_over_a_likely_one():
     assert fitted(hierarchy, members, labels).merits(scores).argmax(1).tolist() == [rare, common]
 
 
+def kept_shares(usual, spread, remoteness, tags_per_photo=1):
+    """What is left of a sure score at each `remoteness`, where held-out photos lie evenly about `usual`."""
+    labels = (torch.arange(600)[:, None] + torch.arange(6)) % 6 < tags_per_photo
+    members = 0.9 * labels[None] + 0.1 * random(600, 6)
+    held_out = torch.stack([torch.zeros(600), usual + spread * 12**0.5 * (random(600, seed=1) - 0.5)], 1)
+    fusion = Fusion(Hierarchy.flat(list("abcdef")))
+    evidence = Evidence(members, held_out, labels, torch.arange(600), torch.ones(6, dtype=torch.bool))
+    fusion.fit(evidence, torch.ones(1, 6), False, None)
+    distances = torch.tensor([[0, each] for each in remoteness])
+    return fusion(members[:, [0] * len(remoteness)], distances)[:, 0].tolist()
+
+
 def test_scores_fall_smoothly_as_a_photo_lies_further_from_the_training_photos():
-    hierarchy, members, labels = overconfident(0)
-    fusion, distances = Fusion(hierarchy), 0.4 + 0.6 * random(3000)
-    evidence = Evidence(members, distances, labels, torch.arange(3000), torch.ones(15, dtype=torch.bool))
-    fusion.fit(evidence, torch.ones(1, 15), False, None)
-    weak = members[:, :1].clamp(max=0.55).expand(1, 4, 15)
-    near, *further = fusion(weak, torch.tensor([0.4, 0.8, 0.9, 0.98])).amax(1).tolist()
-    assert near > further[0] > further[1] > further[2] > 0.05 and further[2] < 0.7 * near
+    usual, edge, beyond, far = kept_shares(1.1, 0.12, [1.1, 1.25, 1.35, 1.5])
+    assert usual > 0.95 and 0.9 > edge > 0.6 and 0.5 > beyond > 0.2 and 0.2 > far > 0.1
+
+
+def test_the_least_easy_of_easy_photos_is_not_strange():
+    assert kept_shares(0.5, 0.01, [0.7])[0] > 0.9
+
+
+def test_general_tags_fall_later():
+    assert kept_shares(1.1, 0.12, [1.35], tags_per_photo=3)[0] > kept_shares(1.1, 0.12, [1.35])[0] + 0.15
+
+
+def test_a_new_pairing_of_known_looks_is_less_remote_than_a_new_look():
+    looks, kinds = torch.eye(5), torch.arange(40) % 4
+    kernel = KernelMember()
+    kernel.fit([looks[kinds]] * 2, looks[kinds, :4].bool(), torch.arange(40), 40)
+    paired, new = kernel([looks[[0, 0]], looks[[1, 4]]]).distances
+    assert paired[0] == pytest.approx(new[0]) and paired[1] < new[1] - 0.5
 
 
 def test_each_concept_leans_on_the_member_that_knows_it(device):
