@@ -75,8 +75,9 @@ class Calibration(Compact):
             company[rows] = self._company(scores[rows], self._shares(others))
 
         rows = spread_evenly(len(scores), max(1, _MOST_CELLS // scores.shape[1]), scores.device)
-        judged = scores[rows], company[rows], frequencies
-        fits = [self._fit_kind(*judged, labels[rows], testable & (self._kinds == kind)) for kind in (0, 1)]
+        worth = groups.bincount()[groups].float().rsqrt()  # n relatives say about as much as √n other photos
+        judged = scores[rows], company[rows], frequencies, labels[rows], worth[rows]
+        fits = [self._fit_kind(*judged, testable & (self._kinds == kind)) for kind in (0, 1)]
         self.weights, self.lowest, self.highest = (torch.stack(each) for each in zip(*fits, strict=True))
         step = max(1, _MOST_CELLS // 8 // scores.shape[1])
         parts = zip(scores.split(step), company.split(step), strict=True)
@@ -109,9 +110,15 @@ class Calibration(Compact):
         yield scores.new_ones(1)
 
     def _fit_kind(
-        self, scores: Tensor, company: Tensor, frequencies: Tensor, labels: Tensor, among: Tensor
+        self,
+        scores: Tensor,
+        company: Tensor,
+        frequencies: Tensor,
+        labels: Tensor,
+        worth: Tensor,
+        among: Tensor,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the weights and ranges of the cues for the labels `among`."""
+        """Return the weights and ranges of the cues for the labels `among`, with (N,) photos' `worth`."""
         telling = (labels | (scores > 0.1)) & among
         unlikely = ~telling & among
         rate = min(1.0, _MOST_UNLIKELY / max(1, int(unlikely.sum())))
@@ -121,7 +128,7 @@ class Calibration(Compact):
         if not len(cues):
             return cues.sum(0), cues.sum(0), cues.sum(0)
         start = _log(scores[cells]) - _log(1 - scores[cells])
-        counts = torch.where(telling[cells], 1, 1 / rate)
+        counts = torch.where(telling[cells], 1, 1 / rate) * worth[cells[0]]
         weights = _logistic_regression(*map(widened, (cues, start, labels[cells], counts)))
         return weights.float().to(scores.device), cues.amin(0), cues.amax(0)
 

@@ -23,7 +23,7 @@ _MOST_JUDGED_PHOTOS = 10_000
 _LEAST_MIDPOINT = 0.2  # of a leaf's clearest cases; with few photos the best F1 can lie at 0
 _STRANGEST = 0.01  # the share of training photos that would count as unknown
 # The log odds that a photo's subject is known: of a usual held-out photo, and what one spread more of
-# remoteness or of the best rise adds. They minimise the Brier score where a fifth of the subjects are new.
+# remoteness or of the best rise adds. Chosen by Brier score, with a fifth of the photos of new subjects.
 _USUAL_LOG_ODDS, _PER_REMOTENESS, _PER_RISE = 3.7, -2.1, 1.05
 # Where every photo is easy, the least easy are not strange.
 _LEAST_REMOTENESS_SPREAD, _LEAST_RISE_SPREAD, _EVEN_ODDS_FROM = 0.1, 0.18, 1.15

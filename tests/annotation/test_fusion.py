@@ -44,6 +44,14 @@ def test_scores_are_right_as_often_as_they_say(device):
     assert labels[alone].float().mean() > 0.5
 
 
+def test_one_large_group_does_not_decide_what_a_score_means():
+    members = torch.eye(2)[torch.arange(800) % 2][None] * 0.8 + 0.1
+    labels, groups = members[0] > 0.5, torch.arange(800).clamp(max=400)
+    labels[400:] = ~labels[400:]
+    evidence = Evidence(members, None, labels, groups, torch.ones(2, dtype=torch.bool))
+    assert Fusion(Hierarchy.flat(["a", "b"])).fit(evidence, torch.ones(1, 2), False, None)[0, 0] > 0.9
+
+
 @pytest.mark.parametrize("wanted", [0.6, 0.8])
 def test_thresholds_reach_a_wanted_precision(wanted):
     fusion = fitted(*overconfident(0), precision=wanted)
