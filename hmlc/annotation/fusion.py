@@ -25,7 +25,8 @@ _STRANGEST = 0.01  # the share of training photos that would count as unknown
 # The log odds that a photo's subject is known: of a usual held-out photo, and what one spread more of
 # remoteness or of the best rise adds. Chosen by Brier score, with a fifth of the photos of new subjects.
 _USUAL_LOG_ODDS, _PER_REMOTENESS, _PER_RISE = 3.7, -2.1, 1.05
-# Where every photo is easy, the least easy are not strange.
+# Where every photo is easy, the least easy are not strange: spreads have floors, and with a usual rise the
+# odds stay above even up to this remoteness.
 _LEAST_REMOTENESS_SPREAD, _LEAST_RISE_SPREAD, _EVEN_ODDS_FROM = 0.1, 0.18, 1.15
 _FADED = 0.1  # what an unknown subject's scores fall to, where no tag is given. Lower ones still rank
 _ALWAYS_KNOWN = 0.5  # a squared distance; that of two training photos is 1.4 on average
@@ -222,7 +223,7 @@ class Fusion(Model):
         return scores
 
     def _migrate(self, state: dict[str, Any], prefix: str) -> None:
-        if len(old := state.pop(prefix + "strangeness", ())):  # format 3: the log odds were 3 · (1.7 − it)
+        if len(old := state.pop(prefix + "strangeness", ())):  # format 3: log odds = 3 · (1.7 − strangeness)
             state[prefix + "familiarity"] = 3 * torch.stack([-old[0], 0 * old[0], -old[1], 1.7 - old[2]])
         newer = "break_even", "farthest", "familiarity", *self.calibration.state_dict(prefix="calibration.")
         for name in newer if prefix + "weights" in state else ():

@@ -26,9 +26,9 @@ class KernelAnswer(NamedTuple):
 
     Attributes:
         scores: (N, L), not clipped to [0, 1].
-        distances: (N, 2): the squared distance to the nearest landmark, and the remoteness. That lets each
-            set choose its own nearest, since a known subject can have one photo's colours and another's
-            texture, and adds some of the distance from the mean photo.
+        distances: (N, 2): the squared distance to the nearest landmark, and the remoteness. For the
+            remoteness each set chooses its own nearest, since a known subject can have one photo's colours
+            and another's texture, and some of the distance from the mean photo is added.
     """
 
     scores: Tensor

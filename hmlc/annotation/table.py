@@ -3,7 +3,6 @@
 import re
 import shlex
 import warnings
-from collections import Counter
 from collections.abc import Container, Sequence
 from functools import cache
 from itertools import chain, compress, product
@@ -32,7 +31,7 @@ _OUR_COLUMNS = ("labels", "label", "tags", "keywords")
 _OTHER_COLUMNS = ("hierarchical_subject", "subject", "tag", "keyword", "label_name", "classes", "class")
 _TAG_COLUMNS = (*_OUR_COLUMNS, *_OTHER_COLUMNS, "categories", "category", "choices", "choice", "taxonomy")
 _CONFIDENCE_COLUMNS = ("confidence", "conf", "probability", "score", "present", "is_present")
-_GROUP_COLUMNS = (*OBSERVATION_COLUMNS.split(), "occasion_id", "event_id", "sequence_id", "seq_id")
+_GROUP_COLUMNS = ("occasion_id", "event_id", "sequence_id", "seq_id", *OBSERVATION_COLUMNS.split())
 _UNTAGGED = "?"
 
 Tags = Sequence[str | Chain]  # as text, or split into their levels
@@ -95,6 +94,9 @@ def read_tag_table(path: PathLike, options: Columns, known: Container[str], summ
         )
     dropped = {image, group, *(table.require(name, "--drop") for name in options.drop)}
     others = [n for n in range(len(table.header)) if n not in dropped and not is_index(table, n)]
+    if options.group is None:
+        group = _group_column(table, others, options)
+        others = [n for n in others if n != group]
     gaps = {word for word in NOT_AVAILABLE if word not in known}
     for row, column in product(table.rows, others):
         if row.cells[column] in gaps:
@@ -115,8 +117,6 @@ def read_tag_table(path: PathLike, options: Columns, known: Container[str], summ
             if (sure := _confidence(table, photos, [n for n in others if n not in used])) is not None:
                 rows = [tags if flag(r.cells[sure]) else [] for tags, r in zip(rows, table.rows, strict=True)]
                 used = [*used, sure]
-    if options.group is None:
-        group = _group_column(table, photos, [n for n in others if n not in used])
     groups = [""] * len(photos) if group is None else _group_names(table, group)
     for row, photo, tags, name in zip(table.rows, photos, rows, groups, strict=True):
         if not any(tag in (_UNTAGGED, (_UNTAGGED,)) for tag in tags):
@@ -127,7 +127,7 @@ def read_tag_table(path: PathLike, options: Columns, known: Container[str], summ
             )
     summary.unlabelled += len(set(photos) - {entry.photo for entry in entries})
     summary.origins += [f"column {table.header[n]!r}" for n in used]
-    summary.groups += [] if group is None else [f"column {table.header[group]!r}"]
+    summary.groups += [] if group is None else [table.header[group]]
     summary.columns += [name for n, name in enumerate(table.header) if n not in {image, group, *used}]
     return entries
 
@@ -137,18 +137,15 @@ def _cells(table: Table, column: int) -> list[str]:
 
 
 def _group_names(table: Table, column: int) -> list[str]:
-    return ["" if cell in (_UNTAGGED, *NOT_AVAILABLE) else cell for cell in _cells(table, column)]
+    return ["" if cell in (_UNTAGGED, "NA", *NOT_AVAILABLE) else cell for cell in _cells(table, column)]
 
 
-def _group_column(table: Table, photos: list[Path], others: list[int]) -> int | None:
-    """Return the column headed as one of observations, if each photo has one and they make some groups."""
-    headed = {header_key(table.header[n]): n for n in others}
-    for column in (headed[key] for key in map(header_key, _GROUP_COLUMNS) if key in headed):
-        pairs = set(zip(photos, _group_names(table, column), strict=True))
-        largest = max(Counter(name for _, name in pairs if name).values(), default=0)
-        if len(pairs) == len(set(photos)) and 1 < largest <= len(pairs) / 2:
-            return column
-    return None
+def _group_column(table: Table, others: list[int], options: Columns) -> int | None:
+    """Return the column that is headed as one of events or observations, unless it must hold tags."""
+    filled = {header_key(table.header[n]): n for n in others if any(_cells(table, n))}
+    named = set(map(header_key, [*options.labels, *options.levels]))
+    headed = (filled[key] for key in map(header_key, _GROUP_COLUMNS) if key in filled.keys() - named)
+    return next((n for n in headed if len(filled) > 1 and not _holds_flags(table, n)), None)
 
 
 def _holds_flags(table: Table, column: int) -> bool:

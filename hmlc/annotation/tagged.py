@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor
 
 from pcanet_torch._core.progress import first_few
@@ -21,7 +22,9 @@ from ..hierarchy.cells import labels_from_levels, labels_from_paths
 from ..hierarchy.hierarchy import Hierarchy
 from ..hierarchy.paths import Chain, separator_of, split_path
 from .archive import read_archive
+from .fusion import most_specific
 from .table import Entry, read_tag_table
+from .weights import testable_labels
 
 
 class _Labelled(NamedTuple):  # what a `TaggedPhotos` unpacks to
@@ -121,8 +124,14 @@ def read_photos(
     tagged.summary = summary
     if group == "folders":
         tagged.groups = [os.path.dirname(path) for path in photos]
-    elif summary.groups:
+    elif group:
         tagged.groups = _groups(entries)
+    elif summary.groups:
+        with suppress(ValueError):  # a photo of several observations, such as one for each animal in it
+            names = _groups(entries)
+            tagged.groups = names if _can_be_held_out(names, most_specific(Y, hierarchy)) else None
+        if tagged.groups is None:
+            summary.columns, summary.groups = summary.columns + summary.groups, []
     return tagged
 
 
@@ -130,11 +139,22 @@ def _groups(entries: list[Entry]) -> list[str]:
     """Return the group of each photo, in the order in which they first appear."""
     groups: dict[str, str] = {}
     for where, photo, _, group in entries:
-        if photo is not None and (first := groups.setdefault(os.path.abspath(photo), group)) != group:
-            raise ValueError(
-                f"{where}: this photo's group is {group!r} here, but {first!r} in an earlier row"
-            )
+        if photo is not None:
+            path = os.path.abspath(photo)
+            first = groups[path] = groups.get(path) or group
+            if group not in ("", first):
+                raise ValueError(
+                    f"{where}: this photo's group is {group!r} here, but {first!r} in an earlier row"
+                )
     return list(groups.values())
+
+
+def _can_be_held_out(groups: list[str], tags: Tensor) -> bool:
+    """Tell whether the largest group has from two to half of the photos, and most `tags` stay testable."""
+    firsts: dict[str, int] = {}
+    codes = torch.tensor([firsts.setdefault(name, row) if name else row for row, name in enumerate(groups)])
+    testable = tags[:, testable_labels(tags, codes)].count_nonzero()
+    return bool(1 < codes.bincount().max() <= len(codes) / 2 and 2 * testable >= tags.count_nonzero())
 
 
 def _by_folders(paths: list[Path], options: Columns) -> bool:

@@ -63,7 +63,11 @@ def train(
     id: Id = None,
     group: Annotated[
         str | None,
-        Option(metavar="A", help="The column of rows that belong together, or for photos 'folders'."),
+        Option(
+            metavar="A",
+            help="The column of rows that belong together. For photos also 'folders', or '' for none; "
+            "by default their column 'observation' or the like.",
+        ),
     ] = None,
     drop: Drop = None,
     categorical: Annotated[Names, Option(metavar="A,B", help="Columns of codes, not of numbers.")] = None,

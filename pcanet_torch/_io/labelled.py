@@ -30,7 +30,7 @@ class Summary:
         rows: The number of labelled photos.
         labels: Every species or label.
         origins: Where labels came from, such as "column 'tags'".
-        groups: What told which photos belong together, in the same form.
+        groups: The columns that told which photos belong together.
         depth: The number of levels in the labels' hierarchy.
         columns: The columns that were not used.
         files: The files that were passed over.

@@ -128,21 +128,38 @@ def test_groups_come_from_a_column_or_from_folders(tmp_path):
         read_photos(table, group="day")
 
 
+def observed(path, cells, tags="abababab", header="image,tags,Observation ID", start=0):
+    rows = (f"{n % 8}.jpg,{tags[n % 8]},{cell}" for n, cell in enumerate(cells.split(), start))
+    path.write_text("\n".join([header, *rows]))
+    return path
+
+
 @pytest.mark.parametrize(
-    ("cells", "options", "expected"),
+    ("cells", "tags", "options", "grouped"),
     [
-        ("7,7,8,N/A", {}, ["7", "7", "8", ""]),
-        ("7,7,8,8", {"group": ""}, None),
-        ("7,7,8,8", {"drop": "Observation ID"}, None),
-        ("7,7,8,8", {"labels": "Observation ID"}, None),
-        ("ok,ok,ok,blurred", {}, None),
-        ("1,2,3,4", {}, None),
-        ("7,7,8,8,9", {}, None),  # the first photo again, as where each animal in it is an observation
+        ("5 5 6 6 7 7 8 8", "abababab", {}, False),  # every group has every tag
+        ("5 6 5 6 7 8 7 8", "abababab", {}, True),
+        ("5 6 5 6 7 8 7 8", "abababab", {"group": ""}, False),
+        ("5 6 5 6 7 8 7 8", "abababab", {"drop": "Observation ID"}, False),
+        ("5 6 5 6 7 8 7 8", "abababab", {"labels": "Observation ID"}, False),
+        ("5 6 5 6 7 8 7 8", "abababab", {"group": "folders"}, False),
+        ("5 6 5 6 7 8 7 8", "ababcdcd", {}, False),  # one group a tag
+        ("5 6 5 6 7 8 7 8", "a?a?????", {}, False),
+        ("5 6 5 6 7 8 7 8 9", "abababab", {}, False),  # the first photo is in two
+        ("ok ok ok ok 5 6 7 ok", "abababab", {}, False),
+        ("2 3 4 5 6 7 8 9", "abababab", {}, False),
     ],
 )
-def test_a_column_of_observations_names_the_groups_unasked(tmp_path, cells, options, expected):
-    rows = (f"{n % 4}.jpg,oak,{cell}" for n, cell in enumerate(cells.split(",")))
-    (table := tmp_path / "t.csv").write_text("\n".join(["image,tags,Observation ID", *rows]))
-    photos = read_photos(table, **options)
-    assert photos.groups == expected
-    assert ("Grouped by: column 'Observation ID'" in photos.summary.lines()) == (expected is not None)
+def test_a_column_of_observations_names_the_groups_unasked(tmp_path, cells, tags, options, grouped):
+    photos = read_photos(observed(tmp_path / "t.csv", cells, tags), **options)
+    assert (photos.groups == cells.split()) == grouped
+    assert ("Grouped by: Observation ID" in photos.summary.lines()) == grouped
+    assert ("Observation ID" in photos.summary.columns) == (not grouped and "labels" not in options)
+
+
+def test_observations_are_judged_over_all_tables_and_are_never_taken_for_tags(tmp_path):
+    first = observed(tmp_path / "a.csv", "5 6 5 6 NA N/A 7", header="image,species,event_id")
+    second = observed(tmp_path / "b.csv", "6", header="image,species,event_id", start=7)
+    (third := tmp_path / "c.csv").write_text("image,tags\n0.jpg,c")
+    photos = read_photos([third, first, second])
+    assert photos.groups == ["5", "6", "5", "6", "", "", "7", "6"] and len(photos.hierarchy) == 3
