@@ -8,9 +8,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import torch
 from torch import Tensor
 
+from pcanet_torch._core import ranks
 from pcanet_torch._core.progress import first_few
 from pcanet_torch._io.files import PathLike
 from pcanet_torch._io.images import is_image_name
@@ -18,6 +18,7 @@ from pcanet_torch._io.labelled import Summary
 from pcanet_torch._io.tables import spelling_key
 
 from ..data.options import Columns, name_list
+from ..forest.validation import group_codes
 from ..hierarchy.cells import labels_from_levels, labels_from_paths
 from ..hierarchy.hierarchy import Hierarchy
 from ..hierarchy.paths import Chain, separator_of, split_path
@@ -151,8 +152,9 @@ def _groups(entries: list[Entry]) -> list[str]:
 
 def _can_be_held_out(groups: list[str], tags: Tensor) -> bool:
     """Tell whether the largest group has from two to half of the photos, and most `tags` stay testable."""
-    firsts: dict[str, int] = {}
-    codes = torch.tensor([firsts.setdefault(name, row) if name else row for row, name in enumerate(groups)])
+    with ranks.alone():  # every rank reads all the photos
+        codes = group_codes(groups, len(groups), tags.device)
+    assert codes is not None
     testable = tags[:, testable_labels(tags, codes)].count_nonzero()
     return bool(1 < codes.bincount().max() <= len(codes) / 2 and 2 * testable >= tags.count_nonzero())
 
